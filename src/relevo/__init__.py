@@ -1,0 +1,1 @@
+"""Relevo: an orchestrator for AI agents that you can leave running."""

@@ -1,0 +1,1 @@
+"""The agent loop, its context, roles and prompts."""

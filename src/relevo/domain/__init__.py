@@ -1,0 +1,1 @@
+"""Typed values and errors. No I/O."""

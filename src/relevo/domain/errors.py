@@ -1,0 +1,56 @@
+"""The few ways things go wrong. A message says what happened and what to do."""
+
+from typing import Literal
+
+from relevo.domain.usage import Tokens
+
+
+class RelevoError(Exception):
+    """A failure whose message is written for the user."""
+
+
+class UsageError(RelevoError):
+    """Bad input or settings, found before anything is spent."""
+
+
+class NotFoundError(UsageError):
+    """No such run, task, session or question."""
+
+
+class LedgerError(RelevoError):
+    """The ledger cannot be reached or written."""
+
+
+class ToolError(RelevoError):
+    """A tool call failed. The message goes back to the model."""
+
+
+class ModelError(RelevoError):
+    """A model call failed, classified once by the wire that saw it.
+
+    `billed` means that the provider may have charged for the call; `reported` is what it had counted by then.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        kind: Literal["transient", "overflow", "final"] = "final",
+        *,
+        retry_after: float | None = None,
+        billed: bool = False,
+        reported: Tokens | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind, self.retry_after, self.billed, self.reported = kind, retry_after, billed, reported
+
+
+class LeaseLost(Exception):
+    """The claim is no longer this worker's: the task was cancelled or taken over."""
+
+
+class Pending(Exception):
+    """The call needs subagents or a person first. The task waits, and the call is made again afterwards."""
+
+
+class Stopping(Exception):
+    """The worker is stopping, and hands the task back as it stands."""

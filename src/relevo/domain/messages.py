@@ -1,0 +1,80 @@
+"""The entries of a transcript. They are stored as they are, so a field's name is part of the ledger's format."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from relevo.domain.usage import Tokens
+
+
+class ToolSpec(Struct, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, so not always JSON
+
+
+class Observation(Struct, frozen=True, array_like=True):
+    """Something the engine saw a tool do. `detail` is a file's digest, or how a command ended."""
+
+    kind: Literal["read", "changed", "ran"]
+    subject: str
+    detail: str = ""
+
+
+class _Entry(Struct, frozen=True, tag=str.lower, omit_defaults=True):
+    pass
+
+
+class User(_Entry, frozen=True):
+    """`task` and `person` messages outlive every compaction, word for word."""
+
+    text: str
+    kind: Literal["task", "person", "news", "nudge", "last-call"] = "task"
+
+
+class Reply(_Entry, frozen=True):
+    model: str
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    stop: Literal["end", "cut", "paused", "refused"] = "end"
+    tokens: Tokens | None = None
+    raw: Any = None  # the provider's own blocks, such as signed thinking, to send back verbatim
+
+
+class ToolResult(_Entry, frozen=True):
+    """`invalid` means that the call was malformed or not allowed, and nothing ran."""
+
+    call_id: str
+    text: str
+    status: Literal["ok", "error", "invalid"] = "ok"
+    observed: tuple[Observation, ...] = ()
+
+
+class Started(_Entry, frozen=True):
+    """A writing call is about to run. Found without a result, its outcome is unknown."""
+
+    call_id: str
+
+
+class Prefix(_Entry, frozen=True):
+    """Starts a new byte-stable prefix: at the beginning, on a change of model or tools, and at each compaction.
+
+    Entries before position `kept_from` give way to `summary`, and tool output before `shown_from` is hidden.
+    """
+
+    model: str
+    system: str
+    tools: str  # a digest of the tools on offer
+    shown_from: int = 0
+    kept_from: int = 0
+    summary: str = ""
+
+
+Message = User | Reply | ToolResult
+Entry = User | Reply | ToolResult | Started | Prefix

@@ -1,0 +1,1 @@
+"""Workers, dispatch, checks and merging."""
