@@ -1,0 +1,95 @@
+"""The sources of settings. Each gives only the keys that it sets, checked and typed."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from relevo.domain.errors import UsageError
+from relevo.domain.options import Options
+from relevo.settings.documents import files_in, printable, read_text, toml_document
+from relevo.settings.shapes import Fault, fields_of
+from relevo.settings.values import Config, Memory
+
+Layer = dict[str, Any]
+
+TABLES = ("models", "rate_limits", "sql", "mcp")
+_KEYS = (*Options.__struct_fields__, *Config.__struct_fields__)
+_COMMA_SEPARATED = ("subagent_model", "pass_env")
+_VARIABLES = {  # of two that set one key, the later wins
+    "LLM_MODEL": "model",
+    "MAX_PARALLEL_AGENTS": "concurrency",
+    **{f"RELEVO_{key.upper()}": key for key in _KEYS if key not in TABLES},
+    "RELEVO_MEMORY": "store",
+    "RELEVO_EMBEDDINGS": "embeddings",
+}
+
+
+def user_path(text: str, base: Path, env: Mapping[str, str]) -> Path:
+    if text.partition("/")[0] == "~":
+        return Path(env.get("HOME") or Path.home(), text[2:])
+    return (base / text).absolute()
+
+
+def _tidy(layer: Layer, base: Path, env: Mapping[str, str]) -> Layer:
+    for key in layer.keys() & _COMMA_SEPARATED:
+        layer[key] = tuple(name for entry in layer[key] for name in _split(entry, ","))
+    if "allow_write" in layer:  # a worker may start in another folder
+        layer["allow_write"] = tuple(str(user_path(path, base, env)) for path in layer["allow_write"] if path)
+    return layer
+
+
+def _split(text: str, separator: str) -> list[str]:
+    return [part.strip() for part in text.split(separator) if part.strip()]
+
+
+def from_file(folder: Path | None, base: Path, env: Mapping[str, str]) -> Layer:
+    if not folder or not (path := files_in(folder, ".toml").get("config")):
+        return {}
+    document = toml_document(path, read_text(path))
+    with document.checking():
+        try:
+            layer = fields_of(document.data, Options, Config)
+        except Fault as fault:
+            if len(fault.place) > 1 and fault.place[-1] in _KEYS and fault.problem.startswith("is not a known key"):
+                raise Fault(fault.place, "is inside a table: move it above the first [table]") from None
+            raise
+    if memory := layer.pop("memory", None):
+        layer |= {key: getattr(memory, key) for key in document.data["memory"]}
+    return _tidy(layer, base, env)
+
+
+def from_variables(env: Mapping[str, str]) -> Layer:
+    _refuse_misspelt(env)
+    layer: Layer = {}
+    for variable, key in _VARIABLES.items():
+        if not (text := env.get(variable, "").strip()):
+            continue
+        value = _split(text, os.pathsep if key == "allow_write" else ",") if key in ("allow", "allow_write") else text
+        try:
+            layer |= fields_of({key: value}, Options, Config, Memory)
+        except Fault as fault:
+            raise UsageError(printable(f"the variable {variable} ({key}) {fault.problem}")) from None
+    return _tidy(layer, Path(), env)
+
+
+def _refuse_misspelt(env: Mapping[str, str]) -> None:
+    """A misspelt limit must not pass unseen, but other programs may have RELEVO_ variables of their own."""
+    for variable in env:
+        if variable.startswith("RELEVO_") and variable not in _VARIABLES and variable != "RELEVO_HOME":
+            from difflib import get_close_matches
+
+            known = [name.removeprefix("RELEVO_") for name in _VARIABLES if name.startswith("RELEVO_")]
+            if close := get_close_matches(variable.removeprefix("RELEVO_").upper(), known, n=1, cutoff=0.86):
+                raise UsageError(printable(f"the variable {variable} is not known: did you mean RELEVO_{close[0]}?"))
+
+
+def from_overrides(overrides: Mapping[str, object], env: Mapping[str, str], struct: type = Options) -> Layer:
+    """Only a run's options: these may come over HTTP, which must not set servers or prices."""
+    try:
+        layer = fields_of({key: value for key, value in overrides.items() if value is not None}, struct)
+    except Fault as fault:
+        key = str(fault.place[0])
+        flag = f" (--{key.replace('_', '-')})" if key in Options.__struct_fields__ else ""
+        raise UsageError(printable(f"the option {fault.field}{flag} {fault.problem}")) from None
+    return _tidy(layer, Path(), env)

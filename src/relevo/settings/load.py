@@ -1,0 +1,119 @@
+"""Merging the sources of settings, as far as the workspace is trusted."""
+
+import re
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, json, structs
+
+from relevo.domain.errors import UsageError
+from relevo.domain.options import Count, Limits, Money, Options
+from relevo.settings.consent import Record, digest, role_digest, role_files, widening, workspace_folder
+from relevo.settings.documents import printable, read_text
+from relevo.settings.layers import TABLES, Layer, from_file, from_overrides, from_variables, user_path
+from relevo.settings.values import Config, McpServer, Memory, Settings, SqlConnection
+
+
+class _Resumable(Limits, frozen=True, kw_only=True):
+    session_max_cost: Money | None = None
+    session_max_tokens: Count | None = None
+
+
+class _Files:
+    """The user's settings file, the workspace's, and what of the workspace needs trust."""
+
+    def __init__(self, workspace: Path | None, env: Mapping[str, str]) -> None:
+        if workspace is not None and not workspace.is_dir():
+            raise UsageError(printable(f"the workspace {workspace} is not a folder: name one that exists"))
+        self.home, self.config_home = _homes(env)
+        folder = workspace_folder(workspace, self.config_home)
+        self.users = from_file(self.config_home, workspace or Path(), env)
+        self.own = from_file(folder, workspace or Path(), env)
+        self.widening = widening(self.own, self.users)
+        self.roles = role_files(folder)
+
+    def digests(self) -> set[str]:
+        roles = {role_digest(name, read_text(path)) for name, path in self.roles.items()}
+        return roles | {digest(key, value) for key, value in self.widening.items()}
+
+
+def load_settings(workspace: Path | None, env: Mapping[str, str], overrides: Mapping[str, object] = {}) -> Settings:
+    """Overrides win over variables, those over the workspace's file, and that over the user's."""
+    files = _Files(workspace, env)
+    recorded = Record(files.home, workspace).read() if workspace else None
+    trusted = recorded is not None and files.digests() <= recorded
+    withheld = {} if trusted else files.widening
+    allowed = {key: value for key, value in files.own.items() if key not in withheld}
+    merged: Layer = {}
+    for layer in (files.users, allowed, from_variables(env), from_overrides(overrides, env)):
+        merged |= {key: merged.get(key, {}) | value if key in TABLES else value for key, value in layer.items()}
+    why = "the workspace is not trusted" if recorded is None else "the workspace has changed since it was trusted"
+    return Settings(
+        **_part(merged, Config),
+        memory=Memory(**_part(merged, Memory)),
+        options=Options(**_part(merged, Options)),
+        home=files.home,
+        config_home=files.config_home,
+        trusted=trusted,
+        trusted_digests=recorded if recorded and trusted else frozenset(),
+        ignored=tuple(
+            f"{_name(key)} in .relevo/config.toml is ignored, as {why}: run `relevo trust`" for key in withheld
+        ),
+    )
+
+
+def with_limits(options: Options, limits: Mapping[str, object]) -> Options:
+    return structs.replace(options, **from_overrides(limits, {}, _Resumable))
+
+
+def trust(workspace: Path, env: Mapping[str, str]) -> list[str]:
+    """Trust the workspace's settings and roles as they stand, and return a line for each thing that this allows."""
+    files = _Files(workspace, env)
+    Record(files.home, workspace).write(files.digests())
+    entries: Layer = {}
+    for key, value in files.widening.items():
+        entries |= {f"{key}.{name}": entry for name, entry in value.items()} if key in TABLES else {_name(key): value}
+    lines = [f"{name} = {_described(name, value)}" for name, value in entries.items()]
+    return [printable(line) for line in (*lines, *(f"role {name}" for name in files.roles))]
+
+
+def distrust(workspace: Path, env: Mapping[str, str]) -> None:
+    Record(_homes(env)[0], workspace).remove()
+
+
+def _homes(env: Mapping[str, str]) -> tuple[Path, Path]:
+    """The folders for data and for settings."""
+    if given := env.get("RELEVO_HOME"):
+        return (user_path(given, Path(), env),) * 2
+
+    def folder(variable: str, usual: str) -> Path:
+        if not (base := Path(env.get(variable, ""))).is_absolute():
+            base = user_path("~/Library/Application Support" if sys.platform == "darwin" else usual, Path(), env)
+        return base / "relevo"
+
+    return folder("XDG_DATA_HOME", "~/.local/share"), folder("XDG_CONFIG_HOME", "~/.config")
+
+
+def _part(merged: Layer, struct: type[Struct]) -> Layer:
+    return {key: value for key, value in merged.items() if key in struct.__struct_fields__}
+
+
+def _name(key: str) -> str:
+    return f"memory.{key}" if key in Memory.__struct_fields__ else key
+
+
+def _described(name: str, value: Any) -> str:
+    """A setting for the user to judge, without its passwords."""
+    if name == "token":
+        return "(hidden)"
+    if isinstance(value, McpServer):
+        text = value.url or shlex.join([*(f"{key}=…" for key in value.env), value.command or "", *value.args])
+    elif isinstance(value, SqlConnection):
+        text = f"{value.url} ({'read and write' if value.write else 'read only'})"
+    else:
+        text = value if isinstance(value, str) else json.encode(value).decode()
+    text = re.sub(r"(://\S*?)\?\S*", r"\1?…", re.sub(r"://\S*@", "://…@", text))
+    return re.sub(r"(?i)((?:password|token|secret|key)[= ])\S+", r"\1…", text)
