@@ -1,0 +1,69 @@
+"""A throwaway PostgreSQL server."""
+
+import itertools
+import os
+import pwd
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from support.redis import free_port
+
+
+@contextmanager
+def postgres_server():
+    """Yield a running `Postgres`. It and its files are gone afterwards."""
+    with tempfile.TemporaryDirectory(prefix="relevo-postgres-") as folder:
+        server = Postgres(Path(folder))
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
+
+
+class Postgres:
+    def __init__(self, folder):
+        self.port = free_port()
+        self._folder, self._data = folder, folder / "data"
+        self._programs = _programs()
+        self._numbers = itertools.count(1)
+        self._account = {}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        self._run("initdb", "-D", self._data, "-U", "relevo", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        with (self._data / "postgresql.conf").open("a") as settings:
+            settings.write(f"listen_addresses = '127.0.0.1'\nport = {self.port}\nunix_socket_directories = ''\n")
+            settings.write("fsync = off\nshared_buffers = 32MB\nmax_connections = 200\n")
+
+    def database(self):
+        """The URL of a new, empty database."""
+        name = f"test_{next(self._numbers)}"
+        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "relevo", name)
+        return f"postgresql://relevo@127.0.0.1:{self.port}/{name}"
+
+    def start(self):
+        """Return once it takes connections, on the same port and with the same data as before."""
+        self._run("pg_ctl", "-D", self._data, "-l", self._folder / "log", "-w", "start")
+
+    def stop(self):
+        """Stop as a crash would, dropping every connection."""
+        if (self._data / "postmaster.pid").exists():
+            self._run("pg_ctl", "-D", self._data, "-m", "immediate", "-w", "stop")
+
+    def _run(self, program, *arguments):
+        command, env = [self._programs / program, *arguments], {"PATH": os.defpath, "LC_ALL": "C"}
+        done = subprocess.run(command, cwd=self._folder, env=env, capture_output=True, text=True, **self._account)
+        log = self._folder / "log"
+        assert done.returncode == 0, f"{program} failed: {done.stderr}{log.read_text() if log.exists() else ''}"
+
+
+def _programs():
+    packaged = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))  # Debian keeps them off PATH
+    initdb = packaged[-1] if packaged else shutil.which("initdb")
+    assert initdb, "PostgreSQL is not installed: initdb was not found"
+    return Path(initdb).resolve().parent
