@@ -12,6 +12,8 @@ from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Limits, Options
 from relevo.settings.documents import child, error_at, files_in, read_text
 from relevo.settings.values import Config, Memory
 
+ASK_TRUST = "run `relevo trust`"
+
 _DEFAULTS = {
     **structs.asdict(Options(max_cost=DEFAULT_COST, max_tokens=DEFAULT_TOKENS)),
     **structs.asdict(Config()),

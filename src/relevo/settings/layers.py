@@ -52,7 +52,8 @@ def from_file(folder: Path | None, base: Path, env: Mapping[str, str]) -> Layer:
             layer = fields_of(document.data, Options, Config)
         except Fault as fault:
             if len(fault.place) > 1 and fault.place[-1] in _KEYS and fault.problem.startswith("is not a known key"):
-                raise Fault(fault.place, "is inside a table: move it above the first [table]") from None
+                problem = "is not a key of this table: remove it, or move it above the first [table]"
+                raise Fault(fault.place, problem) from None
             raise
     if memory := layer.pop("memory", None):
         layer |= {key: getattr(memory, key) for key in document.data["memory"]}

@@ -11,7 +11,7 @@ from msgspec import Struct, json, structs
 
 from relevo.domain.errors import UsageError
 from relevo.domain.options import Count, Limits, Money, Options
-from relevo.settings.consent import Record, digest, role_digest, role_files, widening, workspace_folder
+from relevo.settings.consent import ASK_TRUST, Record, digest, role_digest, role_files, widening, workspace_folder
 from relevo.settings.documents import printable, read_text
 from relevo.settings.layers import TABLES, Layer, from_file, from_overrides, from_variables, user_path
 from relevo.settings.values import Config, McpServer, Memory, Settings, SqlConnection
@@ -59,9 +59,8 @@ def load_settings(workspace: Path | None, env: Mapping[str, str], overrides: Map
         config_home=files.config_home,
         trusted=trusted,
         trusted_digests=recorded if recorded and trusted else frozenset(),
-        ignored=tuple(
-            f"{_name(key)} in .relevo/config.toml is ignored, as {why}: run `relevo trust`" for key in withheld
-        ),
+        ignored=tuple(f"{_name(key)} in .relevo/config.toml is ignored, as {why}: {ASK_TRUST}" for key in withheld),
+        ignored_servers=tuple(withheld.get("mcp", ())),
     )
 
 

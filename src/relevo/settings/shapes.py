@@ -62,12 +62,13 @@ def fields_of(data: object, *structs: type, place: Place = ()) -> dict[str, Any]
     for key, value in data.items():
         if key not in shapes:
             raise Fault((*place, str(key)), f"is not a known key: {suggestion(str(key), shapes)}")
-        if value is not None:
+        null = isinstance(value, Bare) and value in NULLS and not isinstance(shapes[key], types.StrType)
+        if value is not None and not (null and value):  # a key left blank is a fault: its value may be a # comment
             given[str(key)] = _fit(value, shapes[key], (*place, key))
     return given
 
 
-def build(data: object, struct: type[Any], place: Place = ()) -> Any:
+def build(data: object, struct: type, place: Place = ()) -> Any:
     given = fields_of(data, struct, place=place)
     for name in _required(struct):
         if name not in given:
@@ -89,8 +90,6 @@ def _fit(value: object, shape: types.Type, place: Place, wanted: str = "") -> An
         case types.StrType():
             return _text(value, shape, place, wanted)
         case types.UnionType():  # every union here is `X | None`
-            if isinstance(value, Bare) and value and value in NULLS:
-                return None
             return _fit(value, next(s for s in shape.types if not isinstance(s, types.NoneType)), place)
         case types.Metadata():
             return _fit(value, shape.type, place, (shape.extra_json_schema or {}).get("description", ""))

@@ -77,6 +77,7 @@ class Settings(Config, frozen=True, kw_only=True):
     trusted: bool = False
     trusted_digests: frozenset[str] = frozenset()  # so that a role edited after loading is not trusted too
     ignored: tuple[str, ...] = ()
+    ignored_servers: tuple[str, ...] = ()  # MCP servers that wait for trust: naming their tools is no mistake
 
     def __repr__(self) -> str:
         return f"Settings(home={self.home!r}, options={self.options!r}, …)"  # the rest may hold passwords

@@ -1,0 +1,132 @@
+"""Reading role files, and holding back those of a workspace that could widen a run."""
+
+import re
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct, structs
+
+from relevo.domain.options import Count, Positive
+from relevo.domain.roles import Role
+from relevo.settings import Settings
+from relevo.settings.consent import ASK_TRUST, role_digest, role_files, workspace_folder
+from relevo.settings.documents import Document, error_at, files_in, front_matter, printable, read_text
+from relevo.settings.shapes import Fault, build
+from relevo.settings.tool_names import check_tools, listed
+from relevo.settings.values import Text
+
+_READING = ("read_file", "list_files", "search", "ask_human")
+_EDITING = ("write_file", "edit_file")
+_HARMLESS = {*_READING, "shell", "git", "run_code", "run_tests"}  # to a role that only reads
+
+
+class _FrontMatter(Struct, frozen=True, kw_only=True):
+    name: str | None = None
+    description: str = ""
+    keywords: tuple[Text, ...] = ()
+    tools: tuple[Text, ...] | None = None
+    access: Literal["read", "write"] = "read"
+    commands: tuple[Text, ...] | None = None
+    model: Text | None = None
+    agent: Literal["relevo", "claude-code", "codex"] | None = None
+    max_tokens: Count | None = None
+    max_turns: Positive | None = None
+
+
+class _Found(NamedTuple):
+    role: Role
+    document: Document
+    withheld: str | None = None  # why it needs trust
+
+
+def load_roles(workspace: Path | None, settings: Settings, tools: Collection[str]) -> Mapping[str, Role]:
+    """The built-in roles, replaced or joined by the user's, then by the workspace's."""
+    roles = dict(_built_in())
+    for role, document, withheld in _custom(workspace, settings):
+        if "tools" in document.data:
+            with document.checking():
+                check_tools(role.tools, tools, settings, ("tools",))
+        if not withheld:
+            roles[role.name] = role
+    return roles
+
+
+def ignored_roles(workspace: Path | None, settings: Settings) -> list[str]:
+    return [
+        printable(f"the role {role.name} in .relevo/roles is ignored, as it {withheld}: {ASK_TRUST}")
+        for role, _, withheld in _custom(workspace, settings)
+        if withheld
+    ]
+
+
+@cache
+def _built_in() -> dict[str, Role]:
+    files = files_in(Path(__file__).parent, ".md")
+    return {name: _read(name, path, read_text(path), "built-in").role for name, path in files.items()}
+
+
+def _custom(workspace: Path | None, settings: Settings) -> Iterator[_Found]:
+    users = role_files(settings.config_home)
+    for name, path in users.items():
+        yield _read(name, path, read_text(path), str(path))
+    for name, path in role_files(workspace_folder(workspace, settings.config_home)).items():
+        text = read_text(path)
+        found = _read(name, path, text, str(path))
+        if role_digest(name, text) in settings.trusted_digests:
+            yield found
+        elif name in users or name in _built_in():
+            yield found._replace(withheld="replaces another role")
+        elif workspace and not path.resolve().is_relative_to(workspace.resolve()):
+            yield found._replace(withheld="links to a file outside the workspace")
+        else:
+            yield found._replace(withheld=_widening(found.role, settings))
+
+
+def _widening(role: Role, settings: Settings) -> str | None:
+    if role.access == "write":
+        return "writes"
+    if role.model or role.agent:
+        return "chooses a model or an agent"
+    if beyond := [tool for tool in role.tools if tool not in _HARMLESS]:
+        return f"grants {beyond[0]}"
+    return "raises max_turns" if role.max_turns and role.max_turns > settings.options.max_turns else None
+
+
+def _read(name: str, path: Path, text: str, source: str) -> _Found:
+    if not re.fullmatch(r"[\w.-]{1,64}", name):
+        raise error_at(path, None, "cannot name a role: rename it, with up to 64 letters, digits, - and _")
+    document, prompt = front_matter(path, text)
+    if not prompt:
+        raise error_at(path, None, "has no prompt: write it below the second ---")
+    with document.checking():
+        given: _FrontMatter = build(document.data, _FrontMatter)
+        tools = _usual_tools(given) if given.tools is None else listed(given.tools)
+        _check(name, given, tools)
+    tidied = {"name": name, "description": " ".join(given.description.split()), "keywords": listed(given.keywords)}
+    fields: dict[str, Any] = structs.asdict(given) | tidied | {"tools": tools}
+    return _Found(Role(**fields, prompt=prompt, source=source), document)
+
+
+def _usual_tools(given: _FrontMatter) -> tuple[str, ...]:
+    if given.access == "write":
+        return (*_READING, *_EDITING, "shell")
+    return (*_READING, "shell") if given.commands else _READING
+
+
+def _check(name: str, given: _FrontMatter, tools: tuple[str, ...]) -> None:
+    if given.name is not None and given.name.lower() != name:
+        raise Fault(("name",), f"differs from the file's name, {name}: remove it, or rename the file")
+    if "delegate" in tools:
+        raise Fault(("tools",), "has delegate, which only the root agent may use: remove it")
+    if given.access == "read" and (editing := [tool for tool in tools if tool in _EDITING]):
+        raise Fault(("tools",), f"has {editing[0]}, but the role only reads: add `access: write`, or remove the tool")
+    for at, command in enumerate(given.commands or ()):
+        try:
+            shlex.split(command)
+        except ValueError:
+            raise Fault(("commands", at), "has a quote that is not closed: close it") from None
+        if ", " in command:
+            raise Fault(("commands", at), "looks like several commands: write them as [first, second]")

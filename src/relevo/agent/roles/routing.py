@@ -1,0 +1,27 @@
+"""Choosing a role for a task that names none."""
+
+from collections.abc import Mapping
+
+from relevo.domain.keywords import spaced
+from relevo.domain.roles import Role
+
+_DEFAULT = "researcher"
+_GENERALISTS = (_DEFAULT, "developer")
+
+
+def route(objective: str, roles: Mapping[str, Role]) -> Role:
+    """The role with most keywords in the objective. A tie goes to a specialist, then to the earliest keyword."""
+    text = spaced(objective).removeprefix(" please")
+    found = {
+        name: [at for word in role.keywords if (at := text.find(spaced(word))) >= 0] for name, role in roles.items()
+    }
+    candidates = [roles[name] for name, places in found.items() if places]
+    # The opening word says whether to change things: "Review the database schema" must not reach a writer.
+    opening = {role.access for role in candidates if 0 in found[role.name]}
+    if opening:
+        access = "read" if "read" in opening else "write"
+        candidates = [role for role in candidates if role.access == access]
+    if not candidates:
+        readers = [role for role in roles.values() if role.access == "read"]
+        return next((role for role in readers if role.name == _DEFAULT), readers[0] if readers else roles[_DEFAULT])
+    return min(candidates, key=lambda role: (-len(found[role.name]), role.name in _GENERALISTS, min(found[role.name])))

@@ -1,0 +1,117 @@
+"""A plan's `for_each`: the paths that a glob matches, and putting one into a command as text."""
+
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from relevo.domain.text import clean, line
+
+ITEM = "{item}"
+
+_PLAIN = re.compile(r"[\w./][\w@%+=:,./-]*")
+_SHELL_TOKEN = re.compile(r"\$?\{item\}|\$\(|<<+|.", re.DOTALL)
+_RUNS_CODE = re.compile(r"(\b((ba|z|da)?sh|python[\d.]*|node|perl|ruby)(\s+-\S+)*\s+-\w*[ce]|\beval)\s+$")
+_REFERENCE = {"'": "'\"${relevo_item}\"'", '"': "${relevo_item}"}
+
+
+class Matcher:
+    """Matches globs as a shell does, among the files and folders that git does not ignore."""
+
+    def __init__(self, workspace: Path | None) -> None:
+        self._workspace = workspace
+
+    def matches(self, pattern: str) -> list[str]:
+        if self._workspace is None:
+            raise ValueError("needs a workspace: give one")
+        parts = [part for part in pattern.split("/") if part not in ("", ".")]
+        if pattern.startswith(("/", "~/")) or ".." in parts:
+            raise ValueError(f"{pattern!r} leaves the workspace: write it relative to the workspace")
+        keep = os.path.isdir if pattern.endswith("/") else os.path.lexists  # git also lists deleted files
+        found = sorted(path for path in self._paths if _fits(path.split("/"), parts) and keep(self._workspace / path))
+        if not found:
+            advice = "check the pattern; ** crosses folders, and what git ignores is left out"
+            raise ValueError(f"{pattern!r} matches nothing in {self._workspace}: {advice}")
+        if odd := [path for path in found if clean(path) != path]:
+            raise ValueError(f"matches {odd[0]!r}, whose name is not UTF-8: rename it")
+        return found
+
+    @cached_property
+    def _paths(self) -> set[str]:
+        listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        listed = self._git(*listing)
+        if not listed.stdout:  # no repository here: an empty one elsewhere still reads .gitignore
+            with TemporaryDirectory() as empty:
+                self._git("init", "--bare", "--template=", empty)
+                listed = self._git(f"--git-dir={empty}", "--work-tree=.", *listing)
+        if listed.returncode:
+            raise ValueError(f"cannot list the files, as git failed: {line(os.fsdecode(listed.stderr))}")
+        paths: set[str] = set()
+        for path in os.fsdecode(listed.stdout).split("\0"):
+            path = path.rstrip("/")
+            while path and path not in paths:
+                paths.add(path)
+                path = path.rpartition("/")[0]
+        return paths
+
+    def _git(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+        # A repository's own fsmonitor is a program, and this runs outside the sandbox.
+        command = ["git", "-c", "core.fsmonitor=false", *arguments]
+        env = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
+        try:
+            return subprocess.run(command, cwd=self._workspace, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+        except FileNotFoundError:
+            raise ValueError("needs git to list the files: install it") from None
+
+
+def _fits(names: Sequence[str], parts: Sequence[str]) -> bool:
+    if not names or not parts:
+        return not names and not parts
+    if names[0].startswith(".") and not parts[0].startswith("."):
+        return parts[0] == "**" and _fits(names, parts[1:])
+    if parts[0] == "**":
+        return _fits(names, parts[1:]) or _fits(names[1:], parts) or (len(names) == len(parts) == 1)
+    return (names[0] == parts[0] or fnmatchcase(names[0], parts[0])) and _fits(names[1:], parts[1:])
+
+
+def in_command(command: str, item: str) -> str:
+    """`command` with `item` for each {item}. An unusual name goes in a variable, whose value no shell parses."""
+    if _PLAIN.fullmatch(item):
+        return re.sub(r"(?<!\$)\{item\}", item, command)
+    done = ""
+    opened = [""]  # the quotes, brackets and comment around this point, innermost last
+    code_depth = 0  # where a quote that holds a program was opened
+    here_document = escaped = False
+    for token in _SHELL_TOKEN.findall(command):
+        if token == ITEM:
+            if here_document or code_depth:
+                raise ValueError(f"would put the name {item!r} inside a script: pass {ITEM} to it as an argument")
+            option_like = item.startswith("-") and done.rstrip("'\"")[-1:].isspace()
+            done += "./" * option_like + _REFERENCE.get(opened[-1], '"${relevo_item}"')
+            escaped = False
+            continue
+        if not escaped:
+            here_document |= token == "<<" and opened[-1] not in ("'", '"', "#")
+            _follow(opened, token, done)
+            if len(opened) < code_depth:
+                code_depth = 0
+            elif token in _REFERENCE and token == opened[-1] and not code_depth and _RUNS_CODE.search(done[-200:]):
+                code_depth = len(opened)
+        escaped = token == "\\" and not escaped and opened[-1] not in ("'", "#")
+        done += token
+    return command if done == command else f"relevo_item={shlex.quote(item)}; {done}"
+
+
+def _follow(opened: list[str], token: str, before: str) -> None:
+    inside = opened[-1]
+    if token == {"$(": ")", "(": ")", "#": "\n"}.get(inside, inside):
+        opened.pop()
+    elif inside not in ("'", "#"):
+        comment = token == "#" and not before[-1:].strip()
+        if token in ("$(", "`") or (inside != '"' and (token in ("'", '"', "(") or comment)):
+            opened.append(token)
