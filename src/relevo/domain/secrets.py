@@ -1,0 +1,85 @@
+"""Masking the values of secret-named variables in all that is stored or sent."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import unquote
+
+from relevo.domain.errors import ToolError
+
+_SECRET_WORD = re.compile(
+    r"(?:^|_)(?:(?:API|ACCESS|PRIVATE|SECRET)?KEY|PASS|PAT|AUTH|AUTHORIZATION|COOKIE|DSN|WEBHOOK|CREDENTIALS?)(?:_|$)"
+    r"|(?:TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|_PWD|API_KEYS|OTLP_\w*HEADERS)(?:_|$)"
+)
+_ABOUT_A_SECRET = re.compile(
+    r"_(?:FILE|PATH|DIR|NAME|USER|USERNAME|TYPE|MODE|METHOD|PROVIDER|BACKEND|ALGORITHM|HOST|DOMAIN|ENDPOINT|PREFIX)$"
+    r"|(?:TOKEN|AUTH)_UR[LI]$|PUBLIC_KEY|^GIT_CONFIG_KEY_"
+)
+_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@|[?&;](?i:password)=([^\s&;]+)")
+_PLACEHOLDER = re.compile(
+    r"password|postgres(?:ql)?|change.?(?:me|it|this)|development|production|localhost|disabled|required|optional"
+    r"|undefined|placeholder|not.?(?:needed|required|used)|(?:api|secret).?key|your[-_ ].*|\d{1,11}|(.)\1+|<.*>|\$\{.*\}",
+    re.IGNORECASE,
+)
+_SHORTEST = 8  # masking a shorter value would garble ordinary text
+
+
+def is_secret_name(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).upper()
+    return bool(_SECRET_WORD.search(words)) and not _ABOUT_A_SECRET.search(words)
+
+
+def _secret_values(name: str, value: str) -> Iterator[str]:
+    found = [match[1] or match[2] for match in _URL_PASSWORD.finditer(value)]
+    found += map(unquote, found.copy())
+    if is_secret_name(name):
+        # A key of several lines is also shown a line at a time: numbered, indented, or as a search result.
+        found += [value.strip(), *(line.strip() for line in value.splitlines() if not line.startswith("-----"))]
+    for secret in found:
+        if len(secret) >= _SHORTEST and not _PLACEHOLDER.fullmatch(secret):
+            yield from (secret, json.dumps(secret, ensure_ascii=False)[1:-1], json.dumps(secret)[1:-1])
+
+
+class Secrets:
+    """The secrets among some variables. Each value has a mask of its own, such as `[secret:API_KEY]`."""
+
+    def __init__(self, *sources: Mapping[str, str]) -> None:
+        self._masks: dict[str, str] = {}
+        self._values: dict[str, str] = {}
+        for variables in sources:
+            for name in sorted(variables):
+                for value in _secret_values(name, variables[name]):
+                    self._add(re.sub(r"[^A-Za-z0-9_]", "_", name), value)
+
+    def _add(self, name: str, value: str) -> None:
+        if value in self._masks:
+            return
+        mask, number = f"[secret:{name}]", 1
+        while mask in self._values:
+            number += 1
+            mask = f"[secret:{name}#{number}]"
+        self._masks[value], self._values[mask] = mask, value
+
+    def mask(self, text: str) -> str:
+        """`text` with each secret replaced by its mask."""
+        present = [value for value in self._masks if value in text]
+        if not present:
+            return text
+        # Masks match too, so that one whose name holds a secret's value is not masked again.
+        longest_first = sorted([*present, *self._values], key=len, reverse=True)
+        return re.sub("|".join(map(re.escape, longest_first)), lambda found: self._masks.get(found[0], found[0]), text)
+
+    def has_mask(self, text: str) -> bool:
+        return any(mask in text for mask in self._values)
+
+    def restore(self, text: str, original: str) -> str:
+        """`text` with masks turned back into values, which must already stand in `original`, the file being edited."""
+        for mask, value in self._values.items():
+            if mask in text:
+                if value not in original:
+                    raise ToolError(
+                        f"{mask} stands for a secret that this file does not hold, so it cannot be written here. "
+                        "Have the code read the environment variable instead."
+                    )
+                text = text.replace(mask, value)
+        return text

@@ -1,0 +1,48 @@
+"""The secrets around a workspace, and the variables that a command gets."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from relevo.domain.secrets import Secrets, is_secret_name
+
+TEMPLATES = (".example", ".sample", ".template", ".dist")
+WITHHELD = ("RELEVO_", "SSH_AUTH_SOCK", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "OLDPWD")
+NO_TERMINAL = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_EDITOR": "false", "PAGER": "cat"}
+
+
+def is_env_file(name: str) -> bool:
+    return (name.startswith(".env.") or name.endswith((".env", ".envrc"))) and not name.endswith(TEMPLATES)
+
+
+def read_secrets(env: Mapping[str, str], root: Path | None) -> Secrets:
+    """The secrets of the environment, and of the .env files in `root` and the two levels of folders below it."""
+    return Secrets(env, *map(_read_env_file, _env_files(root, depth=2) if root else []))
+
+
+def _env_files(folder: str | Path, depth: int) -> list[str]:
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        found = [entry.path for entry in entries if is_env_file(entry.name) and entry.is_file()]
+    except OSError:  # what we cannot read, no command can
+        return []
+    for entry in entries if depth else []:
+        if entry.is_dir(follow_symlinks=False) and not entry.name.startswith((".", "node_modules")):
+            found += _env_files(entry.path, depth - 1)
+    return [path for path in found if os.access(path, os.R_OK)]
+
+
+def _read_env_file(path: str) -> dict[str, str]:
+    from dotenv.parser import parse_stream  # unlike dotenv_values, it logs nothing about lines that it cannot read
+
+    with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+        return {line.key: line.value for line in parse_stream(file) if line.key and line.value}
+
+
+def command_variables(env: Mapping[str, str], secrets: Secrets, passed: tuple[str, ...]) -> dict[str, str]:
+    """`env` without its secrets, except those that the user passes on by name."""
+    return NO_TERMINAL | {
+        name: value
+        for name, value in env.items()
+        if name in passed or not (is_secret_name(name) or name.startswith(WITHHELD) or secrets.mask(value) != value)
+    }

@@ -1,0 +1,53 @@
+"""What git ignores in a folder: the user's own files and dependencies, apart from what a build makes again."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+from fnmatch import translate
+from pathlib import Path
+
+from relevo.workspace.sandbox.policy import real
+
+NODE_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
+_REBUILT_NAMES = """
+    build _build cmake-build-* dist out target obj tmp logs coverage htmlcov test-results playwright-report
+    __pycache__ .*cache .hypothesis .tox .nox .coverage .coverage.* coverage.xml junit*.xml *.egg-info .eggs .gradle
+    .next .nuxt .svelte-kit .astro .angular .turbo .output .nyc_output .vite .vite-temp .tmp .build .DS_Store
+    *.pyc *.o *.obj *.a *.class *.log *.tsbuildinfo
+"""
+_REBUILT = re.compile("|".join(map(translate, _REBUILT_NAMES.split())))
+
+
+def is_rebuilt(path: Path) -> bool:
+    return any(map(_REBUILT.match, path.parts))
+
+
+def kept_ignored(folder: Path, env: Mapping[str, str]) -> list[Path]:
+    """The outermost ignored paths that exist in `folder`, relative to it, build and cache output aside."""
+    argv = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory"]
+    try:
+        listing = subprocess.run(argv, cwd=folder, env=env, input=b"", capture_output=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):  # no repository says what is ignored
+        usual = (".env", ".env.local", ".venv", "node_modules")
+        return [Path(name) for name in usual if (folder / name).exists()]
+    listed = {Path(name) for name in os.fsdecode(listing).split("\0") if name not in ("", "./")}
+    # Git also lists a folder that merely holds nothing else. That one is not ignored, unless it ignores itself.
+    holders = {parent for path in listed for parent in path.parents}
+    whole = {path for path in listed if path not in holders or path / ".gitignore" in listed}
+    return sorted(path for path in whole if whole.isdisjoint(path.parents) and not is_rebuilt(path))
+
+
+def repository(folder: Path) -> Path:
+    """The top folder of the repository or worktree that holds `folder`, or else `folder` itself."""
+    return next((top for top in (folder, *folder.parents) if os.access(top / ".git", os.F_OK)), folder)
+
+
+def git_folder(top: Path) -> Path | None:
+    """Where git keeps the data for the checkout or worktree at `top`."""
+    own = top / ".git"
+    if own.is_file():
+        own = top / os.fsdecode(own.read_bytes()).removeprefix("gitdir:").strip()
+    pointer = own / "commondir"
+    shared = real(own / os.fsdecode(pointer.read_bytes()).strip() if pointer.is_file() else own)
+    return shared if (shared / "objects").is_dir() else None  # a command may have written the pointer

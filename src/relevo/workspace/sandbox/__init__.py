@@ -1,0 +1,1 @@
+"""Confining a command, and ending every process that it starts."""

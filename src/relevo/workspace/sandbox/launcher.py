@@ -1,0 +1,189 @@
+"""The parent of every command: confines it, and ends all its processes when it ends or the worker lets go.
+
+Run as a script with `python -I -S`, once for each command, so it imports as little as it can. The job arrives on a
+pipe. The worker holds the other end for as long as it wants the command to live, so even SIGKILL is noticed.
+"""
+
+import ctypes
+import marshal
+import os
+import select
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from typing import Any, NoReturn
+else:
+    import _signal as signal  # the same functions, without the cost of importing enum
+
+LINUX = sys.platform == "linux"
+SET_PDEATHSIG, SET_CHILD_SUBREAPER = 1, 36
+NEW_MOUNTS, NEW_USER, NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
+BIND, RECURSIVE, PRIVATE = 0x1000, 0x4000, 0x40000
+MOUNT_SETATTR, CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 442, 444, 445, 446
+MOVE_FILES, CONNECT_TO_SOCKET_FILES = 1 << 13, 1 << 16
+FILE_CAPABILITIES = 0b1011  # chown, override permissions, act as owner: root often works in another user's folder
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def words(*values: int) -> bytes:
+    return b"".join(value.to_bytes(8, sys.byteorder) for value in values)
+
+
+def enter_namespaces(protected: list[str], network: bool) -> None:
+    """Do what Landlock cannot: make paths read-only inside a writable folder, and give a private loopback."""
+    user, group = os.getuid(), os.getgid()
+    checked(libc.unshare(NEW_MOUNTS | (NEW_USER if user else 0) | (0 if network else NEW_NETWORK)))
+    if user:
+        for name, text in ("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1"):
+            os.write(os.open(f"/proc/self/{name}", os.O_WRONLY), text.encode())
+    checked(libc.mount(None, b"/", None, RECURSIVE | PRIVATE, None))
+    for path in map(os.fsencode, protected):
+        checked(libc.mount(path, path, None, BIND | RECURSIVE, None))
+        checked(libc.syscall(MOUNT_SETATTR, -100, path, 0, words(1, 0, 0, 0), ctypes.c_size_t(32)))  # read-only
+    if not network:
+        control = checked(libc.socket(2, 2, 0))
+        checked(libc.ioctl(control, 0x8914, b"lo".ljust(16, b"\0") + words(1, 0, 0)))  # bring the interface up
+        os.close(control)
+
+
+def close_host_sockets(writable: list[str]) -> None:
+    """Let Unix sockets be reached only in writable folders. nono has no rule for this; Landlock has from version 9."""
+    rights = MOVE_FILES | CONNECT_TO_SOCKET_FILES
+    ruleset = checked(libc.syscall(CREATE_RULESET, words(rights), ctypes.c_size_t(8), 0))
+    for folder in filter(os.path.isdir, writable):
+        opened = os.open(folder, os.O_PATH)
+        checked(libc.syscall(ADD_RULE, ruleset, 1, words(rights) + opened.to_bytes(4, sys.byteorder), 0))
+        os.close(opened)
+    checked(libc.syscall(RESTRICT_SELF, ruleset, 0))
+
+
+def drop_root_powers() -> None:
+    """With them, root could read the worker's keys from /proc in spite of Landlock."""
+    header = (ctypes.c_uint32 * 2)(0x20080522, 0)
+    held = (ctypes.c_uint32 * 6)()
+    checked(libc.capget(header, held))
+    kept = held[1] & FILE_CAPABILITIES
+    checked(libc.capset(header, (ctypes.c_uint32 * 6)(kept, kept)))
+
+
+def confine(rules: "dict[str, Any]") -> None:
+    from importlib.machinery import ExtensionFileLoader, ModuleSpec
+
+    # The native module alone loads in 2 ms; its package takes 90.
+    loader = ExtensionFileLoader("_nono_py", rules["nono"])
+    nono: Any = loader.create_module(ModuleSpec(loader.name, loader, origin=loader.path))
+    loader.exec_module(nono)
+
+    if rules["namespaces"]:
+        enter_namespaces(rules["protected"], rules["network"])
+    allowed = nono.CapabilitySet()
+    for paths, mode in (rules["read"], nono.AccessMode.READ), (rules["write"], nono.AccessMode.READ_WRITE):
+        for path in paths:
+            try:
+                (allowed.allow_path if os.path.isdir(path) else allowed.allow_file)(path, mode)  # noqa: PTH112
+            except (OSError, ValueError):  # gone or out of reach: it stays denied
+                continue
+    offline = not (rules["network"] or rules["namespaces"])
+    if offline:
+        allowed.block_network()
+    (nono.apply_seccomp if LINUX and offline else nono.apply)(allowed)  # Landlock alone lets UDP through
+    if rules["sockets"]:
+        close_host_sockets(rules["write"])
+    if LINUX:
+        drop_root_powers()
+
+
+def become_command(job: "dict[str, Any]") -> "NoReturn":
+    program, doing = job["argv"][0], "the sandbox could not start"
+    try:
+        os.setsid()
+        if LINUX:
+            libc.prctl(SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+        if job["rules"]:
+            confine(job["rules"])
+        for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        doing = job["cwd"]
+        os.chdir(job["cwd"])
+        doing = program
+        os.execvpe(program, job["argv"], job["env"])
+    except (OSError, RuntimeError, ImportError, ValueError) as error:
+        print(f"{doing}: {getattr(error, 'strerror', error)}", file=sys.stderr, flush=True)
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def children() -> list[int]:
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc") if LINUX else []):  # noqa: PTH208
+        try:
+            with open(f"/proc/{name}/stat", "rb") as stat:  # noqa: PTH123
+                if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                    found.append(int(name))
+        except (OSError, IndexError):  # it has ended
+            continue
+    return found
+
+
+def kill(target: int) -> bool:
+    try:
+        os.kill(target, signal.SIGKILL)
+    except OSError:  # it has ended, or it runs as another user
+        return False
+    return True
+
+
+def end_descendants(command: int) -> None:
+    """On Linux each orphan becomes our child, whatever its session, so killing children in rounds reaches them all."""
+    kill(-command)
+    try:
+        os.waitpid(-1, os.WNOHANG)  # raises at once in the usual case, where nothing is left
+        while killed := list(filter(kill, children())):
+            for child in killed:
+                os.waitpid(child, 0)
+    except ChildProcessError:
+        return
+
+
+def wait_for(command: int, lifeline: int, signals: int) -> int:
+    """The command's exit code, or that of a killed one if we are told to stop first."""
+    while lifeline not in select.select([lifeline, signals], [], [])[0]:
+        if set(os.read(signals, 4096)) != {signal.SIGCHLD}:
+            break
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == command:
+                code = os.waitstatus_to_exitcode(ended[1])
+                return code if code >= 0 else 128 - code
+    kill(command)
+    return 128 + signal.SIGKILL
+
+
+def main(lifeline: int) -> int:
+    os.set_inheritable(lifeline, False)
+    with open(lifeline, "rb", closefd=False) as pipe:
+        job = marshal.loads(pipe.read(int.from_bytes(pipe.read(8), "big")))
+    if LINUX:
+        checked(libc.prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    for number in signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT:
+        signal.signal(number, lambda *_: None)
+    if not (command := os.fork()):
+        become_command(job)
+    try:
+        return wait_for(command, lifeline, signals)
+    finally:
+        end_descendants(command)
+
+
+if __name__ == "__main__":
+    os._exit(main(int(sys.argv[1])))

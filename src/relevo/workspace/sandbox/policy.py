@@ -1,0 +1,70 @@
+"""What a command may reach, said once for every sandbox."""
+
+import os
+from collections.abc import Iterator, Mapping
+from enum import IntEnum
+from pathlib import Path
+
+from msgspec import Struct
+
+CREDENTIALS = """
+    .ssh .gnupg .aws .azure .kube .docker .oci .netrc .pgpass .my.cnf .npmrc .yarnrc.yml .pypirc .git-credentials .env
+    .password-store .vault-token .terraform.d .pulumi/credentials.json .cargo/credentials .cargo/credentials.toml
+    .gem/credentials .m2/settings.xml .gradle/gradle.properties .claude .claude.json .codex .gemini .mozilla
+    .bash_history .zsh_history .psql_history .python_history .cache/huggingface/token .cache/huggingface/stored_tokens
+    .config/gh .config/glab-cli .config/gcloud .config/git/credentials .config/github-copilot .config/op .config/doctl
+    .config/rclone .config/sops .config/containers/auth.json .config/pypoetry/auth.toml .config/google-chrome
+    .config/chromium .config/BraveSoftware .local/share/keyrings .local/share/uv/credentials
+    Library/Keychains Library/Cookies
+""".split()  # noqa: SIM905
+CREDENTIAL_VARIABLES = """
+    GOOGLE_APPLICATION_CREDENTIALS AWS_SHARED_CREDENTIALS_FILE AWS_WEB_IDENTITY_TOKEN_FILE KUBECONFIG DOCKER_CONFIG
+    GNUPGHOME NETRC PGPASSFILE GH_CONFIG_DIR CLOUDSDK_CONFIG CLAUDE_CONFIG_DIR CODEX_HOME
+""".split()  # noqa: SIM905
+SHARED = (Path("/tmp"), Path("/run"))  # other programs' temporary files and sockets
+
+
+class Access(IntEnum):
+    NONE = 0
+    READ = 1
+    WRITE = 2
+
+
+class Policy(Struct, frozen=True):
+    """The rule for the nearest enclosing path decides."""
+
+    rules: dict[Path, Access]
+    network: bool
+    protected: list[Path] = []  # read-only, although inside a writable folder
+    redirects: dict[Path, Path] = {}  # a path in the hidden checkout, and its counterpart in the worktree
+
+
+def real(path: str | Path) -> Path:
+    """Like `Path.resolve`, but a loop of links is no error."""
+    return Path(os.path.realpath(path))
+
+
+def home(env: Mapping[str, str]) -> Path:
+    return real(env.get("HOME") or Path.home())
+
+
+def system_rules(env: Mapping[str, str], passed: tuple[str, ...] = ()) -> dict[Path, Access]:
+    """Everything can be read, except credentials and what other programs keep in shared folders."""
+    rules = {Path("/"): Access.READ} | dict.fromkeys(map(real, SHARED), Access.NONE)
+    for path in _needed(env):
+        if any(real(shared) in path.parents for shared in SHARED):
+            rules[path] = Access.READ
+    own = home(env)
+    named = [env.get(name, "") for name in CREDENTIAL_VARIABLES if name not in passed]
+    credentials = [f"{own}/{name}" for name in CREDENTIALS] + ":".join(named).split(":") + ["/etc/shadow"]
+    return rules | {real(path): Access.NONE for path in credentials if os.access(path, os.F_OK)}
+
+
+def _needed(env: Mapping[str, str]) -> Iterator[Path]:
+    """What commands need even if it lies in a shared folder."""
+    yield from (home(env), real("/etc/resolv.conf"))
+    for name in "PATH", "PYTHONPATH", "VIRTUAL_ENV":
+        for folder in map(Path, env.get(name, "").split(os.pathsep)):
+            yield folder
+            if folder.name == "bin":
+                yield folder.parent

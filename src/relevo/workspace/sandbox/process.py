@@ -1,0 +1,109 @@
+"""Running one program under the launcher, in bounded time and memory."""
+
+import asyncio
+import marshal
+import socket
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
+
+from msgspec import Struct
+
+from relevo.domain.text import clean
+
+LAUNCHER = Path(__file__).with_name("launcher.py")
+KEPT_BYTES = 500_000  # of each end of the output
+LONGEST_SECRET = 8_000
+GRACE_SECONDS = 5
+
+
+class Job(Struct, frozen=True):
+    argv: Sequence[str]
+    cwd: Path
+    env: Mapping[str, str]
+    rules: dict[str, object] | None = None  # for Landlock or Seatbelt
+
+
+class Output(asyncio.SubprocessProtocol):
+    """Keeps the two ends of what a program prints."""
+
+    def __init__(self) -> None:
+        self.head, self.tail, self.size = bytearray(), bytearray(), 0
+        self.exited, self.drained = asyncio.Event(), asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        room = KEPT_BYTES - len(self.head)
+        self.size += len(data)
+        self.head += data[:room]
+        self.tail += data[room:]
+        del self.tail[:-KEPT_BYTES]
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self.drained.set()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def text(self, mask: Callable[[str], str] = str) -> str:
+        def shown(data: bytearray) -> str:
+            return mask(clean(data.decode(errors="replace")))
+
+        if not (left_out := self.size - len(self.head) - len(self.tail)):
+            return shown(self.head + self.tail)
+        # A secret that the cut split would not be masked, so the text beside the cut goes too.
+        head, tail = shown(self.head)[:-LONGEST_SECRET], shown(self.tail)[LONGEST_SECRET:]
+        return f"{head}\n[… about {left_out + 2 * LONGEST_SECRET:,} bytes left out …]\n{tail}"
+
+
+async def launch(job: Job, *, timeout: float, stdin: str | None = None) -> tuple[int | None, Output]:
+    """The exit code (None at the time-out) and the output. When this ends, in any way, so have the processes."""
+    loop = asyncio.get_running_loop()
+    order = marshal.dumps({"argv": list(job.argv), "cwd": str(job.cwd), "env": dict(job.env), "rules": job.rules})
+    lifeline, far_end = socket.socketpair()
+    with lifeline:
+        with far_end:
+            process, output = await loop.subprocess_exec(
+                Output,
+                *(sys.executable, "-I", "-S", "-X", "utf8", LAUNCHER, str(far_end.fileno())),
+                stdin=DEVNULL if stdin is None else PIPE,
+                stdout=PIPE,
+                stderr=STDOUT,
+                env={name: value for name, value in job.env.items() if name == "LD_LIBRARY_PATH"},
+                pass_fds=[far_end.fileno()],
+                start_new_session=True,  # Ctrl-C is for the worker to handle
+            )
+        try:
+            if stdin is not None:
+                _feed(process, stdin)
+            lifeline.setblocking(False)
+            async with asyncio.timeout(timeout):
+                with suppress(ConnectionError):  # the launcher failed to start, and its output says why
+                    await loop.sock_sendall(lifeline, len(order).to_bytes(8, "big") + order)
+                await output.exited.wait()
+            return process.get_returncode(), output
+        except TimeoutError:
+            return None, output
+        finally:
+            lifeline.close()
+            await _finish(process, output)
+
+
+def _feed(process: asyncio.SubprocessTransport, text: str) -> None:
+    pipe = process.get_pipe_transport(0)
+    assert isinstance(pipe, asyncio.WriteTransport)
+    pipe.write(clean(text).encode())
+    pipe.close()
+
+
+async def _finish(process: asyncio.SubprocessTransport, output: Output) -> None:
+    try:
+        with suppress(TimeoutError):  # a process beyond the launcher's reach may hold the pipe open
+            async with asyncio.timeout(GRACE_SECONDS):
+                await output.exited.wait()
+                await output.drained.wait()
+    finally:
+        if output.exited.is_set():  # closing kills the launcher, which must live until it has ended the rest
+            process.close()

@@ -1,0 +1,159 @@
+"""The folder that an agent's tools work in, and running commands there."""
+
+import asyncio
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from relevo.domain.errors import ToolError
+from relevo.domain.secrets import Secrets
+from relevo.workspace.environment import command_variables
+from relevo.workspace.ignored import git_folder, kept_ignored, repository
+from relevo.workspace.lending import Loan
+from relevo.workspace.protection import Protection
+from relevo.workspace.sandbox import hints
+from relevo.workspace.sandbox.policy import Access, Policy, real, system_rules
+from relevo.workspace.sandbox.probe import Sandbox, find_sandbox
+from relevo.workspace.sandbox.process import Job, launch
+from relevo.workspace.sandbox.watch import Watch
+from relevo.workspace.toolchains import share_crates, toolchain_variables
+
+CANNOT_RUN = (126, 127)  # a shell's codes for a program that is not executable, or not there
+
+
+class Finished(Struct, frozen=True):
+    exit_code: int | None  # None: it timed out
+    output: str
+    hint: str = ""  # names the flag that allows it, when the sandbox seems to have caused a failure
+    final: bool = False  # a missing program or a denied permission: a retry cannot help
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workspace:
+    root: Path
+    secrets: Secrets
+    env: Mapping[str, str]
+    cache: Path  # for the sandbox's own toolchain caches
+    hidden: tuple[Path, ...] = ()  # Relevo's own folders, which no command sees
+    checkout: Path | None = None  # when root is in a worktree: the user's folder that it stands for
+    read_only: bool = False
+    allow_network: bool = False
+    allow_write: tuple[Path, ...] = ()
+    pass_env: tuple[str, ...] = ()
+    no_sandbox: bool = False
+
+    async def confinement(self) -> Literal["bubblewrap", "landlock", "seatbelt", "off", "unavailable"]:
+        if self.no_sandbox:
+            return "off"
+        sandbox = await find_sandbox(self.env)
+        return sandbox.name if sandbox else "unavailable"
+
+    def is_protected(self, path: Path) -> bool:
+        """Whether changing `path` needs approval, because `diff` would not show it."""
+        return self._protection.covers(path) or bool(self._loan and self._loan.covers(self.root / path))
+
+    async def run(
+        self, command: str | Sequence[str], *, timeout: float, network: bool = False, stdin: str | None = None
+    ) -> Finished:
+        """Run a shell command, or a program with its arguments. Its processes end with it, or on cancelling."""
+        shell = shutil.which("bash", path=self.env.get("PATH")) or "/bin/sh"
+        argv = [shell, "-c", command] if isinstance(command, str) else list(command)
+        network = network or self.allow_network
+        sandbox = None if self.no_sandbox and not self.read_only else await find_sandbox(self.env)
+        if self.read_only and sandbox is None:
+            raise ToolError("Read-only commands need a sandbox, and none works on this machine.")
+        cleanup = ExitStack()
+        preparing = asyncio.create_task(asyncio.to_thread(self._prepare, argv, sandbox, network, cleanup))
+        try:
+            job, watch = await asyncio.shield(preparing)
+            exit_code, printed = await launch(job, timeout=timeout, stdin=stdin)
+        except OSError as error:
+            raise ToolError(f"The command could not be started: {error}") from error
+        finally:
+            await asyncio.wait([preparing])  # a thread cannot be cancelled, and it adds to the clean-up
+            await asyncio.to_thread(cleanup.close)
+        output = printed.text(self.secrets.mask)
+        if watch.undone:
+            return Finished(1 if exit_code == 0 else exit_code, output, watch.note)
+        if exit_code == 0:
+            return Finished(0, output, watch.note)
+        end, withheld = output[-20_000:], self.env.keys() - self._variables.keys()
+        hint = hints.explain(end, confined=bool(sandbox), network=network, read_only=self.read_only, withheld=withheld)
+        # Only the last line counts: a failing test's report may well mention a permission, and can still be repaired.
+        denied = hints.DENIED.search(end.rstrip().rpartition("\n")[2])
+        return Finished(
+            exit_code, output, watch.note or hint, final=exit_code in CANNOT_RUN or bool(exit_code and denied)
+        )
+
+    def _prepare(
+        self, argv: list[str], sandbox: Sandbox | None, network: bool, cleanup: ExitStack
+    ) -> tuple[Job, Watch]:
+        temp = real(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="relevo-", ignore_cleanup_errors=True)))
+        env = self._variables | {"PWD": str(self.root)}
+        if self._loan:
+            cleanup.enter_context(self._loan.linked())
+            env |= self._loan.variables(self.env, " ".join(argv), temp)
+        if sandbox is None:
+            return Job(argv, self.root, env), Watch([], self.cache)
+        env |= toolchain_variables(self._variables, self._toolchains, temp, network)
+        policy = self._policy(temp, network)
+        mounted = policy.protected if sandbox.namespaces else []
+        unguarded = [path for path in self._protection.paths if path not in mounted and path not in policy.rules]
+        watch = Watch([] if self.read_only else unguarded, self.cache)
+        cleanup.callback(watch.finish)
+        return sandbox.confine(Job(argv, self.root, env), policy), watch
+
+    def _policy(self, temp: Path, network: bool) -> Policy:
+        rules = system_rules(self.env, self.pass_env) | dict.fromkeys(map(real, self.hidden), Access.NONE)
+        if self._loan:  # with the checkout's code out of sight, testing it by mistake fails loudly
+            rules[self._loan.checkout] = Access.NONE
+            rules |= {path: Access.READ for path in self._loan.lent if path not in rules and not path.is_symlink()}
+        for path in self._repository:
+            if not path.is_relative_to(self.root):
+                rules.setdefault(path, Access.READ)
+        rules |= dict.fromkeys([temp, self._toolchains, *self._opened], Access.WRITE)
+        rules[self.root] = Access.READ if self.read_only else Access.WRITE
+        protected = []
+        if not self.read_only:
+            protected = [path for path in self._protection.mountable() if path not in rules]
+            rules |= dict.fromkeys(self._protection.caches(), Access.WRITE)
+        redirects = self._loan.redirects() if self._loan and rules[self._loan.checkout] is Access.NONE else ()
+        return Policy(rules, network, protected, {path: twin for path, twin in redirects if path not in rules})
+
+    @cached_property
+    def _opened(self) -> list[Path]:
+        return [] if self.read_only else [real(self.root / path) for path in self.allow_write]
+
+    @cached_property
+    def _protection(self) -> Protection:
+        """Listed once, so that ignored files which the agent goes on to make stay its own to change."""
+        ignored = [] if self.checkout else [self.root / path for path in kept_ignored(self.root, self._variables)]
+        return Protection(self.root, [*ignored, *map(real, self.hidden)], self._opened)
+
+    @cached_property
+    def _repository(self) -> list[Path]:
+        top = repository(self.root)
+        return [path for path in (top, git_folder(top)) if path]
+
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        return command_variables(self.env, self.secrets, self.pass_env)
+
+    @cached_property
+    def _loan(self) -> Loan | None:
+        return Loan(self.root, real(self.checkout), self._variables) if self.checkout else None
+
+    @cached_property
+    def _toolchains(self) -> Path:
+        folder = real(self.cache) / "toolchains"
+        folder.mkdir(parents=True, exist_ok=True)
+        if (self.root / "Cargo.toml").exists() or any(self.root.glob("*/Cargo.toml")):
+            share_crates(self.env, folder)
+        return folder
