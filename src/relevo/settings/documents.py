@@ -88,6 +88,16 @@ def read_text(path: Path, limit: int = MEGABYTE, *, pipe: bool = False) -> str:
     return text
 
 
+def _pasted(text: str, line: int) -> str | None:
+    """The fix for what copying from a web page leaves at or just above a broken line."""
+    near = "\n".join(text.split("\n")[max(line - 2, 0) : line])
+    if "\N{NO-BREAK SPACE}" in near:
+        return "replace the no-break spaces on or above this line with plain ones"
+    if re.search("^```", near, re.MULTILINE):
+        return "remove the ``` lines of the Markdown fence"
+    return None
+
+
 def toml_document(path: Path, text: str) -> Document:
     import tomllib
 
@@ -97,7 +107,7 @@ def toml_document(path: Path, text: str) -> Document:
         cause, _, where = str(error).partition(" (at ")
         line = int(found[0]) if (found := re.search(r"\d+", where)) else text.rstrip().count("\n") + 1
         fix = "give each key once" if cause.startswith("Cannot") else 'write key = "text", 12.5, true or ["a", "b"]'
-        raise error_at(path, line, f"not valid TOML ({cause}): {fix}") from None
+        raise error_at(path, line, f"not valid TOML ({cause}): {_pasted(text, line) or fix}") from None
 
 
 def _toml_line(text: str, place: Place) -> int:
@@ -128,7 +138,8 @@ def yaml_document(path: Path, text: str) -> Document:
         try:
             data = parse(text)
         except YamlError as error:
-            raise error_at(path, error.line, str(error)) from None
+            fix = _pasted(text, error.line)
+            raise error_at(path, error.line, f"not valid YAML: {fix}" if fix else str(error)) from None
     return Document(path, data, line_of)
 
 

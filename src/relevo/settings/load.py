@@ -114,5 +114,6 @@ def _described(name: str, value: Any) -> str:
         text = f"{value.url} ({'read and write' if value.write else 'read only'})"
     else:
         text = value if isinstance(value, str) else json.encode(value).decode()
-    text = re.sub(r"(://\S*?)\?\S*", r"\1?…", re.sub(r"://\S*@", "://…@", text))
-    return re.sub(r"(?i)((?:password|token|secret|key)[= ])\S+", r"\1…", text)
+    text = re.sub(r"(^\S*?://).*@|(://)\S*@", r"\1\2…@", text)
+    text = re.sub(r"(://\S*?)\?\S*", r"\1?…", text)
+    return re.sub(r"(?i)((?:password|token|secret|key|bearer)[= ])\S+", r"\1…", text)
