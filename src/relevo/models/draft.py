@@ -1,0 +1,100 @@
+"""A reply in the making. Each wire says how its events add to one."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from relevo.domain.messages import Reply, ToolCall
+from relevo.domain.text import clean
+from relevo.domain.usage import Tokens
+from relevo.models import failures
+from relevo.models.encoding import Json, clean_json
+from relevo.models.providers import Endpoint
+
+Stop = Literal["end", "cut", "paused", "refused"]
+
+
+@dataclass
+class DraftCall:
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+
+class Draft(ABC):
+    def __init__(self, endpoint: Endpoint, on_text: Callable[[str], None] | None) -> None:
+        self.endpoint, self._on_text = endpoint, on_text
+        self.calls: list[DraftCall] = []
+        self.stop: Stop | None = None  # until it is set, the reply is not whole
+        self.tokens: Tokens | None = None
+        self._text: list[str] = []
+        self._unshown = ""
+
+    @abstractmethod
+    def read(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def kept(self) -> Any:
+        """What must go back to the provider and cannot be rebuilt from the text and calls, if anything."""
+
+    def take(self, data: str) -> None:
+        try:
+            event = json.loads(data)  # unlike msgspec, this lets half a surrogate pair through to `clean`
+            if event.get("error") or event.get("type") == "error":
+                self.fail(event)
+            self.read(event)
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            raise failures.broken(self.endpoint, f"an event makes no sense: {data}") from None
+        held = 1 if "\ud800" <= self._unshown[-1:] <= "\udbff" else 0  # its other half may be in the next event
+        self._show(len(self._unshown) - held)
+
+    def say(self, text: str | None) -> None:
+        self._unshown += text or ""
+
+    def count(self, read: int | None, written: int | None, cached: int | None, stored: int | None) -> None:
+        counts = Tokens(*(max(0, int(count or 0)) for count in (read, written, cached, stored)))
+        self.tokens = counts if counts.input else self.tokens  # no request is empty: zeros mean "not counted"
+
+    def fail(self, error: object) -> None:
+        raise failures.stream_error(self.endpoint, error, started=bool(self._text or self.calls or self.tokens))
+
+    def reply(self) -> Reply:
+        if self.stop is None:
+            raise failures.broken(self.endpoint, "the stream ended with no finish reason")
+        self._show(len(self._unshown))
+        calls = tuple(
+            ToolCall(clean(call.id), clean(call.name), clean_json("".join(call.arguments)).strip() or "{}")
+            for call in self.calls
+        )
+        kept = _intact(self.kept())
+        raw = {self.endpoint.wire: kept} if kept else None
+        return Reply(self.endpoint.model, "".join(self._text), calls, self.stop, self.tokens, raw)
+
+    def begin_call(self, given_id: object, name: object) -> DraftCall:
+        self.calls.append(DraftCall(str(given_id or ""), str(name or "")))
+        return self.calls[-1]
+
+    def _show(self, size: int) -> None:
+        if size:
+            self._text.append(clean(self._unshown[:size]))
+            self._unshown = self._unshown[size:]
+            if self._on_text:
+                self._on_text(self._text[-1])
+
+
+def as_text(arguments: object) -> str:
+    """Some servers send a call's arguments as an object, where the wire has a string."""
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False) if arguments else ""
+
+
+def _intact(kept: Any) -> Any:
+    """Signed blocks cannot be cleaned, so those that would need it are let go."""
+    text = json.dumps(kept)
+    try:
+        return None if "\\u0000" in text else msgspec.json.decode(text)
+    except ValueError:
+        return None

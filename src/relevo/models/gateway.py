@@ -1,0 +1,103 @@
+"""`Models`: the one way in to every provider."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from relevo.domain.errors import UsageError
+from relevo.domain.messages import ToolSpec
+from relevo.domain.providers import GivenFacts, RateLimit
+from relevo.domain.usage import ModelFacts, Price
+from relevo.models import litellm, ollama, prices
+from relevo.models.chat import Chat
+from relevo.models.conversation import Conversation
+from relevo.models.messages import Messages
+from relevo.models.providers import PROVIDERS, Endpoint, default_model, locate, provider_of
+from relevo.models.responses import Responses
+
+if TYPE_CHECKING:
+    from relevo.models.http import Http
+    from relevo.models.rates import Rates
+
+
+class Models:
+    """One for each process. `silence` is how many seconds a stream may send nothing."""
+
+    def __init__(
+        self,
+        env: Mapping[str, str],
+        *,
+        silence: float = 300,
+        rate_limits: Mapping[str, RateLimit] = {},
+        redis_url: str | None = None,
+    ) -> None:
+        self._env, self._silence = env, silence
+        self._limits = {provider.lower(): limit for provider, limit in rate_limits.items()}
+        self._endpoints: dict[str, Endpoint] = {}
+        self._connections: Http | None = None
+        self._rates: Rates | None = None
+        if rate_limits:
+            from relevo.models import rates
+
+            self._rates = rates.Rates(self._limits, redis_url)
+
+    def check(self, model: str) -> None:
+        """Raise UsageError if a call to this model could not even be tried."""
+        self._endpoint(model)
+
+    def default_model(self) -> str:
+        return default_model(self._env)
+
+    def chain(self, root: str, *, writes: bool) -> tuple[str, ...]:
+        """The models that a subagent tries in turn: those of the provider's tiers that cost less, then the root's."""
+        endpoint = locate(root, self._env)
+        if endpoint.custom or endpoint.wire == "litellm":
+            return (root,)
+        tiers = [f"{endpoint.provider}/{name}" for name in PROVIDERS[endpoint.provider].tiers[int(writes) :]]
+        return (*(model for model in tiers if prices.is_cheaper(model, root)), root)
+
+    def open(self, model: str, system: str, tools: Sequence[ToolSpec]) -> Conversation:
+        endpoint = self._endpoint(model)
+        if endpoint.wire == "litellm":
+            return Chat(endpoint, partial(litellm.stream, self._silence), system, tools)
+        wire = {"chat": Chat, "responses": Responses, "messages": Messages}[endpoint.wire]
+        return wire(endpoint, self._http.stream, system, tools)
+
+    async def facts(self, model: str, given: GivenFacts | None = None) -> ModelFacts:
+        endpoint, given = locate(model, self._env), given or GivenFacts()
+        if ollama.is_local(endpoint):
+            windows = (await ollama.window(self._http, endpoint), given.context_window)
+            smallest = min(filter(None, windows), default=ollama.USUAL_WINDOW)
+            return prices.combine(model, given, smallest, (Price(0, 0, 0, 0),))
+        window, listed = (None, ()) if prices.is_complete(given) else await asyncio.to_thread(prices.listed, model)
+        return prices.combine(model, given, given.context_window or window, listed)
+
+    async def admit(self, model: str, tokens: int) -> None:
+        """Wait until the provider's rate limits, if any are set, have room for a call of this size."""
+        if self._rates and (provider := provider_of(model)) in self._limits:
+            await self._rates.admit(provider, tokens)
+
+    async def aclose(self) -> None:
+        for part in (self._connections, self._rates):
+            if part:
+                await part.aclose()
+
+    @property
+    def _http(self) -> "Http":
+        if self._connections is None:
+            from relevo.models import http
+
+            self._connections = http.Http(self._silence)
+        return self._connections
+
+    def _endpoint(self, model: str) -> Endpoint:
+        if model not in self._endpoints:
+            endpoint = locate(model, self._env)
+            if endpoint.wire == "litellm":
+                litellm.check(endpoint)
+            ready = endpoint.key or endpoint.custom or endpoint.is_ollama
+            if not ready and (endpoint.wire != "litellm" or litellm.needs_key(endpoint)):
+                raise UsageError(f"{model} needs a key. Set {endpoint.key_variable}, or choose another model")
+            self._endpoints[model] = endpoint
+        return self._endpoints[model]

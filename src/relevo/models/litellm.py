@@ -1,0 +1,73 @@
+"""Every provider without a row in the table, through the LiteLLM library. It takes seconds to import."""
+
+import asyncio
+import json
+import os
+from contextlib import aclosing
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from relevo.domain.errors import ModelError, UsageError
+from relevo.models import failures
+from relevo.models.draft import Draft
+from relevo.models.providers import PROVIDERS, Endpoint
+
+# Left to itself, it fetches files and loads any .env as it is imported.
+QUIET_IMPORT = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",
+}
+
+
+@cache
+def _library() -> Any:
+    for name, value in QUIET_IMPORT.items():
+        os.environ.setdefault(name, value)
+    library: Any = import_module("litellm")
+    library.suppress_debug_info = True  # or it prints advice to stdout
+    return library
+
+
+def check(endpoint: Endpoint) -> None:
+    unknown = f"{endpoint.provider!r} is not a known provider. Use one of {', '.join(PROVIDERS)}"
+    if not find_spec("litellm"):
+        fix = 'reinstall Relevo with its `litellm` extra: pip install ".[litellm]" in its checkout'
+        raise UsageError(
+            f"{endpoint.model} needs LiteLLM: {fix}"
+            if endpoint.provider in PROVIDERS
+            else f"{unknown}, or for others {fix}"
+        )
+    if endpoint.provider not in _library().provider_list:
+        raise UsageError(f"{unknown}, or one that LiteLLM serves")
+
+
+def needs_key(endpoint: Endpoint) -> bool:
+    return endpoint.key_variable in _library().validate_environment(_name(endpoint))["missing_keys"]
+
+
+async def stream(silence: float, _path: str, body: bytes, draft: Draft) -> None:
+    library, endpoint, started = await asyncio.to_thread(_library), draft.endpoint, False
+    request = json.loads(body) | {"model": _name(endpoint), "api_key": endpoint.key or None}
+    request |= {"api_base": endpoint.url or None, "timeout": silence, "num_retries": 0, "max_retries": 0}
+    request["drop_params"] = "tool_choice" in request  # not every provider can forbid tools
+    try:
+        async with aclosing(await library.acompletion(**request)) as chunks:
+            started = True
+            async for chunk in chunks:
+                draft.take(json.dumps(chunk.model_dump(warnings=False)))
+    except tuple(library.LITELLM_EXCEPTION_TYPES) as error:
+        raise _failure(endpoint, error, started) from None
+
+
+def _name(endpoint: Endpoint) -> str:
+    return f"{endpoint.provider}/{endpoint.name}"
+
+
+def _failure(endpoint: Endpoint, error: Any, started: bool) -> ModelError:
+    if started:
+        return failures.broken(endpoint, str(error))
+    headers = getattr(error, "litellm_response_headers", None) or {}
+    return failures.refusal(endpoint, error.status_code, headers, str(error))

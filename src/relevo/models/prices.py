@@ -1,0 +1,82 @@
+"""A model's window, output cap and prices: what the user gave, over what `genai-prices` lists."""
+
+import re
+from datetime import UTC, date, datetime, time
+from functools import cache
+from typing import Any
+
+from msgspec import structs
+
+from relevo.domain.providers import GivenFacts
+from relevo.domain.usage import ModelFacts, Price
+from relevo.models.providers import PROVIDERS, split
+
+UNKNOWN = ModelFacts()
+# No price list has output limits, so these are caps that each family is known to take. The first match counts.
+OUTPUT_CAPS = {
+    r"gpt-3\.5|gpt-4(-|$)|gpt-4o-2024-05|claude-3-(haiku|sonnet|opus)": 4_096,
+    r"claude-3[-.]5|gemini-(1|2\.0|exp)": 8_192,
+    r"gpt-4o|gpt-[\d.]+-chat|gpt-oss": 16_384,
+    r"claude-|gemini-\d|gpt-\d|(^|/)o\d": 32_000,
+}
+# LiteLLM's names for providers, where genai-prices has others.
+PRICED_AS = {"bedrock": "aws", "vertex_ai": "google", "together_ai": "together", "fireworks_ai": "fireworks"}
+
+
+def is_complete(given: GivenFacts) -> bool:
+    return None not in (given.context_window, given.input_price, given.output_price)
+
+
+def combine(model: str, given: GivenFacts, window: int | None, prices: tuple[Price, ...]) -> ModelFacts:
+    window = window or UNKNOWN.context_window
+    cap = next((cap for family, cap in OUTPUT_CAPS.items() if re.search(family, model.lower())), UNKNOWN.max_output)
+    if given.input_price is not None and given.output_price is not None:
+        prices = (_price(model, given.input_price, given.output_price, None, None),)
+    mine = {part: getattr(given, f"{part}_price") for part in ("input", "output", "cache_read", "cache_write")}
+    changes = {part: price for part, price in mine.items() if price is not None}
+    prices = tuple(structs.replace(price, **changes) for price in prices)
+    # A prefix is compacted at 80% of the window, and the reply has to fit in the rest.
+    return ModelFacts(window, given.max_output or max(1, min(cap, window // 5)), prices)
+
+
+def listed(model: str) -> tuple[int | None, tuple[Price, ...]]:
+    """The model's window and prices, if it is listed. The first call is slow: it loads the list."""
+    return _listed(model, datetime.now(UTC).date())
+
+
+def is_cheaper(model: str, than: str) -> bool:
+    mine, theirs = listed(model)[1], listed(than)[1]
+    return bool(mine and theirs) and mine[0].input <= theirs[0].input and mine[0].output < theirs[0].output
+
+
+@cache
+def _listed(model: str, today: date) -> tuple[int | None, tuple[Price, ...]]:
+    from genai_prices.data_snapshot import get_snapshot
+
+    provider, name = split(model)
+    provider = PROVIDERS[provider].priced_as if provider in PROVIDERS else PRICED_AS.get(provider, provider)
+    try:
+        _, info = get_snapshot().find_provider_model(name, None, provider, None)
+    except LookupError:
+        return None, ()
+    # Where the price depends on the hour, the dearest one counts: a ceiling must hold at any time.
+    hours = [info.get_prices(datetime.combine(today, time(hour), UTC)) for hour in range(24)]
+    sheet = max(map(vars, hours), key=lambda sheet: _rate(sheet.get("output_mtok"), 0) or 0)
+    parts = [sheet.get(f"{part}_mtok") for part in ("input", "output", "cache_read", "cache_write")]
+    if parts[0] is None or parts[1] is None:
+        return info.context_window, (Price(0, 0, 0, 0),) if name.endswith(":free") else ()
+    starts = sorted({0, *(tier.start for part in parts for tier in getattr(part, "tiers", ()))})
+    tiers = [(above, [_rate(part, above) for part in parts]) for above in starts]
+    return info.context_window, tuple(_price(model, r[0] or 0, r[1] or 0, r[2], r[3], above) for above, r in tiers)
+
+
+def _rate(price: Any, above: int) -> float | None:
+    if hasattr(price, "tiers"):
+        price = [price.base, *(tier.price for tier in price.tiers if tier.start <= above)][-1]
+    return None if price is None else float(price)
+
+
+def _price(model: str, read: float, write: float, cached: float | None, stored: float | None, above: int = 0) -> Price:
+    """A cache price that is not known is taken at its dearest: no discount, and Anthropic's surcharge for writing."""
+    surcharge = 1.25 if re.search("claude|^anthropic/", model) else 1
+    return Price(read, write, read if cached is None else cached, read * surcharge if stored is None else stored, above)
