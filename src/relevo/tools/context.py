@@ -1,0 +1,48 @@
+"""What a tool call may know about the task that makes it."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from relevo.domain.errors import ToolError
+from relevo.domain.messages import Observation
+from relevo.domain.roles import Role
+from relevo.settings import Settings
+from relevo.workspace import Workspace
+
+
+class Artifacts(Protocol):
+    """Long texts kept in the ledger for one run. `read_file` reads them by their `artifact:…` address."""
+
+    async def save(self, name: str, text: str) -> str:
+        """Keep `text`, masked, and return its address."""
+
+    async def read(self, address: str) -> str | None: ...
+
+
+@dataclass(kw_only=True)
+class ToolContext:
+    """A tool gets this by declaring a parameter of this type."""
+
+    run_id: str
+    task: str
+    call_id: str
+    workspace: Workspace | None
+    role: Role | None  # None for the root agent
+    settings: Settings
+    artifacts: Artifacts
+    seen: Mapping[str, str]  # the digest of each file as this agent last read or wrote it
+    fence: Callable[[], AbstractAsyncContextManager[None]]  # hold it to write a file: raises if the claim is lost
+    ask: Callable[[str, tuple[str, ...]], Awaitable[str]]  # a person's answer to a question with its options
+    observed: list[Observation] = field(default_factory=list)
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for this call after any crash or takeover, and different for every other call."""
+        return f"{self.run_id}/{self.task}/{self.call_id}"
+
+    def require_workspace(self) -> Workspace:
+        if self.workspace is None:
+            raise ToolError("This run has no workspace, so it has no files or commands.")
+        return self.workspace

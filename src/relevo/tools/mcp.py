@@ -1,0 +1,211 @@
+"""The tools of MCP servers. The SDK is slow to import, so this module is loaded only when a server is configured."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import re
+import tempfile
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, TextIO
+
+import httpx2
+
+from relevo.domain.errors import RelevoError, ToolError, UsageError
+from relevo.domain.messages import ToolSpec
+from relevo.domain.schemas import report_fault, schema_fault
+from relevo.domain.secrets import Secrets
+from relevo.domain.text import clean, line
+from relevo.settings import McpServer
+from relevo.tools.tool import NAME_LENGTH, Arguments, Tool, always, never
+
+try:
+    from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+    from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS
+    from mcp.client.streamable_http import streamable_http_client
+except ImportError:
+    raise UsageError(
+        'MCP servers need the `mcp` extra: reinstall Relevo with it, e.g. pip install ".[mcp]" in its checkout.'
+    ) from None
+
+START_SECONDS = 60
+CALL_SECONDS = 120
+PROBE_SECONDS = 10
+
+logging.getLogger("mcp").addHandler(logging.NullHandler())  # or its tracebacks would land in the user's terminal
+
+
+class McpServers:
+    def __init__(self, servers: Mapping[str, McpServer], env: Mapping[str, str], cwd: Path | None) -> None:
+        self._servers = [_Server(name, settings, env, cwd) for name, settings in sorted(servers.items())]
+        self._tools: dict[str, Tool] | None = None
+        self._lock = asyncio.Lock()
+
+    async def tools(self) -> dict[str, Tool]:
+        """Every server's tools, in a stable order. The first call connects."""
+        async with self._lock:
+            if self._tools is None:
+                outcomes = await asyncio.gather(*(server.connect() for server in self._servers), return_exceptions=True)
+                tools: dict[str, Tool] = {}
+                for server, outcome in zip(self._servers, outcomes, strict=True):
+                    if isinstance(outcome, BaseException):
+                        raise outcome
+                    for offered in sorted(server.offered, key=lambda each: each.name):
+                        name = _name(f"{server.name}_{offered.name}", tools)
+                        tools[name] = _tool(name, offered, server)
+                self._tools = tools
+            return dict(self._tools)
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(server.close() for server in self._servers))
+
+
+class _Server:
+    """The SDK must leave a connection in the task that entered it, so each connection has a task of its own."""
+
+    def __init__(self, name: str, settings: McpServer, env: Mapping[str, str], cwd: Path | None) -> None:
+        self.name, self.settings, self._env, self._cwd = name, settings, env, cwd
+        self.offered: list[types.Tool] = []
+        self._client: Client | None = None
+        self._holder: asyncio.Task[str] | None = None
+        self._lock = asyncio.Lock()
+        self._calls = 0
+
+    async def connect(self) -> Client:
+        async with self._lock:
+            if self._client and (self._calls or await _answers(self._client)):
+                return self._client
+            await self.close()
+            ready = asyncio.get_running_loop().create_future()
+            holder = self._holder = asyncio.create_task(self._hold(ready))
+            await asyncio.wait([ready, holder], timeout=START_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if self._client:
+                return self._client
+            cause = holder.result() if holder.done() and not holder.cancelled() else f"no answer in {START_SECONDS} s"
+            await self.close()
+            raise RelevoError(
+                f"The MCP server {self.name} did not start: {cause}. Check [mcp.{self.name}] in the settings."
+            )
+
+    async def call(self, name: str, arguments: Arguments) -> str:
+        try:
+            client = await self.connect()
+        except RelevoError as error:
+            raise ToolError(str(error)) from None
+        self._calls += 1
+        try:
+            result = await asyncio.wait_for(client.call_tool(name, arguments), CALL_SECONDS)
+        except (TimeoutError, MCPError, ValueError) as error:
+            cause = line(str(error), 1000) or f"no answer in {CALL_SECONDS} s"
+            raise ToolError(
+                f"The MCP server {self.name} failed: {cause}. If the call changes anything, its outcome is unknown: look before you repeat it."
+            ) from None
+        finally:
+            self._calls -= 1
+        text = "\n".join(map(_text, result.content)) or json.dumps(result.structured_content or "Done.")
+        if result.is_error:
+            raise ToolError(clean(text))
+        return text
+
+    async def close(self) -> None:
+        if holder := self._holder:
+            if not holder.cancelling():  # a second cancellation would cut its clean-up short
+                holder.cancel()
+            await asyncio.wait([holder])
+
+    async def _hold(self, ready: asyncio.Future[None]) -> str:
+        """Keep the connection open until cancelled, or say why it ended."""
+        with tempfile.TemporaryFile("a+", errors="replace") as log:
+            try:
+                async with AsyncExitStack() as stack:
+                    transport = await self._transport(stack, log)
+                    client = await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
+                    self.offered, self._client = await _listed(client), client
+                    ready.set_result(None)
+                    await asyncio.Event().wait()
+            except Exception as error:  # noqa: BLE001 (the SDK passes on whatever its transports raise, in groups)
+                log.seek(0)
+                last_words = log.read(1_000_000).strip().rpartition("\n")[2]
+                return line(Secrets(self._env).mask(_cause(error) + (f" ({last_words})" if last_words else "")), 500)
+            finally:
+                self._client = None
+        return "it closed the connection"
+
+    async def _transport(self, stack: AsyncExitStack, log: TextIO) -> Any:
+        if self.settings.url:
+            http = httpx2.AsyncClient(
+                headers=self._expanded(self.settings.headers), timeout=httpx2.Timeout(30, read=None)
+            )
+            await stack.enter_async_context(http)
+            return streamable_http_client(self.settings.url, http_client=http, keep_open_on_network_error=True)
+        env = {name: self._env[name] for name in DEFAULT_INHERITED_ENV_VARS if name in self._env}
+        env |= self._expanded(self.settings.env)
+        program = StdioServerParameters(
+            command=self.settings.command or "", args=list(self.settings.args), env=env, cwd=self._cwd
+        )
+        return stdio_client(program, log)
+
+    def _expanded(self, values: Mapping[str, str]) -> dict[str, str]:
+        try:
+            return {
+                name: re.sub(r"\$\{(\w+)}", lambda found: self._env[found[1]], value) for name, value in values.items()
+            }
+        except KeyError as missing:
+            raise UsageError(f"the variable {missing.args[0]} is not set") from None
+
+
+async def _answers(client: Client) -> bool:
+    """Asked before a call, because a call that meets a dead server cannot safely be sent again."""
+    try:
+        await asyncio.wait_for(client.list_tools(), PROBE_SECONDS)
+    except (TimeoutError, MCPError):
+        return False
+    return True
+
+
+async def _listed(client: Client) -> list[types.Tool]:
+    pages = [await client.list_tools()]
+    while pages[-1].next_cursor:
+        pages.append(await client.list_tools(cursor=pages[-1].next_cursor))
+    return [offered for page in pages for offered in page.tools]
+
+
+def _tool(name: str, offered: types.Tool, server: _Server) -> Tool:
+    schema = {"type": "object", "properties": {}} | offered.input_schema
+    schema.pop("$schema", None)
+
+    async def call(**arguments: Any) -> str:
+        return await server.call(offered.name, arguments)
+
+    def convert(arguments: Arguments) -> Arguments:
+        # A schema in an older dialect is left for the server to apply.
+        if schema_fault(schema) is None and (fault := report_fault(json.dumps(arguments), schema)):
+            raise ToolError(f"Bad arguments: {fault}.")
+        return arguments
+
+    spec = ToolSpec(name, clean(offered.description or ""), schema)
+    read_only = bool(offered.annotations and offered.annotations.read_only_hint)
+    return Tool(spec, call, convert, read_only, why_ask=always if server.settings.approve else never)
+
+
+def _name(wanted: str, taken: Mapping[str, Tool]) -> str:
+    name = re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", wanted)
+    if len(name) <= NAME_LENGTH and name not in taken:
+        return name
+    return f"{name[: NAME_LENGTH - 9]}_{hashlib.sha256(wanted.encode()).hexdigest()[:8]}"
+
+
+def _text(block: types.ContentBlock) -> str:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.EmbeddedResource) and isinstance(block.resource, types.TextResourceContents):
+        return block.resource.text
+    if isinstance(block, types.ResourceLink):
+        return f"[{block.name}: {block.uri}]"
+    return f"[{block.type} left out: only text can be shown]"
+
+
+def _cause(error: BaseException) -> str:
+    return _cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else str(error) or type(error).__name__

@@ -1,0 +1,94 @@
+"""Finding a project's test command, and the tool that runs it."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from relevo.domain.errors import ToolError
+from relevo.domain.text import line
+from relevo.settings import Settings
+from relevo.tools.commands import MAX_SECONDS, execute, project_python, refuse_masks, report
+from relevo.tools.context import ToolContext
+from relevo.tools.tool import tool
+from relevo.workspace.files import load
+
+_PYTHON_PROJECT = ("pyproject.toml", "setup.cfg", "setup.py", "tox.ini", "requirements.txt", "requirements-dev.txt")
+_NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run", "bun.lockb": "bun run"}
+# How pytest, unittest, Go, TAP, Jest, Vitest, Node and Cargo name a test that failed.
+_FAILURE = r"(?m)^[ \t]*(?:(?:FAILED|ERROR:?|FAIL:?|--- FAIL:|not ok|●|✖) \S.*|test .* \.\.\. FAILED)$"
+_FAILURES_SHOWN = 20
+
+
+def test_command(root: Path, settings: Settings) -> str | None:
+    """The command in the settings (an empty one means none), or else the one that the project's files suggest."""
+    if settings.test_command is not None:
+        return settings.test_command.strip() or None
+    return next(filter(None, (detect(root) for detect in (_python, _node, _compiled, _make))), None)
+
+
+@tool
+async def run_tests(context: ToolContext, args: tuple[str, ...] = ()) -> str:
+    """Run the project's tests; failures are listed first. `args` go to the test runner, such as a file or a filter."""
+    if (command := test_command(context.require_workspace().root, context.settings)) is None:
+        raise ToolError(
+            "No test command was found. Run the tests with shell, or have test_command set in the settings."
+        )
+    if args:
+        command += (" -- " if command == "npm test" else " ") + shlex.join(args)
+    refuse_masks(command, context)
+    finished = await execute(command, context, command, MAX_SECONDS)
+    parts = [f"$ {command}", await report(finished, context)]
+    if finished.exit_code != 0 and (failures := list(dict.fromkeys(re.findall(_FAILURE, finished.output)))):
+        parts[:0] = ["Failures:", *map(line, failures[:_FAILURES_SHOWN]), ""]
+    return "\n".join(parts)
+
+
+def _python(root: Path) -> str | None:
+    folders = [folder for folder in (root / "tests", root / "test") if any(folder.rglob("*test*.py"))]
+    loose = any(root.glob("test_*.py"))
+    declared = (root / "pytest.ini").is_file() or any("pytest" in _text(root / name) for name in _PYTHON_PROJECT)
+    if not (folders or loose or declared):
+        return None
+    python = project_python(root)
+    if python == "python3":
+        return "pytest -q" if declared or shutil.which("pytest") else _unittest(python, folders)
+    return (
+        f"{python} -m pytest -q"
+        if declared or (root / python).with_name("pytest").exists()
+        else _unittest(python, folders)
+    )
+
+
+def _unittest(python: str, folders: list[Path]) -> str:
+    """With no `-s`, unittest passes over a folder that is not a package, and calls that success."""
+    hidden = folders and not (folders[0] / "__init__.py").exists()
+    return f"{python} -m unittest" + (f" discover -s {folders[0].name}" if hidden else "")
+
+
+def _node(root: Path) -> str | None:
+    try:
+        if "no test specified" in json.loads(_text(root / "package.json"))["scripts"]["test"]:
+            return None
+    except (ValueError, LookupError, TypeError):
+        return None
+    return next((manager for lock, manager in _NODE_MANAGERS.items() if (root / lock).exists()), "npm") + " test"
+
+
+def _compiled(root: Path) -> str | None:
+    if (root / "Cargo.toml").is_file():
+        return "cargo test"
+    return "go test ./..." if (root / "go.mod").is_file() else None
+
+
+def _make(root: Path) -> str | None:
+    rules = "\n".join(_text(root / name) for name in ("GNUmakefile", "makefile", "Makefile"))
+    return "make test" if re.search(r"(?m)^test\s*:(?!=)", rules) else None
+
+
+def _text(file: Path) -> str:
+    try:
+        return load(file.resolve()).text
+    except OSError:
+        return ""

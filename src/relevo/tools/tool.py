@@ -1,0 +1,114 @@
+"""A tool is a typed function that a model may call."""
+
+import asyncio
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, overload
+
+import msgspec
+
+from relevo.domain.errors import UsageError
+from relevo.domain.messages import ToolSpec
+from relevo.domain.text import clean
+from relevo.tools.context import ToolContext
+from relevo.tools.parameters import Parameters, decode
+
+Arguments = dict[str, Any]
+NAME_LENGTH = 64  # the longest name that every provider takes
+
+
+async def never(arguments: Arguments, context: ToolContext) -> str | None:
+    return None
+
+
+async def always(arguments: Arguments, context: ToolContext) -> str | None:
+    return "this tool is marked as needing approval"
+
+
+def whole_workspace(arguments: Arguments, context: ToolContext) -> Path | None:
+    return context.workspace.root if context.workspace else None
+
+
+@dataclass(frozen=True)
+class Tool:
+    spec: ToolSpec
+    function: Callable[..., Any]
+    convert: Callable[[Arguments], Arguments]
+    read_only: bool = False  # such calls of one reply run together, and run again after a crash
+    context_name: str | None = None  # the function's parameter that takes the ToolContext
+    why_ask: Callable[[Arguments, ToolContext], Awaitable[str | None]] = never
+    lock: Callable[[Arguments, ToolContext], Path | None] = whole_workspace  # what a writer locks for the call
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def parse(self, arguments: str) -> Arguments:
+        """The validated arguments. A ToolError tells the model what is wrong with them."""
+        return self.convert(decode(arguments))
+
+    async def approval(self, arguments: Arguments, context: ToolContext) -> str | None:
+        """The exact call and why a person must approve it, if one must."""
+        if (why := await self.why_ask(arguments, context)) is None:
+            return None
+        shown = ", ".join(f"{name}={_json(value)}" for name, value in arguments.items())
+        return f"{self.name}({shown}) needs approval: {why}."
+
+    async def run(self, arguments: Arguments, context: ToolContext) -> str:
+        if self.context_name:
+            arguments = arguments | {self.context_name: context}
+        if inspect.iscoroutinefunction(self.function):
+            result = self.function(**arguments)
+        else:
+            result = await asyncio.to_thread(self.function, **arguments)
+        if inspect.isawaitable(result):
+            result = await result
+        return clean(result if isinstance(result, str) else _json(result))
+
+
+@overload
+def tool(
+    function: Callable[..., Any], /, *, read_only: bool = ..., needs_approval: bool = ..., name: str | None = ...
+) -> Tool: ...
+@overload
+def tool(
+    *, read_only: bool = ..., needs_approval: bool = ..., name: str | None = ...
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    read_only: bool = False,
+    needs_approval: bool = False,
+    name: str | None = None,
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a tool of a typed function. The model sees its name, its docstring and its parameters."""
+
+    def build(function: Callable[..., Any]) -> Tool:
+        title = name or getattr(function, "__name__", "")
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]*", title) or len(title) > NAME_LENGTH:
+            raise UsageError(
+                f"{title!r} cannot name a tool. Pass name= with up to {NAME_LENGTH} letters, digits, _ or -."
+            )
+        parameters = Parameters(function)
+        spec = ToolSpec(title, inspect.getdoc(function) or "", parameters.schema)
+        why_ask = always if needs_approval else never
+        return Tool(spec, function, parameters.convert, read_only, parameters.context_name, why_ask)
+
+    return build if function is None else build(function)
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value, enc_hook=_plain).decode()
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    return list(value) if isinstance(value, Iterator) else str(value)
