@@ -18,7 +18,8 @@ _ABOUT_A_SECRET = re.compile(
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@|[?&;](?i:password)=([^\s&;]+)")
 _PLACEHOLDER = re.compile(
     r"password|postgres(?:ql)?|change.?(?:me|it|this)|development|production|localhost|disabled|required|optional"
-    r"|undefined|placeholder|not.?(?:needed|required|used)|(?:api|secret).?key|your[-_ ].*|\d{1,11}|(.)\1+|<.*>|\$\{.*\}",
+    r"|undefined|placeholder|not.?(?:needed|required|used)|(?:api|secret).?key|your[-_ ].*"
+    r"|\d{1,11}|(.)\1+|<.*>|\$\{.*\}",
     re.IGNORECASE,
 )
 _SHORTEST = 8  # masking a shorter value would garble ordinary text

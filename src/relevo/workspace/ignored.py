@@ -19,8 +19,9 @@ _REBUILT_NAMES = """
 _REBUILT = re.compile("|".join(map(translate, _REBUILT_NAMES.split())))
 
 
-def is_rebuilt(path: Path) -> bool:
-    return any(map(_REBUILT.match, path.parts))
+def _is_rebuilt(path: Path) -> bool:
+    # bin and lib are output only when ignored whole: in many projects they hold source.
+    return path.name in ("bin", "lib") or any(map(_REBUILT.match, path.parts))
 
 
 def kept_ignored(folder: Path, env: Mapping[str, str]) -> list[Path]:
@@ -35,7 +36,7 @@ def kept_ignored(folder: Path, env: Mapping[str, str]) -> list[Path]:
     # Git also lists a folder that merely holds nothing else. That one is not ignored, unless it ignores itself.
     holders = {parent for path in listed for parent in path.parents}
     whole = {path for path in listed if path not in holders or path / ".gitignore" in listed}
-    return sorted(path for path in whole if whole.isdisjoint(path.parents) and not is_rebuilt(path))
+    return sorted(path for path in whole if whole.isdisjoint(path.parents) and not _is_rebuilt(path))
 
 
 def repository(folder: Path) -> Path:

@@ -29,6 +29,7 @@ class Loan:
     def __init__(self, root: Path, checkout: Path, env: Mapping[str, str]) -> None:
         self.worktree, self.checkout = repository(root), repository(checkout)
         self.lent = {self.checkout / path for path in kept_ignored(self.checkout, env) if path.name != ".relevo"}
+        self.in_place = [path for path in self.lent if not path.is_symlink()]
         self._lock, self._commands = Lock(), 0
 
     def _twin(self, path: Path) -> Path:
@@ -52,7 +53,7 @@ class Loan:
             self._commands += 1
             for path in self.lent:
                 if path in files:
-                    link(self._twin(path), self.aim(path))
+                    link(self._twin(path), self.aim(real(path)))
                 else:
                     self._link_folder(path)
         try:
@@ -61,7 +62,7 @@ class Loan:
             with self._lock:
                 self._commands -= 1
                 for path in () if self._commands else files:
-                    if (twin := self._twin(path)).is_symlink() and twin.readlink() == self.aim(path):
+                    if (twin := self._twin(path)).is_symlink() and twin.readlink() == self.aim(real(path)):
                         twin.unlink()
 
     def _link_folder(self, folder: Path) -> None:
@@ -76,12 +77,12 @@ class Loan:
             if folder.name == "node_modules" and entry.name.startswith(("@", ".bin")) and entry.is_dir():
                 entries += entry.iterdir()  # workspace packages and their programs are linked from here
             else:
-                link(self._twin(entry), self.aim(entry))
+                link(self._twin(entry), self.aim(real(entry)))
 
     def redirects(self, folder: Path | None = None) -> Iterator[tuple[Path, Path]]:
         """Links that make the checkout's own path show the worktree, around what is lent."""
         folder = folder or self.checkout
-        mounted = {*self.lent, self.checkout / ".git"}
+        mounted = {*self.in_place, self.checkout / ".git"}
         holders = {parent for path in (*mounted, self.worktree) for parent in path.parents}
         for entry in self._twin(folder).iterdir():
             if (path := folder / entry.name) in holders:
@@ -123,9 +124,8 @@ class Loan:
                         (temp / "editable").mkdir(exist_ok=True)
                         (temp / "editable" / f"{imported[1]}.py").write_bytes(os.fsencode(aimed))
                         yield temp / "editable"
-                elif line.strip() and not line.startswith("#"):
-                    if (path := self.aim(site / line.strip())) != site / line.strip():
-                        yield path
+                elif (path := self.aim(site / line.strip())) != site / line.strip():
+                    yield path
 
 
 def _read(path: Path) -> str:

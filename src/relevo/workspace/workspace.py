@@ -114,7 +114,7 @@ class Workspace:
         rules = system_rules(self.env, self.pass_env) | dict.fromkeys(map(real, self.hidden), Access.NONE)
         if self._loan:  # with the checkout's code out of sight, testing it by mistake fails loudly
             rules[self._loan.checkout] = Access.NONE
-            rules |= {path: Access.READ for path in self._loan.lent if path not in rules and not path.is_symlink()}
+            rules |= {path: Access.READ for path in self._loan.in_place if path not in rules}
         for path in self._repository:
             if not path.is_relative_to(self.root):
                 rules.setdefault(path, Access.READ)

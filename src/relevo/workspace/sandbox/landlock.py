@@ -19,6 +19,7 @@ def confine(job: Job, policy: Policy, *, namespaces: bool, sockets: bool) -> Job
     devices = {Path("/dev"): Access.NONE} | {Path("/dev", name): Access.WRITE for name in DEVICES}
     rules = {str(path): access for path, access in (devices | policy.rules).items()}
     grants = [grant for path, access in rules.items() for grant in _grants(path, access, rules)]
+    opened = [path for path, access in policy.rules.items() if access is Access.WRITE]
     return replace(
         job,
         rules={
@@ -26,6 +27,7 @@ def confine(job: Job, policy: Policy, *, namespaces: bool, sockets: bool) -> Job
             "read": [path for path, access in grants if access is Access.READ],
             "write": [path for path, access in grants if access is Access.WRITE],
             "protected": [str(path) for path in policy.protected],
+            "opened": [str(path) for path in opened if path.exists() and set(path.parents) & set(policy.protected)],
             "network": policy.network,
             "namespaces": namespaces,
             "sockets": sockets,

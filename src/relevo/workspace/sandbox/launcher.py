@@ -38,7 +38,7 @@ def words(*values: int) -> bytes:
     return b"".join(value.to_bytes(8, sys.byteorder) for value in values)
 
 
-def enter_namespaces(protected: list[str], network: bool) -> None:
+def enter_namespaces(protected: list[str], opened: list[str], network: bool) -> None:
     """Do what Landlock cannot: make paths read-only inside a writable folder, and give a private loopback."""
     user, group = os.getuid(), os.getgid()
     checked(libc.unshare(NEW_MOUNTS | (NEW_USER if user else 0) | (0 if network else NEW_NETWORK)))
@@ -46,6 +46,8 @@ def enter_namespaces(protected: list[str], network: bool) -> None:
         for name, text in ("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1"):
             os.write(os.open(f"/proc/self/{name}", os.O_WRONLY), text.encode())
     checked(libc.mount(None, b"/", None, RECURSIVE | PRIVATE, None))
+    for path in map(os.fsencode, opened):  # a mount of its own stays writable inside a read-only one
+        checked(libc.mount(path, path, None, BIND | RECURSIVE, None))
     for path in map(os.fsencode, protected):
         checked(libc.mount(path, path, None, BIND | RECURSIVE, None))
         checked(libc.syscall(MOUNT_SETATTR, -100, path, 0, words(1, 0, 0, 0), ctypes.c_size_t(32)))  # read-only
@@ -84,7 +86,7 @@ def confine(rules: "dict[str, Any]") -> None:
     loader.exec_module(nono)
 
     if rules["namespaces"]:
-        enter_namespaces(rules["protected"], rules["network"])
+        enter_namespaces(rules["protected"], rules["opened"], rules["network"])
     allowed = nono.CapabilitySet()
     for paths, mode in (rules["read"], nono.AccessMode.READ), (rules["write"], nono.AccessMode.READ_WRITE):
         for path in paths:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from relevo.workspace.environment import is_env_file
+from relevo.workspace.sandbox.policy import real
 
 Content = tuple[int, bytes] | Path  # a file's mode and bytes, or a link's target
 
@@ -18,7 +19,7 @@ class Watch:
         noticed = []
         for path in protected:
             if path.name == ".git" and path.is_dir():
-                self.restored += [path / "config", path / "hooks"]
+                self.restored += [path / "config", path / "commondir", path / "hooks"]
                 noticed += [path / "HEAD", path / "index", path / "logs/HEAD"]
             elif path.name == ".relevo" or ((path.name == ".git" or is_env_file(path.name)) and path.is_file()):
                 self.restored.append(path)
@@ -27,7 +28,7 @@ class Watch:
         self.contents, self.stamps = self._contents(), {path: _stamp(path) for path in noticed}
 
     def _contents(self) -> dict[Path, Content]:
-        return dict(found for path in self.restored for found in _read(path))
+        return dict(found for path in filter(_in_place, self.restored) for found in _read(path))
 
     def finish(self) -> None:
         """Put back what changed, and say so. The change could be the user's own, so a copy of it is kept."""
@@ -41,7 +42,7 @@ class Watch:
                 copy = kept / path.relative_to(path.anchor)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(path, copy)
-            for path in filter(self.contents.__contains__, changed):
+            for path in filter(_in_place, self.contents.keys() & changed):
                 _write(path, self.contents[path])
             notes.append(
                 f"Protected, so put back as before: {_names(changed)}. The changed copies are in {kept}. "
@@ -50,6 +51,11 @@ class Watch:
         if touched := [path for path, stamp in self.stamps.items() if _stamp(path) != stamp]:
             notes.append(f"Protected, but changed while the command ran: {_names(touched)}. Say so in your report.")
         self.undone, self.note = bool(changed), " ".join(notes)
+
+
+def _in_place(path: Path) -> bool:
+    """False if a folder above `path` has become a link, which could lead anywhere."""
+    return real(path.parent) == path.parent
 
 
 def _read(path: Path) -> Iterator[tuple[Path, Content]]:

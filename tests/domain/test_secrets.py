@@ -1,0 +1,75 @@
+import json
+
+import pytest
+
+from relevo.domain.errors import ToolError
+from relevo.domain.secrets import Secrets, is_secret_name
+
+KEY = "sk-test-0123456789"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "OPENAI_API_KEY",
+        "GH_TOKEN",
+        "PGPASSWORD",
+        "db_pass",
+        "MYSQL_PWD",
+        "AWS_SECRET_ACCESS_KEY",
+        "apiKey",
+        "SENTRY_DSN",
+    ],
+)
+def test_secret_names(name):
+    assert is_secret_name(name)
+
+
+@pytest.mark.parametrize(
+    "name", ["PATH", "PWD", "RELEVO_MAX_TOKENS", "GIT_AUTHOR_NAME", "KEYBOARD", "SSL_KEY_FILE", "GIT_CONFIG_KEY_0"]
+)
+def test_ordinary_names(name):
+    assert not is_secret_name(name)
+
+
+def test_short_and_common_values_stay():
+    secrets = Secrets({"A_KEY": "abc", "DB_PASSWORD": "postgres", "B_KEY": "your-key-here", "HOME": "/home/someone"})
+    text = "abc postgres your-key-here /home/someone"
+    assert secrets.mask(text) == text
+
+
+def test_a_password_in_a_url_is_masked_encoded_or_not():
+    secrets = Secrets({"DATABASE_URL": "postgresql://app:grey%40heron9@db/app"})
+    assert secrets.mask("postgresql://app:grey%40heron9@db/app") == "postgresql://app:[secret:DATABASE_URL]@db/app"
+    assert "heron" not in secrets.mask("grey@heron9")
+
+
+def test_masking_json_keeps_it_valid():
+    value = 'quo"te\\and-ünïcode'
+    masked = Secrets({'odd"_TOKEN': value}).mask(json.dumps({"text": value}))
+    assert json.loads(masked) == {"text": "[secret:odd__TOKEN#3]"}
+
+
+def test_a_secret_that_contains_another_is_masked_whole_and_once():
+    secrets = Secrets({"A_KEY": KEY, "B_KEY": KEY + "-more", "C_KEY": "secret:A_KEY"})
+    masked = secrets.mask(f"{KEY}-more {KEY}")
+    assert masked == secrets.mask(masked) == "[secret:B_KEY] [secret:A_KEY]"
+
+
+def test_each_line_of_a_long_key_is_masked():
+    secrets = Secrets({"PRIVATE_KEY": "-----BEGIN-----\nfirstline0123\nsecondline456\n-----END-----"})
+    assert "line" not in secrets.mask("2: firstline0123\n3: secondline456")
+
+
+def test_masks_turn_back_into_the_values_that_the_file_holds():
+    secrets = Secrets({"A_KEY": KEY}, {"A_KEY": "another-value-1"})
+    original = f"A_KEY={KEY}\n# A_KEY=another-value-1\n"
+    assert secrets.has_mask(secrets.mask(original))
+    assert secrets.restore(secrets.mask(original) + "B=1\n", original) == original + "B=1\n"
+
+
+def test_a_mask_is_never_written_to_another_file():
+    secrets = Secrets({"A_KEY": KEY})
+    with pytest.raises(ToolError, match="A_KEY"):
+        secrets.restore("key = '[secret:A_KEY]'", "key = ''")
+    assert secrets.restore("[secret:NOT_OURS]", "") == "[secret:NOT_OURS]"

@@ -1,0 +1,1 @@
+from support.sandbox import machine, path_without_bubblewrap  # noqa: F401

@@ -1,0 +1,173 @@
+import os
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+from support.sandbox import sandboxes
+
+from relevo.workspace import sandbox_report
+
+PROJECT = {".gitignore": ".env\n.venv/\nbuild/\nnode_modules/\n*.local\n*.log\n", "a.txt": "a\n"}
+IGNORED = {".env": "A=1\n", ".venv/x": "x\n", "build/x": "x\n", "conf/db.local": "x\n", "run.log": "x\n"}
+
+
+def python(code):
+    return [sys.executable, "-I", "-S", "-c", code]
+
+
+@sandboxes
+async def test_writes_reach_only_the_workspace_and_a_private_temp_folder(machine):
+    done = await machine.run("mkdir d && echo x > d/f && mv d/f f && cp f $TMPDIR/f && echo $TMPDIR")
+    assert done.exit_code == 0
+    assert (machine.root / "f").exists()
+    assert not Path(done.output.strip()).exists()
+    refused = await machine.run("echo x > ~/note")
+    assert (refused.exit_code, refused.final) == (1, True)
+    assert "--allow-write" in refused.hint
+    assert not (machine.home / "note").exists()
+
+
+@sandboxes
+async def test_allow_write_opens_a_folder(machine):
+    (opened := machine.folder / "opened").mkdir()
+    await machine.run(f"echo x > {opened}/note", allow_write=(opened,))
+    assert (opened / "note").read_text() == "x\n"
+
+
+@sandboxes
+@pytest.mark.parametrize("in_home", [False, True])
+async def test_credentials_and_the_ledger_cannot_be_read(machine, in_home):
+    private = {".ssh/id": "heron", ".netrc": "heron", ".config/gh/hosts.yml": "heron", "state/ledger": "heron"}
+    machine.write(private | {".config/tool/settings": "plain"}, machine.home)
+    command = f"cd; cat {' '.join(private)} .config/tool/settings"
+    done = await machine.run(command, root=machine.home if in_home else machine.root)
+    assert "heron" not in done.output
+    assert "plain" in done.output
+
+
+@sandboxes
+async def test_the_workers_environment_cannot_be_read(machine):
+    done = await machine.run(f"head -c1 /proc/{os.getpid()}/environ > /dev/null")
+    assert done.exit_code == 1
+
+
+@sandboxes
+@pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM], ids=["tcp", "udp"])
+async def test_there_is_no_network_unless_allowed(machine, kind):
+    with socket.socket(type=kind) as server:
+        server.bind(("127.0.0.1", 0))
+        server.setblocking(False)
+        if kind == socket.SOCK_STREAM:
+            server.listen()
+        receive = server.accept if kind == socket.SOCK_STREAM else lambda: server.recv(1)
+        client = python(
+            f"import socket; s = socket.socket(type={kind}); s.connect({server.getsockname()}); s.send(b'x')"
+        )
+        refused = await machine.run(client)
+        with pytest.raises(BlockingIOError):
+            receive()
+        assert kind == socket.SOCK_DGRAM or "--allow-network" in refused.hint
+        await machine.run(client, allow_network=True)
+        assert receive()
+
+
+@sandboxes
+async def test_loopback_works_inside_or_the_report_says_it_does_not(machine):
+    code = "import socket; s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(s.getsockname())"
+    works = (await machine.run(python(code))).exit_code == 0
+    assert works == (machine.mode != "bare") == ("loopback" not in " ".join(await sandbox_report(machine.env)))
+
+
+@sandboxes
+async def test_another_programs_socket_is_closed_or_the_report_says_it_is_not(machine, tmp_path):
+    with socket.create_server(str(tmp_path / "s"), family=socket.AF_UNIX):
+        done = await machine.run(python(f"import socket; socket.socket(1).connect('{tmp_path}/s')"))
+    assert (done.exit_code == 0) == ("Docker's" in " ".join(await sandbox_report(machine.env)))
+
+
+@sandboxes
+async def test_shared_memory_terminals_and_own_sockets_work(machine):
+    code = """if True:
+        import multiprocessing, os, socket
+        multiprocessing.Lock(), os.openpty()
+        server = socket.create_server(os.environ["TMPDIR"] + "/s", family=1)
+        socket.socket(1).connect(server.getsockname())"""
+    done = await machine.run(python(code))
+    assert done.exit_code == 0, done.output
+
+
+@sandboxes
+async def test_protected_files_stay_as_they_were(machine):
+    machine.commit(PROJECT)
+    machine.write(IGNORED | {".git/hooks/old": "x\n"})
+    config = (machine.root / ".git/config").read_text()
+    done = await machine.run(
+        "git config a.b c; echo x > .git/hooks/pre-commit; rm .git/hooks/old; mkdir .relevo; echo x > .relevo/config;"
+        "echo B=2 >> .env"
+    )
+    assert done.exit_code == 1
+    assert "--allow-write" in done.hint
+    assert (machine.root / ".git/config").read_text() == config
+    assert os.listdir(machine.root / ".git/hooks") == ["old"]  # noqa: PTH208
+    assert not (machine.root / ".relevo/config").exists()
+    assert (machine.root / ".env").read_text() == "A=1\n"
+
+
+@sandboxes
+async def test_other_ignored_files_are_kept_or_their_change_is_reported(machine):
+    machine.commit(PROJECT)
+    machine.write(IGNORED)
+    done = await machine.run("rm .venv/x conf/db.local")
+    for name in ".venv/x", "conf/db.local":
+        assert name.partition("/")[0] in done.hint if machine.mode == "bare" else (machine.root / name).exists()
+
+
+@pytest.mark.parametrize("machine", ["bare"], indirect=True)
+async def test_an_undone_change_is_kept(machine):
+    machine.commit(PROJECT | IGNORED)
+    await machine.run("echo B=2 > .env")
+    assert [copy.read_text() for copy in machine.state.rglob(".env")] == ["B=2\n"]
+
+
+@sandboxes
+async def test_build_output_new_ignored_files_and_opened_paths_can_change(machine):
+    machine.commit(PROJECT | IGNORED | {"node_modules/vite/x": ""})
+    workspace = machine.workspace(allow_write=(machine.root / ".venv",))
+    for _ in range(2):
+        done = await workspace.run(
+            "set -e; rm -r build; mkdir build; git status -s; git diff; "
+            "for f in run.log new.local conf/new .venv/x node_modules/.vite-temp/x; do echo y >> $f; done",
+            timeout=20,
+        )
+        assert (done.exit_code, done.hint) == (0, ""), done.output
+
+
+async def test_which_paths_are_protected(machine):
+    machine.commit(PROJECT | IGNORED | {"env/.gitignore": "*\n", "env/bin/x": ""})
+    (machine.root / "link").symlink_to(".env")
+    workspace = machine.workspace()
+    protected = [
+        ".git/config",
+        ".GIT/x",
+        "sub/.git/x",
+        ".relevo/x",
+        ".env",
+        ".venv/new",
+        "conf/db.local",
+        "link",
+        "env/y",
+    ]
+    free = ["a.txt", ".gitignore", "build/x", "run.log", "conf/new.py", "new.local"]
+    assert [name for name in protected + free if workspace.is_protected(machine.root / name)] == protected
+
+
+@sandboxes
+@pytest.mark.parametrize("no_sandbox", [False, True])
+async def test_a_read_only_workspace_cannot_change(machine, no_sandbox):
+    machine.commit(PROJECT)
+    command = "git status -s; cat a.txt > $TMPDIR/a; cat $TMPDIR/a; rm .gitignore; touch new; echo b > a.txt"
+    done = await machine.run(command, read_only=True, no_sandbox=no_sandbox, allow_write=(machine.folder,))
+    assert done.output.startswith("a\n")
+    assert "read-only" in done.hint
+    assert machine.git("status", "-s") == ""
