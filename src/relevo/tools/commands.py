@@ -14,7 +14,7 @@ from relevo.tools.context import ToolContext
 from relevo.tools.tool import Arguments, tool
 from relevo.workspace import Finished
 
-Seconds = Annotated[float, Meta(gt=0)]
+Seconds = Annotated[float, Meta(ge=0)]
 DEFAULT_SECONDS = 120
 MAX_SECONDS = 600
 HEAD_BYTES, TAIL_BYTES = 4000, 12_000
@@ -23,7 +23,7 @@ _OPERATORS = frozenset(["|", "||", "&", "&&", ";", ">", ">>", "<", "2>&1"])
 
 @tool
 async def shell(command: str, context: ToolContext, timeout: Seconds = DEFAULT_SECONDS, network: bool = False) -> str:
-    """Run a command in a sandbox at the workspace root, with no stdin. `timeout`: seconds (120, at most 600). `network` needs approval."""
+    """Run a sandboxed command at the workspace root. No stdin; timeout 120 s (max 600); network needs approval."""
     finished = await execute(_allowed(command, context), context, command, timeout, network=network)
     return await report(finished, context)
 
@@ -37,7 +37,8 @@ async def run_code(
 ) -> str:
     """Run a snippet (Python by default) in the sandbox, with the project's environment. Print what you want to see."""
     refuse_masks(code, context)
-    program = project_python(context.require_workspace().root) if language == "python" else "node"
+    workspace = context.require_workspace()
+    program = project_python(workspace.checkout or workspace.root) if language == "python" else "node"
     finished = await execute([program, "-"], context, f"{language}: {line(code)}", timeout, stdin=code)
     return await report(finished, context)
 
@@ -50,7 +51,7 @@ def project_python(root: Path) -> str:
 
 async def why_ask(arguments: Arguments, context: ToolContext) -> str | None:
     workspace = context.require_workspace()
-    if await workspace.confinement() == "unavailable":
+    if await workspace.confinement() == "unavailable" and not workspace.read_only:  # a read-only one refuses to run
         return "no sandbox works on this machine, so it would run with all of your access"
     if arguments.get("network") and not workspace.allow_network:
         return "it would use the network"
@@ -67,7 +68,9 @@ async def execute(
     stdin: str | None = None,
 ) -> Finished:
     workspace = context.require_workspace()
-    finished = await workspace.run(command, timeout=min(timeout, MAX_SECONDS), network=network, stdin=stdin)
+    finished = await workspace.run(
+        command, timeout=min(timeout or DEFAULT_SECONDS, MAX_SECONDS), network=network, stdin=stdin
+    )
     context.observed.append(Observation("ran", title, _ending(finished)))
     return finished
 

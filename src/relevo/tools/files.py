@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +17,8 @@ from relevo.domain.text import line
 from relevo.tools.context import ToolContext
 from relevo.tools.paging import PAGE_LINES, page
 from relevo.tools.tool import Arguments, Tool, tool
-from relevo.workspace import files
+from relevo.workspace import Workspace, files
+from relevo.workspace.sandbox.policy import Access, real, system_rules
 from relevo.workspace.search import MAX_MATCHES, find, grep
 
 Natural = Annotated[int, Meta(ge=0)]
@@ -27,14 +29,14 @@ _INLINE_BYTES = 256_000  # below this, a thread would cost more than the read
 async def read_file(
     path: str, context: ToolContext, offset: Natural = 1, limit: Natural = PAGE_LINES, column: Natural = 1
 ) -> str:
-    """Read a text file or artifact: up to `limit` lines from line `offset`. The line numbers shown are not in the file."""
+    """Read a text file or artifact: `limit` lines from line `offset`. The line numbers are not part of the text."""
     place = offset or 1, limit or PAGE_LINES, column or 1
     if path.startswith("artifact:"):
         if (text := await context.artifacts.read(path)) is None:
             raise ToolError(f"There is no {line(path)} in this run. Copy the address exactly.")
         return page([text], *place)
     workspace = context.require_workspace()
-    file = files.inside(workspace.root, path)
+    file = _reachable(workspace, path)
     with _explained(path):
         if file.stat().st_size <= _INLINE_BYTES:
             text, digest = _read(file, workspace.secrets.mask, place)
@@ -59,11 +61,12 @@ def _locking_its_file(writer: Tool) -> Tool:
 @tool
 async def write_file(path: str, content: str, context: ToolContext) -> str:
     """Create a file, or replace one that you have read."""
+    restore = context.require_workspace().secrets.restore
 
     def change(current: files.Content, was_read: bool) -> bytes:
         if current.digest and not was_read:
             raise ToolError(f"{path} already exists. Read it before you replace it.")
-        return current.rewritten(_unmasked(content, current, context))
+        return current.rewritten(restore(content, current.text))
 
     return f"Wrote {await _write(path, change, context)}."
 
@@ -74,11 +77,12 @@ async def edit_file(path: str, old: str, new: str, context: ToolContext) -> str:
     """Replace `old`, which must match exactly once, with `new`."""
     if not old or old == new:
         raise ToolError("`old` must not be empty or the same as `new`. To create a file, use write_file.")
+    restore = context.require_workspace().secrets.restore
 
     def change(current: files.Content, was_read: bool) -> bytes:
         if current.digest is None:
             raise ToolError(f"{path} does not exist. To create it, use write_file.")
-        return current.edited(_unmasked(old, current, context), _unmasked(new, current, context))
+        return current.edited(restore(old, current.text), restore(new, current.text))
 
     return f"Edited {await _write(path, change, context)}."
 
@@ -102,10 +106,10 @@ async def list_files(context: ToolContext, pattern: str = "") -> str:
 async def search(pattern: str, context: ToolContext, path: str = ".") -> str:
     """Find lines that match a regular expression (PCRE), in the workspace or one file or folder."""
     workspace = context.require_workspace()
-    target = files.inside(workspace.root, path)
+    target = _reachable(workspace, path)
     with _explained(path):
         target.stat()
-    found = await grep(workspace.root, target, pattern, workspace.secrets.mask)
+    found = await grep(workspace.root, target, pattern, workspace.secrets.mask, _private(workspace))
     lines = found.lines or ["No match."]
     if found.more:
         lines.append(f"[{found.more:,} more. Narrow the pattern or the path.]")
@@ -129,7 +133,7 @@ def _read(file: Path, mask: Callable[[str], str], place: tuple[int, int, int]) -
 
 async def _write(path: str, change: Callable[[files.Content, bool], bytes], context: ToolContext) -> str:
     workspace = context.require_workspace()
-    file = files.inside(workspace.root, path)
+    file = _reachable(workspace, path)
     name = files.relative(workspace.root, file)
 
     def check_and_replace() -> None:
@@ -155,14 +159,22 @@ async def _write(path: str, change: Callable[[files.Content, bool], bytes], cont
     return name
 
 
-def _unmasked(text: str, current: files.Content, context: ToolContext) -> str:
-    secrets = context.require_workspace().secrets
-    restored = secrets.restore(text, current.text)
-    if secrets.has_mask(restored) and not secrets.has_mask(current.text):
-        raise ToolError(
-            "The text holds a mask for a secret that this file does not hold. Refer to the variable by name."
-        )
-    return restored
+def _reachable(workspace: Workspace, path: str) -> Path:
+    file = files.inside(workspace.root, path)
+    if any(map(file.is_relative_to, _private(workspace))):
+        raise ToolError(f"{path} holds credentials or Relevo's own data, which no tool may use.")
+    return file
+
+
+def _private(workspace: Workspace) -> list[Path]:
+    """What the sandbox hides inside the workspace, as when that is the home folder."""
+    return _hidden_in(workspace.root, workspace.hidden, workspace.env.get("HOME", ""))
+
+
+@lru_cache
+def _hidden_in(root: Path, own: tuple[Path, ...], home: str) -> list[Path]:
+    credentials = [path for path, access in system_rules({"HOME": home}).items() if access is Access.NONE]
+    return [path for path in (*credentials, *map(real, own)) if root in path.parents]
 
 
 @contextmanager

@@ -39,7 +39,8 @@ async def git(
     path: str = "",
     options: tuple[str, ...] = (),
 ) -> str:
-    """Read the repository. `revision`: a commit or range; show also takes COMMIT:FILE. `options`: such as --stat, --cached, --oneline, -n5, -p, -Stext, -L10,20."""
+    """Read the repository. `revision`: a commit or range, or COMMIT:FILE for show. log gives 30 commits.
+    `options`: such as --stat, --cached, --oneline, -n5, -p, -Stext, -L10,20."""
     workspace = context.require_workspace()
     if refused := [option for option in options if not re.fullmatch(_OPTION, option)]:
         raise ToolError(f"{line(refused[0])} is not an option that this tool allows. Join a value to its option: -n5.")
@@ -48,6 +49,10 @@ async def git(
         raise ToolError(f"{line(revision)} is not a revision. Give a commit, a branch or a range.")
     name = str(files.inside(workspace.root, file if colon else path).relative_to(workspace.root))
     subject = [f"{commit}:./{name}", "--"] if colon else [*filter(None, [commit]), "--", f"./{name}"]
+    if (found := await workspace.run([*_GIT, "rev-parse"], timeout=DEFAULT_SECONDS)).exit_code != 0:
+        raise ToolError(line(found.output))  # outside a repository, diff would compare any two files
+    if command == "diff":  # by name alone, a file that was only touched would count as changed
+        options = tuple("--numstat" if option.startswith("--name-") else option for option in options)
     words = [*_GIT, *await _filters_off(workspace), command, *_FIXED[command], *options, *subject]
     title = " ".join(filter(None, ["git", command, *options, revision, path]))
     return await report(await execute(words, context, title, DEFAULT_SECONDS), context)
@@ -55,8 +60,6 @@ async def git(
 
 async def _filters_off(workspace: Workspace) -> list[str]:
     """Comparing a file with the index runs its clean filter, and git has no one switch for that."""
-    listed = await workspace.run(
-        [*_GIT, "config", "--name-only", "--get-regexp", r"^filter\."], timeout=DEFAULT_SECONDS
-    )
-    keys = [key for key in listed.output.split("\n") if key.startswith("filter.")]
-    return [f"--config-env={key}=EMPTY" for key in keys]
+    command = [*_GIT, "config", "--show-scope", "--name-only", "--get-regexp", r"^filter\."]
+    listed = await workspace.run(command, timeout=DEFAULT_SECONDS)
+    return [f"--config-env={key}=EMPTY" for key in re.findall(r"(?m)^(?:local|worktree)\t(.*)$", listed.output)]

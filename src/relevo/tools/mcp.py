@@ -99,9 +99,8 @@ class _Server:
             result = await asyncio.wait_for(client.call_tool(name, arguments), CALL_SECONDS)
         except (TimeoutError, MCPError, ValueError) as error:
             cause = line(str(error), 1000) or f"no answer in {CALL_SECONDS} s"
-            raise ToolError(
-                f"The MCP server {self.name} failed: {cause}. If the call changes anything, its outcome is unknown: look before you repeat it."
-            ) from None
+            advice = "If the call changes anything, its outcome is unknown: look before you repeat it."
+            raise ToolError(f"The MCP server {self.name} failed: {cause}. {advice}") from None
         finally:
             self._calls -= 1
         text = "\n".join(map(_text, result.content)) or json.dumps(result.structured_content or "Done.")

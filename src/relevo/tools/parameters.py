@@ -86,7 +86,8 @@ class Parameters:
 
 
 def _describe(hint: Any) -> tuple[Schema, Callable[[Any], Any]]:
-    notes = {"description": note for note in getattr(hint, "__metadata__", ()) if isinstance(note, str)}
+    texts = [note for note in getattr(hint, "__metadata__", ()) if isinstance(note, str)]
+    notes = {"description": texts[-1]} if texts else {}
     if not _has_pydantic_rules(hint):
         try:
             return msgspec.json.schema(hint) | notes, partial(msgspec.convert, type=hint)

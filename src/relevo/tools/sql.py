@@ -35,9 +35,9 @@ _SCHEMA_PRAGMAS = {
 
 def sql_tool(connections: Mapping[str, SqlConnection], may_write: bool) -> Tool:
     writable = {name for name, connection in connections.items() if connection.write and may_write}
+    kinds = {name: "PostgreSQL" if _is_postgres(each.url) else "SQLite" for name, each in connections.items()}
     listed = ", ".join(
-        f"{name} ({'PostgreSQL' if _is_postgres(connection.url) else 'SQLite'}, {'writable' if name in writable else 'read-only'})"
-        for name, connection in connections.items()
+        f"{name} ({kind}, {'writable' if name in writable else 'read-only'})" for name, kind in kinds.items()
     )
 
     async def sql(query: str, context: ToolContext, connection: str = "") -> str:

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from itertools import chain
 from pathlib import Path
 
 from relevo.domain.errors import ToolError
@@ -13,6 +14,7 @@ from relevo.tools.commands import MAX_SECONDS, execute, project_python, refuse_m
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import tool
 from relevo.workspace.files import load
+from relevo.workspace.sandbox.policy import real
 
 _PYTHON_PROJECT = ("pyproject.toml", "setup.cfg", "setup.py", "tox.ini", "requirements.txt", "requirements-dev.txt")
 _NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run", "bun.lockb": "bun run"}
@@ -31,7 +33,9 @@ def test_command(root: Path, settings: Settings) -> str | None:
 @tool
 async def run_tests(context: ToolContext, args: tuple[str, ...] = ()) -> str:
     """Run the project's tests; failures are listed first. `args` go to the test runner, such as a file or a filter."""
-    if (command := test_command(context.require_workspace().root, context.settings)) is None:
+    workspace = context.require_workspace()
+    folders = filter(None, (workspace.checkout, workspace.root))  # a worktree only borrows the checkout's .venv
+    if (command := next(filter(None, (test_command(folder, context.settings) for folder in folders)), None)) is None:
         raise ToolError(
             "No test command was found. Run the tests with shell, or have test_command set in the settings."
         )
@@ -46,25 +50,26 @@ async def run_tests(context: ToolContext, args: tuple[str, ...] = ()) -> str:
 
 
 def _python(root: Path) -> str | None:
-    folders = [folder for folder in (root / "tests", root / "test") if any(folder.rglob("*test*.py"))]
-    loose = any(root.glob("test_*.py"))
+    nested = (
+        file
+        for folder in ("tests", "test")
+        for name in ("test*.py", "*_test.py")
+        for file in (root / folder).rglob(name)
+    )
+    sample = next(chain(nested, root.glob("test_*.py")), None)
     declared = (root / "pytest.ini").is_file() or any("pytest" in _text(root / name) for name in _PYTHON_PROJECT)
-    if not (folders or loose or declared):
+    if not (sample or declared):
         return None
     python = project_python(root)
-    if python == "python3":
-        return "pytest -q" if declared or shutil.which("pytest") else _unittest(python, folders)
-    return (
-        f"{python} -m pytest -q"
-        if declared or (root / python).with_name("pytest").exists()
-        else _unittest(python, folders)
-    )
-
-
-def _unittest(python: str, folders: list[Path]) -> str:
-    """With no `-s`, unittest passes over a folder that is not a package, and calls that success."""
-    hidden = folders and not (folders[0] / "__init__.py").exists()
-    return f"{python} -m unittest" + (f" discover -s {folders[0].name}" if hidden else "")
+    beside = Path(root / python if "/" in python else shutil.which(python) or python).with_name("pytest").exists()
+    if python == "python3" and not beside and shutil.which("pytest"):
+        return "pytest -q"
+    if beside or declared or sample is None or "TestCase" not in _text(sample):
+        return f"{python} -m pytest -q"
+    # With no `-s`, unittest passes over a folder that is not a package, and calls that success.
+    folder = root / sample.relative_to(root).parts[0]
+    passed_over = folder.is_dir() and not (folder / "__init__.py").exists()
+    return f"{python} -m unittest" + (f" discover -s {folder.name}" if passed_over else "")
 
 
 def _node(root: Path) -> str | None:
@@ -89,6 +94,6 @@ def _make(root: Path) -> str | None:
 
 def _text(file: Path) -> str:
     try:
-        return load(file.resolve()).text
+        return load(real(file)).text
     except OSError:
         return ""

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
@@ -105,7 +106,9 @@ def tool(
 
 
 def _json(value: Any) -> str:
-    return msgspec.json.encode(value, enc_hook=_plain).decode()
+    """Encoded by the standard library, which takes half a surrogate pair, as in a file name that is not UTF-8."""
+    plain = msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)
+    return json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
 
 
 def _plain(value: Any) -> Any:

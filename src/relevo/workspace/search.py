@@ -4,12 +4,14 @@ Git is given an empty repository of our own, so nothing in the workspace's git c
 """
 
 import asyncio
+import fnmatch
 import os
 import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -33,13 +35,13 @@ class Matches(Struct, frozen=True):
 
 
 async def find(root: Path, pattern: str = "") -> list[str]:
-    """The files that are not ignored and match a glob, or lie in a folder that does. With no slash it matches at any depth."""
+    """The files that match a glob, or lie in a folder that does. One with no slash matches at any depth."""
     glob = _compiled(pattern)
     _, names = await _listing(root)
     return await asyncio.to_thread(lambda: sorted(filter(glob.fullmatch, map(shown, names))))
 
 
-async def grep(root: Path, target: Path, pattern: str, mask: Callable[[str], str]) -> Matches:
+async def grep(root: Path, target: Path, pattern: str, mask: Callable[[str], str], hidden: list[Path]) -> Matches:
     """The lines that match a regular expression in `target`, a file or folder in `root`."""
     if target.is_dir():
         folder, scope = target, ["--exclude-standard", "--", "."]
@@ -49,9 +51,16 @@ async def grep(root: Path, target: Path, pattern: str, mask: Callable[[str], str
         scope, names = ["--", f":(literal){target.name}"], [os.fsencode(target.name)]
     large = await asyncio.to_thread(_too_large, folder, names)  # git would hold each of them in memory
     scope += [f":(exclude,literal){os.fsdecode(name)}" for name in large]
+    scope += [f":(exclude,literal){path.relative_to(folder)}" for path in hidden if folder in path.parents]
     prefix = "" if folder == root else relative(root, folder) + "/"
-    command = ["grep", "--no-index", "--no-color", "--no-full-name", "-I", "-n", "--column", "-z", "-P", "-e", pattern]
-    lines, more = await _git([*command, *scope], top, folder, lambda output: _matches(output, mask))
+    command = ["grep", "--no-index", "--no-color", "--no-full-name", "-I", "-n", "--column", "-z", "-e", pattern]
+    read = partial(_matches, mask=mask)
+    try:
+        lines, more = await _git([*command, "-P", *scope], top, folder, read)
+    except ToolError as error:
+        if "USE_LIBPCRE" not in str(error):  # some builds of git have only POSIX expressions
+            raise
+        lines, more = await _git([*command, "-E", *scope], top, folder, read)
     return Matches([prefix + found for found in lines], more, [prefix + shown(name) for name in large])
 
 
@@ -96,8 +105,8 @@ def _matches(output: IO[bytes], mask: Callable[[str], str]) -> tuple[list[str], 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
     def translated(token: re.Match[str]) -> str:
-        if token[1]:
-            return "[" + re.sub("^!", "^", token[1]).replace("[", r"\[") + "]"
+        if token[1]:  # a set of characters, or itself: file names such as [id].ts are common
+            return f"(?:{fnmatch.translate(token[0])[:-2]}|{re.escape(token[0])})"
         return _GLOB[token[0]] if token[0] in _GLOB and (token[0] != "," or "{" in glob) else re.escape(token[0])
 
     glob = "**" if pattern in ("", ".", "./") else re.sub(r"\*{3,}", "**", pattern).rstrip("/")

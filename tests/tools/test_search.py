@@ -1,0 +1,79 @@
+import pytest
+from support.tools import SECRET, Agent
+
+from relevo.workspace import search
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+async def test_ignored_files_are_left_out_unless_named(agent, in_git):
+    agent.write(".gitignore", "build/\n")
+    agent.write("src/a.py", "one\nneedle 42\n")
+    if in_git:
+        agent.commit()
+    agent.write("new.py", "\ufeffneedle 7\r\n")
+    agent.write("build/out.py", "needle 1\n")
+    assert await agent("list_files") == ".gitignore\nnew.py\nsrc/a.py"
+    assert await agent("search", pattern=r"needle \d+") == "new.py:1:needle 7\nsrc/a.py:2:needle 42"
+    for path in ("build", "build/out.py"):
+        assert await agent("search", pattern="needle", path=path) == "build/out.py:1:needle 1"
+
+
+async def test_a_subfolder_obeys_the_rules_above_it_and_nested_repositories_are_seen(agent):
+    agent.write(".gitignore", "*.log\n")
+    agent.write("top.py", "needle")
+    agent.commit()
+    agent.write(".git/info/exclude", "mine\n")
+    for name in ("app/a.py", "app/a.log", "app/mine", "app/lib/b.py"):
+        agent.write(name, "needle")
+    Agent(agent.root / "app/lib").commit()
+    app = Agent(agent.root / "app")
+    assert await app("list_files") == "a.py\nlib/b.py"
+    assert await app("search", pattern="needle") == "a.py:1:needle\nlib/b.py:1:needle"
+
+
+async def test_globs(agent):
+    for name in ("a.py", "src/b.py", "src/deep/c.ts", "src/[id].ts"):
+        agent.write(name, "")
+    expected = {
+        "*.py": "a.py src/b.py",
+        "**/*.py": "a.py src/b.py",
+        "./*.py": "a.py",
+        "src/*.py": "src/b.py",
+        "src/**/?.{py,ts}": "src/b.py src/deep/c.ts",
+        "[!a].py": "src/b.py",
+        "deep": "src/deep/c.ts",
+        "src/deep/": "src/deep/c.ts",
+        "src/[id].ts": "src/[id].ts",
+        str(agent.root / "src/deep"): "src/deep/c.ts",
+    }
+    assert {glob: " ".join((await agent("list_files", pattern=glob)).split()) for glob in expected} == expected
+    assert "not a glob" in await agent.refused("list_files", pattern="{a")
+
+
+async def test_the_first_hundred_are_shown_and_the_rest_counted(agent):
+    for number in range(130):
+        agent.write(f"many/{number}", "hit\nhit\n")
+    agent.write("top", "")
+    found, listed = (await agent("search", pattern="hit")).split("\n"), (await agent("list_files")).split("\n")
+    assert len(found) == 101 and found[-1].startswith("[160 more")
+    assert listed[-2] == "top" and listed[-1].startswith("[31 more, most in many/ (31)")
+
+
+async def test_odd_lines_and_names_stay_short_and_masked(agent):
+    agent.write("min.js", "x" * 1_000_000 + f"needle{'y' * 185}{SECRET}" + "z" * 1000)
+    agent.write("two\nlines", b"caf\xe9 needle\n")
+    found = await agent("search", pattern="needle")
+    assert len(found) < 450 and "xneedley" in found and SECRET[:8] not in found
+    assert "two\nlines:1:caf� needle" in found
+
+
+async def test_a_pattern_is_never_an_option_and_a_broken_one_is_explained(agent):
+    agent.write("a", "--help me")
+    assert await agent("search", pattern="--help") == "a:1:--help me"
+    assert "parenthesis" in await agent.refused("search", pattern="(")
+    assert "No such file" in await agent.refused("search", pattern="a", path="gone")
+
+
+async def test_a_slow_search_is_stopped(agent, monkeypatch):
+    monkeypatch.setattr(search, "SECONDS", 0)
+    assert "Stopped after" in await agent.refused("search", pattern="a")
