@@ -155,3 +155,8 @@ async def test_a_bubblewrap_that_does_not_work_is_passed_over(machine):
     machine.env["PATH"] = f"{machine.folder}/bin:{machine.env['PATH']}"
     assert await machine.workspace().confinement() == "landlock"
     assert "landlock" in (await sandbox_report(machine.env))[0]
+
+
+async def test_a_subfolder_workspace_masks_its_repositorys_secrets(machine):
+    machine.commit({".env": "A_KEY=grey-heron-1\n", "api/app.py": ""})
+    assert read_secrets({}, machine.root / "api").mask("grey-heron-1") == "[secret:A_KEY]"

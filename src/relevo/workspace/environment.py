@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from relevo.domain.secrets import Secrets, is_secret_name
+from relevo.workspace.ignored import repository
 
 TEMPLATES = (".example", ".sample", ".template", ".dist")
 WITHHELD = ("RELEVO_", "SSH_AUTH_SOCK", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "OLDPWD")
-NO_TERMINAL = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_EDITOR": "false", "PAGER": "cat"}
+NO_TERMINAL = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_EDITOR": "false", "NO_COLOR": "1"}
 
 
 def is_env_file(name: str) -> bool:
@@ -16,8 +17,12 @@ def is_env_file(name: str) -> bool:
 
 
 def read_secrets(env: Mapping[str, str], root: Path | None) -> Secrets:
-    """The secrets of the environment, and of the .env files in `root` and the two levels of folders below it."""
-    return Secrets(env, *map(_read_env_file, _env_files(root, depth=2) if root else []))
+    """The secrets of the environment, and of .env files: in `root`, two levels below, and above in its repository."""
+    if root is None:
+        return Secrets(env)
+    top = repository(root)
+    above = [path for folder in root.parents if folder.is_relative_to(top) for path in _env_files(folder, depth=0)]
+    return Secrets(env, *map(_read_env_file, [*_env_files(root, depth=2), *above]))
 
 
 def _env_files(folder: str | Path, depth: int) -> list[str]:

@@ -13,7 +13,7 @@ CACHES = {
     "GOCACHE": "go-build",
     "GOMODCACHE": "go-mod",
     "npm_config_cache": "npm",
-    "npm_config_devdir": "node-gyp",
+    "npm_package_config_node_gyp_devdir": "node-gyp",
     "YARN_CACHE_FOLDER": "yarn",
     "UV_CACHE_DIR": "uv",
     "PIP_CACHE_DIR": "pip",

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from relevo.workspace.sandbox.policy import Access, Policy
 from relevo.workspace.sandbox.process import Job
 
-DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
+DEVICES = ("null", "zero", "full", "random", "urandom", "fd", "tty", "ptmx", "pts", "shm")
 
 
 def confine(job: Job, policy: Policy, *, namespaces: bool, sockets: bool) -> Job:

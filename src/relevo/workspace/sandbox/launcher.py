@@ -94,6 +94,8 @@ def confine(rules: "dict[str, Any]") -> None:
                 (allowed.allow_path if os.path.isdir(path) else allowed.allow_file)(path, mode)  # noqa: PTH112
             except (OSError, ValueError):  # gone or out of reach: it stays denied
                 continue
+    if not LINUX:
+        allowed.platform_rule("(allow file-read-metadata)")  # on macOS, /etc, /tmp and /var are links
     offline = not (rules["network"] or rules["namespaces"])
     if offline:
         allowed.block_network()
