@@ -1,12 +1,14 @@
+import asyncio
 import os
 import socket
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from support.sandbox import sandboxes
 
-from relevo.workspace import sandbox_report
+from relevo.workspace import Finished, sandbox_report
 
 PROJECT = {".gitignore": ".env\n.venv/\nbuild/\nnode_modules/\n*.local\n*.log\n", "a.txt": "a\n"}
 IGNORED = {".env": "A=1\n", ".venv/x": "x\n", "build/x": "x\n", "conf/db.local": "x\n", "run.log": "x\n"}
@@ -171,3 +173,21 @@ async def test_a_read_only_workspace_cannot_change(machine, no_sandbox):
     assert done.output.startswith("a\n")
     assert "read-only" in done.hint
     assert machine.git("status", "-s") == ""
+
+
+@sandboxes
+async def test_commands_start_while_files_beside_hidden_ones_come_and_go(machine):
+    def churn():
+        while not finished.is_set():
+            machine.write(dict.fromkeys(names, ""), machine.home)
+            for name in names:
+                (machine.home / name).unlink()
+
+    names, finished, workspace = [f"f{number}" for number in range(20)], threading.Event(), machine.workspace()
+    churning = asyncio.create_task(asyncio.to_thread(churn))
+    try:
+        for _ in range(8):
+            assert await workspace.run("true", timeout=20) == Finished(0, "")
+    finally:
+        finished.set()
+        await churning

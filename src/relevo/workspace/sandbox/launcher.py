@@ -77,6 +77,28 @@ def drop_root_powers() -> None:
     checked(libc.capset(header, (ctypes.c_uint32 * 6)(kept, kept)))
 
 
+def apply_modes(nono: "Any", modes: "dict[str, Any]", offline: bool) -> str | None:
+    """Confine this process, or else name the path that vanished at the last moment and so prevented it."""
+    allowed = nono.CapabilitySet()
+    for path, mode in modes.items():
+        try:
+            (allowed.allow_path if os.path.isdir(path) else allowed.allow_file)(path, mode)  # noqa: PTH112
+        except (OSError, ValueError):  # gone or out of reach: it stays denied
+            continue
+    if not LINUX:
+        allowed.platform_rule("(allow file-read-metadata)")  # on macOS, /etc, /tmp and /var are links
+    if offline:
+        allowed.block_network()
+    try:
+        (nono.apply_seccomp if LINUX and offline else nono.apply)(allowed)  # Landlock alone lets UDP through
+    except RuntimeError as error:
+        for path in modes:
+            if f"rule path {path}: " in str(error):
+                return path
+        raise
+    return None
+
+
 def confine(rules: "dict[str, Any]") -> None:
     from importlib.machinery import ExtensionFileLoader, ModuleSpec
 
@@ -87,19 +109,10 @@ def confine(rules: "dict[str, Any]") -> None:
 
     if rules["namespaces"]:
         enter_namespaces(rules["protected"], rules["opened"], rules["network"])
-    allowed = nono.CapabilitySet()
-    for paths, mode in (rules["read"], nono.AccessMode.READ), (rules["write"], nono.AccessMode.READ_WRITE):
-        for path in paths:
-            try:
-                (allowed.allow_path if os.path.isdir(path) else allowed.allow_file)(path, mode)  # noqa: PTH112
-            except (OSError, ValueError):  # gone or out of reach: it stays denied
-                continue
-    if not LINUX:
-        allowed.platform_rule("(allow file-read-metadata)")  # on macOS, /etc, /tmp and /var are links
-    offline = not (rules["network"] or rules["namespaces"])
-    if offline:
-        allowed.block_network()
-    (nono.apply_seccomp if LINUX and offline else nono.apply)(allowed)  # Landlock alone lets UDP through
+    modes = dict.fromkeys(rules["read"], nono.AccessMode.READ)
+    modes |= dict.fromkeys(rules["write"], nono.AccessMode.READ_WRITE)
+    while vanished := apply_modes(nono, modes, offline=not (rules["network"] or rules["namespaces"])):
+        del modes[vanished]
     if rules["sockets"]:
         close_host_sockets(rules["write"])
     if LINUX:
