@@ -59,7 +59,7 @@ class Provider:
         self.requests, self.refused = [], []
         self.latency, self.bytes_per_token = 0, 4
         self.active = self.peak = self.connections = 0
-        self.pages = {}  # path -> JSON or a function of the body, for endpoints besides the three wires
+        self.pages = {}  # other paths -> JSON, (status, JSON), or a function of the body that gives either
         self.closing = threading.Event()
         self._scripts, self._lock = {}, threading.RLock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -188,9 +188,10 @@ class _Handler(BaseHTTPRequestHandler):
         return _chunks([] if answer.unfinished else rest) + b"0\r\n\r\n"
 
     def _page(self, body):
-        page = self.provider.pages.get(self.path)
+        page = self.provider.pages.get(self.path, (404, {"error": "not found"}))
         page = page(body) if callable(page) else page
-        self.wfile.write(self._json(404, {"error": "not found"}, {}) if page is None else self._json(200, page, {}))
+        status, value = page if isinstance(page, tuple) else (200, page)
+        self.wfile.write(self._json(status, value, {}))
 
     def _json(self, status, value, headers):
         data = json.dumps(value).encode()
@@ -198,7 +199,7 @@ class _Handler(BaseHTTPRequestHandler):
         return data
 
     def _start(self, status, headers):
-        self.send_response(status)
+        self.send_response_only(status)
         for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()

@@ -11,7 +11,7 @@ from relevo.domain.providers import GivenFacts, RateLimit
 from relevo.domain.usage import ModelFacts, Price
 from relevo.models import litellm, ollama, prices
 from relevo.models.chat import Chat
-from relevo.models.conversation import Conversation
+from relevo.models.conversation import Conversation, Wire
 from relevo.models.messages import Messages
 from relevo.models.providers import PROVIDERS, Endpoint, default_model, locate, provider_of
 from relevo.models.responses import Responses
@@ -19,6 +19,8 @@ from relevo.models.responses import Responses
 if TYPE_CHECKING:
     from relevo.models.http import Http
     from relevo.models.rates import Rates
+
+WIRES: dict[str, type[Wire]] = {"chat": Chat, "responses": Responses, "messages": Messages}
 
 
 class Models:
@@ -61,8 +63,9 @@ class Models:
         endpoint = self._endpoint(model)
         if endpoint.wire == "litellm":
             return Chat(endpoint, partial(litellm.stream, self._silence), system, tools)
-        wire = {"chat": Chat, "responses": Responses, "messages": Messages}[endpoint.wire]
-        return wire(endpoint, self._http.stream, system, tools)
+        if ollama.is_local(endpoint):
+            return ollama.Ollama(endpoint, self._http, system, tools)
+        return WIRES[endpoint.wire](endpoint, self._http.stream, system, tools)
 
     async def facts(self, model: str, given: GivenFacts | None = None) -> ModelFacts:
         endpoint, given = locate(model, self._env), given or GivenFacts()

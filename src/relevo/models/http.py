@@ -29,7 +29,7 @@ class Http:
 
     def __init__(self, silence: float) -> None:
         self._silence = silence
-        self._clients: list[httpx2.AsyncClient] = []
+        self._clients: set[httpx2.AsyncClient] = set()
         self._idle: defaultdict[tuple[str, str], list[httpx2.AsyncClient]] = defaultdict(list)
 
     async def stream(self, path: str, body: bytes, draft: Draft) -> None:
@@ -38,6 +38,8 @@ class Http:
             with self._client(endpoint) as client:
                 async with client.stream("POST", endpoint.url + path, content=body) as response:
                     await _read(response, draft)
+                if response.headers.get("server") == "llama.cpp":  # it offers keep-alive, then hangs up after a stream
+                    await client.aclose()
         except NEVER_SENT as error:
             raise failures.unreachable(endpoint, error) from None
         except (httpx2.RequestError, ssl.SSLError, TimeoutError) as error:
@@ -68,7 +70,10 @@ class Http:
         try:
             yield client
         finally:
-            idle.append(client)
+            if client.is_closed:
+                self._clients.discard(client)
+            else:
+                idle.append(client)
 
     def _connect(self, endpoint: Endpoint) -> httpx2.AsyncClient:
         url = urlsplit(endpoint.url)
@@ -85,7 +90,7 @@ class Http:
             settings = f"{endpoint.url_variable}, SSL_CERT_FILE and the *_PROXY variables"
             reason = failures.shown(endpoint, str(error))
             raise ModelError(f"Cannot set up a connection to {endpoint.host} ({reason}). Check {settings}") from None
-        self._clients.append(client)
+        self._clients.add(client)
         return client
 
     @cached_property

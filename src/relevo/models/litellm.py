@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import warnings
 from contextlib import aclosing
 from functools import cache
 from importlib import import_module
@@ -20,14 +21,19 @@ QUIET_IMPORT = {
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_MODE": "PRODUCTION",
 }
+# By name, because they come from whichever HTTP library LiteLLM uses for the provider.
+NEVER_SENT = {"ConnectError", "ConnectTimeout", "ClientConnectorError", "ClientConnectorDNSError"}
+NO_ANSWER = {"Timeout", "ReadTimeout", "ReadError", "RemoteProtocolError", "ServerDisconnectedError", "ClientOSError"}
 
 
 @cache
 def _library() -> Any:
     for name, value in QUIET_IMPORT.items():
         os.environ.setdefault(name, value)
+    warnings.filterwarnings("ignore", ".*`ReadOnly` qualifier")  # pydantic's remarks on LiteLLM's types
     library: Any = import_module("litellm")
     library.suppress_debug_info = True  # or it prints advice to stdout
+    library.disable_token_counter = True  # or it passes off its own guess as the provider's count
     return library
 
 
@@ -53,12 +59,16 @@ async def stream(silence: float, _path: str, body: bytes, draft: Draft) -> None:
     request = json.loads(body) | {"model": _name(endpoint), "api_key": endpoint.key or None}
     request |= {"api_base": endpoint.url or None, "timeout": silence, "num_retries": 0, "max_retries": 0}
     request["drop_params"] = "tool_choice" in request  # not every provider can forbid tools
+    if "claude" in endpoint.name:
+        request["cache_control_injection_points"] = [{"location": "message", "index": index} for index in (0, -1)]
     try:
         async with aclosing(await library.acompletion(**request)) as chunks:
             started = True
             async for chunk in chunks:
                 draft.take(json.dumps(chunk.model_dump(warnings=False)))
-    except tuple(library.LITELLM_EXCEPTION_TYPES) as error:
+    except ModelError:
+        raise
+    except Exception as error:  # noqa: BLE001 - its errors share no base, and providers' own come through too
         raise _failure(endpoint, error, started) from None
 
 
@@ -67,7 +77,16 @@ def _name(endpoint: Endpoint) -> str:
 
 
 def _failure(endpoint: Endpoint, error: Any, started: bool) -> ModelError:
-    if started:
+    """LiteLLM gives every failure a status, even a time-out. What really happened is in the errors behind it."""
+    causes: list[Any] = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    kinds = {type(cause).__name__ for cause in causes}
+    if not started and kinds & NEVER_SENT:
+        return failures.unreachable(endpoint, causes[-1])
+    if started or kinds & NO_ANSWER:
         return failures.broken(endpoint, str(error))
-    headers = getattr(error, "litellm_response_headers", None) or {}
-    return failures.refusal(endpoint, error.status_code, headers, str(error))
+    code = " ".join(str(getattr(cause, "code", None) or "") for cause in causes)
+    body = json.dumps({"code": code, "message": str(error)})
+    status, headers = getattr(error, "status_code", None), getattr(error, "litellm_response_headers", None)
+    return failures.refusal(endpoint, int(status or 400), headers or {}, body)

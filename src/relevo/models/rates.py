@@ -6,11 +6,12 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping
+from importlib.util import find_spec
 
 from limits import RateLimitItem, RateLimitItemPerSecond
 from limits.aio.storage import MemoryStorage, RedisStorage
 from limits.aio.strategies import MovingWindowRateLimiter
-from limits.errors import StorageError
+from limits.errors import ConfigurationError, StorageError
 
 from relevo.domain.errors import UsageError
 from relevo.domain.providers import RateLimit
@@ -84,15 +85,12 @@ async def _take(limiter: MovingWindowRateLimiter, demands: list[Demand]) -> floa
 
 
 def _redis(url: str) -> RedisStorage:
-    from importlib.util import find_spec
-
     if not find_spec("redis"):
-        raise UsageError(
-            'RELEVO_REDIS_URL needs the Redis client. Reinstall Relevo with its `postgres` extra: pip install ".[postgres]"'
-        )
+        fix = 'Reinstall Relevo with its `postgres` extra: pip install ".[postgres]" in its checkout'
+        raise UsageError(f"RELEVO_REDIS_URL needs the Redis client. {fix}")
     try:
         if url.startswith(("redis://", "rediss://")):
             return RedisStorage(f"async+{url}", wrap_exceptions=True, implementation="redispy")
-    except ValueError:
+    except (ConfigurationError, ValueError):
         pass  # its message could show the password
     raise UsageError("RELEVO_REDIS_URL is not a Redis URL. Write it like redis://host:6379/0, or unset it")

@@ -1,0 +1,129 @@
+import time
+import traceback
+from contextlib import aclosing
+from email.utils import formatdate
+
+import pytest
+from support.conversations import CHAT, MESSAGES, RESPONSES, begin, failure, on_every_wire
+from support.provider import Answer
+from support.redis import free_port
+
+from relevo.domain.usage import Tokens
+from relevo.models import Models
+
+
+@pytest.mark.parametrize(
+    ("answer", "kind", "words"),
+    [
+        *((Answer(status=status), "transient", str(status)) for status in (408, 409, 429, 500, 503, 529)),
+        (Answer(status=400), "final", "The script refuses this request."),
+        (Answer(status=401), "final", "OPENAI_API_KEY was refused (401). Set a valid key"),
+        (Answer(status=403), "final", "OPENAI_API_KEY may not use"),
+        (Answer(status=404), "final", "OPENAI_BASE_URL"),
+        (Answer(status=307, headers={"Location": "/elsewhere"}), "final", "OPENAI_BASE_URL"),
+        (Answer(status=402), "final", "out of credit"),
+        (Answer(status=429, code="insufficient_quota"), "final", "out of credit"),
+        (Answer(status=429, code="credit_balance_exhausted"), "final", "out of credit"),
+        (Answer(status=429, code="project_spend_limit_exceeded"), "final", "out of credit"),
+        (Answer(status=500, headers={"x-should-retry": "false"}), "final", "500"),
+        (Answer(status=400, headers={"x-should-retry": "true"}), "transient", "400"),
+        (Answer(status=400, code="context_length_exceeded"), "overflow", "too long"),
+        (Answer(status=400, message="prompt is too long: 210000 tokens > 200000 maximum"), "overflow", "too long"),
+        (Answer(status=400, message="request exceeds the available context size"), "overflow", "too long"),
+        (Answer(status=413), "overflow", "too long"),
+        (Answer(status=500, message="context deadline exceeded"), "transient", "unavailable"),
+    ],
+)
+async def test_a_refusal_is_classified_tried_once_and_free(provider, models, answer, kind, words):
+    provider.on("", answer)
+    error = await failure(models, CHAT)
+    assert (error.kind, error.billed, len(provider.requests)) == (kind, False, 1)
+    assert words in str(error)
+
+
+async def test_retry_after_is_read_in_every_form(provider, models):
+    for headers, seconds in [
+        ({"Retry-After": "7"}, 7),
+        ({"Retry-After": "7", "retry-after-ms": "1500"}, 1.5),
+        ({"Retry-After": formatdate(time.time() + 600, usegmt=True)}, pytest.approx(600, abs=30)),
+        ({"Retry-After": "-3"}, 0),
+        ({"Retry-After": "inf"}, None),
+        ({"Retry-After": "soon"}, None),
+    ]:
+        provider.on("", Answer(status=429, headers=headers))
+        assert (await failure(models, CHAT)).retry_after == seconds
+
+
+@on_every_wire
+@pytest.mark.parametrize(
+    "fault",
+    [{"drop": True}, {"unfinished": True}, {"error": "overloaded_error"}, {"events": [b"data: {half\n\n"]}],
+    ids=["dropped", "unfinished", "error-event", "not-json"],
+)
+async def test_half_a_reply_is_a_failed_call_that_may_be_billed(provider, models, model, fault):
+    provider.on("", Answer("The first half and the second.", **fault))
+    error = await failure(models, model)
+    assert (error.kind, error.billed) == ("transient", True)
+
+
+async def test_what_was_counted_before_a_break_is_reported(provider, models):
+    provider.on("", Answer("Some text.", drop=True))
+    assert (await failure(models, MESSAGES)).reported == Tokens(provider.requests[0].input_tokens, 1)
+
+
+async def test_a_whole_reply_survives_a_break_after_its_end(provider, models):
+    provider.on("", Answer(events=[{"choices": [{"delta": {"content": "All."}, "finish_reason": "stop"}]}], drop=True))
+    reply = await begin(models, CHAT).send(100)
+    assert (reply.text, reply.tokens) == ("All.", None)
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "billed"),
+    [
+        ("context_length_exceeded", "overflow", False),
+        ("insufficient_quota", "final", False),
+        ("rate_limit_exceeded", "transient", False),
+        ("server_error", "transient", True),
+    ],
+)
+async def test_a_refusal_can_come_inside_the_stream(provider, models, code, kind, billed):
+    provider.on(
+        "", Answer(events=[{"type": "response.failed", "response": {"error": {"code": code, "message": "No"}}}])
+    )
+    error = await failure(models, RESPONSES)
+    assert (error.kind, error.billed) == (kind, billed)
+
+
+@pytest.mark.parametrize("silence", [{"delay": 30}, {"stall": 30}])
+async def test_a_silent_provider_times_out(provider, silence):
+    provider.on("", Answer("Late.", **silence))
+    async with aclosing(Models(provider.env, silence=0.1)) as models:
+        error = await failure(models, CHAT)
+    assert (error.kind, error.billed) == ("transient", True) and "nothing came for 0.1 s" in str(error)
+
+
+async def test_an_unreachable_server_costs_nothing_and_is_named_without_its_password():
+    host = f"127.0.0.1:{free_port()}"
+    async with aclosing(Models({"OPENAI_BASE_URL": f"http://me:swordfish@{host}/v1"})) as models:
+        error = await failure(models, CHAT)
+    assert (error.kind, error.billed) == ("transient", False)
+    assert host in str(error) and "OPENAI_BASE_URL" in str(error) and "swordfish" not in str(error)
+
+
+async def test_a_web_page_in_place_of_a_stream_points_at_the_url(provider, models):
+    provider.on("", Answer(events=[b"<html>Sign in</html>"], headers={"Content-Type": "text/html"}))
+    error = await failure(models, CHAT)
+    assert (error.kind, error.billed) == ("final", False) and "OPENAI_BASE_URL" in str(error)
+
+
+@on_every_wire
+@pytest.mark.parametrize("fault", [{"status": 400}, {"status": 401}, {"status": 500}, {"error": "api_error"}])
+async def test_an_echoed_key_is_never_shown(provider, models, model, fault):
+    def echo(request):
+        key = request.headers["x-api-key"] or request.headers["Authorization"]
+        assert "dummy" in key
+        return Answer("Hi", message=f"{key} {'x' * 240} {key} \0\ud800", **fault)
+
+    provider.on("", echo)
+    shown = "".join(traceback.format_exception(await failure(models, model)))
+    assert "sk-" not in shown and b"\0" not in shown.encode()

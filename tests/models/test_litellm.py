@@ -1,0 +1,65 @@
+from contextlib import aclosing
+
+import pytest
+from support.conversations import begin, failure
+from support.provider import NO_TOOLS_TEXT, Answer, call
+from support.redis import free_port
+
+from relevo.domain.errors import UsageError
+from relevo.domain.messages import ToolResult
+from relevo.models import Models
+
+MODEL = "litellm/openai/scripted"
+
+
+@pytest.mark.parametrize("model", [MODEL, "litellm/anthropic/claude-sonnet-5-6"])
+async def test_a_tool_round_trip_through_the_library(provider, models, model, capfd):
+    provider.on("", call("read_file", path="a"))
+    reply = await begin(models, model).send(100)
+    assert (reply.model, reply.calls[0].arguments) == (model, '{"path": "a"}')
+    assert reply.tokens.input + reply.tokens.output == provider.billed
+    last = await begin(models, model, reply, ToolResult(reply.calls[0].id, "alpha")).send(100, use_tools=False)
+    assert (last.text, provider.requests[1].results, provider.requests[1].max_output) == (NO_TOOLS_TEXT, ["alpha"], 100)
+    assert ("cache_control" in str(provider.requests[1].body["messages"][-1])) == ("claude" in model)
+    assert capfd.readouterr().out == ""
+
+
+async def test_the_library_does_not_make_up_usage(provider, models):
+    provider.on("", Answer("Hello.", no_usage=True))
+    assert (await begin(models, MODEL).send(100)).tokens is None
+
+
+@pytest.mark.parametrize(
+    ("answer", "wanted"),
+    [
+        (Answer(status=429, headers={"Retry-After": "3"}), ("transient", False, 3)),
+        (Answer(status=429, code="insufficient_quota"), ("final", False, None)),
+        (Answer(status=500), ("transient", False, None)),
+        (Answer(status=401), ("final", False, None)),
+        (Answer(status=400, code="context_length_exceeded"), ("overflow", False, None)),
+        (Answer("Half of it.", unfinished=True), ("transient", True, None)),
+        (Answer("Half of it.", drop=True), ("transient", True, None)),
+    ],
+)
+async def test_failures_mean_the_same_and_are_not_retried(provider, models, answer, wanted):
+    answer.message = f"Bad key {provider.env['OPENAI_API_KEY']}"
+    provider.on("", answer)
+    error = await failure(models, MODEL)
+    assert (error.kind, error.billed, error.retry_after) == wanted
+    assert len(provider.requests) == 1 and "dummy" not in str(error)
+
+
+async def test_a_time_out_may_be_billed_and_a_failure_to_connect_is_not(provider):
+    provider.on("", Answer("Late.", delay=30))
+    for url, billed in ((provider.url, True), (f"http://127.0.0.1:{free_port()}", False)):
+        async with aclosing(Models({"HOSTED_VLLM_API_BASE": url}, silence=0.5)) as models:
+            error = await failure(models, "hosted_vllm/x")
+        assert (error.kind, error.billed) == ("transient", billed)
+
+
+def test_unknown_providers_and_missing_keys_are_named(monkeypatch):
+    monkeypatch.delenv("MISTRAL_API_KEY", raising=False)
+    for model, words in (("opnai/x", "'opnai' is not a known provider"), ("mistral/x", "Set MISTRAL_API_KEY")):
+        with pytest.raises(UsageError, match=words):
+            Models({}).check(model)
+    Models({"MISTRAL_API_KEY": "k"}).check("mistral/x")
