@@ -1,1 +1,41 @@
 """Relevo: an orchestrator for AI agents that you can leave running."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from relevo.agent.job import Job as Job
+    from relevo.api import Relevo as Relevo
+    from relevo.api import Run as Run
+    from relevo.domain.errors import RelevoError as RelevoError
+    from relevo.domain.errors import ToolError as ToolError
+    from relevo.domain.errors import UsageError as UsageError
+    from relevo.domain.results import Event as Event
+    from relevo.domain.results import Result as Result
+    from relevo.domain.runs import Outcome as Outcome
+    from relevo.domain.watch import Watcher as Watcher
+    from relevo.tools.context import ToolContext as ToolContext
+    from relevo.tools.tool import tool as tool
+
+# Imported on use, so that `relevo --help` and the sandbox's launcher load none of it.
+_HOMES = {
+    "Event": "domain.results",
+    "Job": "agent.job",
+    "Outcome": "domain.runs",
+    "Relevo": "api",
+    "RelevoError": "domain.errors",
+    "Result": "domain.results",
+    "Run": "api",
+    "ToolContext": "tools.context",
+    "ToolError": "domain.errors",
+    "UsageError": "domain.errors",
+    "Watcher": "domain.watch",
+    "tool": "tools.tool",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'relevo' has no attribute {name!r}")
+    return getattr(import_module(f"relevo.{_HOMES[name]}"), name)

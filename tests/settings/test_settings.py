@@ -6,7 +6,7 @@ import pytest
 from support.written import SAVED_AS, Desk, refusal
 
 from relevo.domain.options import Options
-from relevo.settings import Memory, distrust, load_settings, trust, with_limits
+from relevo.settings import Memory, amended, distrust, load_settings, trust
 
 
 @pytest.fixture
@@ -56,16 +56,16 @@ def test_folders_come_from_the_given_environment_and_are_not_created(tmp_path):
 def test_a_bad_limit_is_refused_from_every_source(desk, field, text, value):
     assert f"{field} (--{field.replace('_', '-')}) must be a" in refusal(desk.settings, **{field: text})
     assert field in refusal(desk.settings, **{field: value})
-    assert field in refusal(with_limits, Options(), {field: value})
+    assert field in refusal(amended, Options(), {field: value})
     assert f"RELEVO_{field.upper()}" in refusal(desk.settings, {f"RELEVO_{field.upper()}": text})
     desk.users("config.toml", f"# limits\n{field} = {text}\n")
     assert f"config.toml:2: {field} must be a" in refusal(desk.settings)
 
 
-def test_with_limits_changes_only_the_limits_given():
+def test_amended_changes_only_the_limits_given():
     options = Options(model="a/b", max_cost=1, max_turns=5)
-    assert with_limits(options, {"max_cost": "2", "max_turns": None}) == Options(model="a/b", max_cost=2, max_turns=5)
-    assert "no_sandbox" in refusal(with_limits, options, {"no_sandbox": True})
+    assert amended(options, {"max_cost": "2", "max_turns": None}) == Options(model="a/b", max_cost=2, max_turns=5)
+    assert "no_sandbox" in refusal(amended, options, {"no_sandbox": True})
 
 
 @pytest.mark.parametrize("saved", SAVED_AS.values(), ids=SAVED_AS)

@@ -52,5 +52,13 @@ class Pending(Exception):
     """The call needs subagents or a person first. The task waits, and the call is made again afterwards."""
 
 
+class LimitReached(Exception):
+    """An agent is out of budget, turns or time. The message names the limit."""
+
+
+class Stuck(Exception):
+    """A model cannot do the task. The next one of the chain takes over."""
+
+
 class Stopping(Exception):
     """The worker is stopping, and hands the task back as it stands."""

@@ -18,5 +18,5 @@ class Narrowing(Struct, frozen=True, omit_defaults=True):
     steps: tuple[str, ...] = ()  # which steps matched, as `flow#number`
     instructions: tuple[str, ...] = ()
     tools: tuple[str, ...] | None = None  # None leaves the tools as they are
-    limits: dict[str, float] = {}  # noqa: RUF012
+    limits: dict[str, float] = {}
     gates: tuple[Gate, ...] = ()

@@ -35,7 +35,8 @@ class User(_Entry, frozen=True):
     """`task` and `person` messages outlive every compaction, word for word."""
 
     text: str
-    kind: Literal["task", "person", "news", "nudge", "last-call"] = "task"
+    kind: Literal["task", "person", "news", "resume", "nudge", "last-call"] = "task"
+    reason: str = ""  # for a last call, the limit that was reached
 
 
 class Reply(_Entry, frozen=True):
@@ -66,6 +67,7 @@ class Prefix(_Entry, frozen=True):
     """Starts a new byte-stable prefix: at the beginning, on a change of model or tools, and at each compaction.
 
     Entries before position `kept_from` give way to `summary`, and tool output before `shown_from` is hidden.
+    The rest of the tool output that came before this entry is cut to `clip` bytes.
     """
 
     model: str
@@ -74,7 +76,15 @@ class Prefix(_Entry, frozen=True):
     shown_from: int = 0
     kept_from: int = 0
     summary: str = ""
+    clip: int | None = None
+
+
+class Memo(_Entry, frozen=True):
+    """Something that the task must not lose in a crash, such as a paid summary. No model sees it."""
+
+    key: str
+    value: str
 
 
 Message = User | Reply | ToolResult
-Entry = User | Reply | ToolResult | Started | Prefix
+Entry = User | Reply | ToolResult | Started | Prefix | Memo

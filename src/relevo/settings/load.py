@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct, json, structs
 
 from relevo.domain.errors import UsageError
-from relevo.domain.options import Count, Limits, Money, Options
+from relevo.domain.options import Count, Limits, Money, Name, Options
 from relevo.settings.consent import ASK_TRUST, Record, digest, role_digest, role_files, widening, workspace_folder
 from relevo.settings.documents import printable, read_text
 from relevo.settings.layers import TABLES, Layer, from_file, from_overrides, from_variables, user_path
@@ -18,6 +18,15 @@ from relevo.settings.values import Config, McpServer, Memory, Settings, SqlConne
 
 
 class _Resumable(Limits, frozen=True, kw_only=True):
+    """The options that can change when a run goes on."""
+
+    model: str | None = None
+    subagent_model: tuple[str, ...] = ()
+    allow_network: bool = False
+    allow_write: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
+    no_sandbox: bool = False
+    queue: Name = "default"
     session_max_cost: Money | None = None
     session_max_tokens: Count | None = None
 
@@ -64,8 +73,8 @@ def load_settings(workspace: Path | None, env: Mapping[str, str], overrides: Map
     )
 
 
-def with_limits(options: Options, limits: Mapping[str, object]) -> Options:
-    return structs.replace(options, **from_overrides(limits, {}, _Resumable))
+def amended(options: Options, changes: Mapping[str, object], env: Mapping[str, str] = {}) -> Options:
+    return structs.replace(options, **from_overrides(changes, env, _Resumable))
 
 
 def trust(workspace: Path, env: Mapping[str, str]) -> list[str]:

@@ -1,0 +1,133 @@
+"""An agent's conversation with its model, kept in step with the transcript, and how large it may be."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from relevo.agent import transcript
+from relevo.agent.calls import FRAMING
+from relevo.agent.job import Job
+from relevo.domain.messages import Entry, Message, Prefix, Reply, ToolResult, ToolSpec, User
+from relevo.domain.text import BYTES_PER_TOKEN
+from relevo.domain.usage import ModelFacts, Tokens
+from relevo.models import Conversation
+
+
+class Draft:
+    """A conversation under one prefix, measured from the provider's last count of it."""
+
+    def __init__(self, conversation: Conversation, messages: Iterable[Message]) -> None:
+        self.conversation = conversation
+        self._counted, self._size_counted, self._reply_size = Tokens(0, 0), 0, 0
+        self._results: dict[str, ToolResult | None] = {}
+        for message in messages:
+            self.add(message)
+
+    def add(self, message: Message) -> None:
+        conversation = self.conversation
+        if isinstance(message, ToolResult):  # they finish in any order, and are sent in the order of their calls
+            self._results[message.call_id] = message
+            if all(self._results.values()):
+                for result in filter(None, self._results.values()):
+                    conversation.add(result)
+            return
+        before = conversation.size
+        conversation.add(message)
+        if isinstance(message, Reply):
+            self._results = dict.fromkeys(call.id for call in message.calls)
+            if message.tokens and message.tokens.input:
+                self._counted, self._size_counted = message.tokens, conversation.size
+                self._reply_size = conversation.size - before
+
+    @property
+    def bound(self) -> int:
+        """The most input tokens that the next call can be charged: no token is shorter than a byte."""
+        added = self.conversation.size - self._size_counted
+        return self._counted.input + max(self._counted.output, self._reply_size) + added + FRAMING
+
+    @property
+    def likely(self) -> int:
+        added = self.conversation.size - self._size_counted
+        return self._counted.input + self._counted.output + added // BYTES_PER_TOKEN
+
+
+class History:
+    def __init__(self, job: Job, tools: Sequence[ToolSpec], system: str) -> None:
+        self._job, self._tools, self._journal = job, tools, job.journal
+        self.entries = job.journal.entries
+        self.call_ids: set[str] = set()
+        self.seen: dict[str, str] = {}  # each file's digest, as the agent last read or wrote it
+        self.turns = 0
+        for entry in self.entries:
+            self._note(entry)
+        digest = f"{zlib.crc32(msgspec.json.encode(tools)):x}"
+        found = transcript.last_prefix(self.entries)
+        self.prefix, self._start = found or (Prefix(job.chain[0], system, digest), 0)
+        model = self.prefix.model if self.prefix.model in job.chain else job.chain[0]
+        if found and (self.prefix.model, self.prefix.tools) == (model, digest):
+            self.draft = self.redraft()
+        else:
+            self.restart(replace(self.prefix, model=model, tools=digest))
+
+    @property
+    def model(self) -> str:
+        return self.prefix.model
+
+    @property
+    def facts(self) -> ModelFacts:
+        return self._job.request.facts[self.model]
+
+    def add(self, message: Message) -> None:
+        if isinstance(message, Reply):
+            message = self._with_own_ids(message)
+        stored = self._journal.add(message)
+        assert isinstance(stored, (User, Reply, ToolResult))
+        self._note(stored)
+        self.draft.add(stored)
+
+    def restart(self, prefix: Prefix) -> None:
+        """Start a new prefix here."""
+        stored = self._journal.add(prefix)
+        assert isinstance(stored, Prefix)
+        self.prefix, self._start = stored, len(self.entries) - 1
+        self.draft = self.redraft()
+
+    def preview(self, prefix: Prefix) -> Draft:
+        """The conversation as it would be after `restart(prefix)`."""
+        return self._open(prefix, transcript.shown(self.entries, prefix, len(self.entries)))
+
+    def redraft(self, clip_newest: int | None = None) -> Draft:
+        """The conversation as it stands, perhaps with the output of the last reply's calls cut short."""
+        since = [entry for entry in self.entries[self._start :] if isinstance(entry, (User, Reply, ToolResult))]
+        messages = [*transcript.shown(self.entries, self.prefix, self._start), *since]
+        for position in reversed(range(len(messages))):
+            if isinstance(message := messages[position], Reply):
+                break
+            if isinstance(message, ToolResult):
+                messages[position] = transcript.clipped(message, clip_newest)
+        return self._open(self.prefix, messages)
+
+    def _open(self, prefix: Prefix, messages: Iterable[Message]) -> Draft:
+        return Draft(self._job.models.open(prefix.model, prefix.system, self._tools), messages)
+
+    def _note(self, entry: Entry) -> None:
+        match entry:
+            case Reply():
+                self.turns += 1
+                self.call_ids.update(call.id for call in entry.calls)
+            case User(kind="task"):
+                self.turns = 0
+            case ToolResult():
+                self.seen.update((each.subject, each.detail) for each in entry.observed if each.kind != "ran")
+
+    def _with_own_ids(self, reply: Reply) -> Reply:
+        """Providers leave ids out and repeat them. A result, a question and an idempotency key each need one."""
+        calls = []
+        for number, call in enumerate(reply.calls):
+            if not call.id or call.id in self.call_ids:
+                call = replace(call, id=f"relevo_{len(self.entries)}_{number}")
+            self.call_ids.add(call.id)
+            calls.append(call)
+        return replace(reply, calls=tuple(calls))

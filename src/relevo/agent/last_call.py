@@ -1,0 +1,66 @@
+"""An agent's last call: held back from the budget, made with no tools, so that a limit still ends in an answer."""
+
+import asyncio
+from collections.abc import Iterator
+
+from relevo.agent import compaction
+from relevo.agent.briefing import prompt
+from relevo.agent.calls import FRAMING, call_model
+from relevo.agent.history import Draft, History
+from relevo.agent.job import Job
+from relevo.domain.budget import Amount, Call, Quote
+from relevo.domain.errors import LimitReached, ModelError
+from relevo.domain.messages import Reply, User
+from relevo.ledger import steps
+
+GROWTH = 2000  # tokens that the history may gain before the last call
+OUTPUT = 2000
+LEAST_OUTPUT = 300
+MOST_OUTPUT = 8000
+
+
+def hold(history: History) -> Amount:
+    output = min(OUTPUT, history.facts.max_output)
+    return Call.to(history.model, history.facts, history.draft.likely + FRAMING + GROWTH, output).amount
+
+
+def spare_bytes(history: History, room: Amount) -> int:
+    """How much the history can grow and still leave its last call within `room`."""
+    call = Call.to(history.model, history.facts, history.draft.bound + FRAMING, OUTPUT)
+    spare, price = room - call.amount, call.rates[0] if call.rates else 0
+    return int(max(0, min(spare.tokens, spare.cost / price if price else spare.tokens)))
+
+
+async def make(job: Job, history: History, reason: str) -> None:
+    """Add the last call's reply to the history, if the budget, the time and the provider allow one."""
+    if not job.deadline.seconds_left:
+        return
+    await job.journal.flush()
+    room = (await job.journal.store.read(steps.room, job.claim)).soon
+    request = User(prompt("last-call").format(reason=reason), "last-call", reason)
+    facts, options = history.facts, []
+    for draft in _drafts(history):
+        draft.add(request)
+        call = Call.to(history.model, facts, draft.bound, min(MOST_OUTPUT, facts.max_output)).shrunk_to(room)
+        if draft.likely + LEAST_OUTPUT <= facts.context_window:
+            options.append((draft, call))
+            if call.output >= min(OUTPUT, facts.max_output):
+                break
+    if not options:
+        return
+    draft, call = max(options, key=lambda option: option[1].output)
+    try:
+        async with asyncio.timeout_at(job.deadline.end):
+            quote = Quote(call, min(LEAST_OUTPUT, facts.max_output), Amount())
+            reply = await call_model(job, draft.conversation, quote, use_tools=False)
+    except (LimitReached, ModelError, TimeoutError):
+        return
+    history.add(request)
+    history.add(Reply(reply.model, reply.text))  # its count and its thinking are of a draft, not of the history
+
+
+def _drafts(history: History) -> Iterator[Draft]:
+    """The conversation, with less and less of its tool output."""
+    for clip in (None, 4000, 1000, 200):
+        yield history.redraft(clip)
+    yield history.preview(compaction.leaner(history))

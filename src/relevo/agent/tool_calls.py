@@ -1,0 +1,153 @@
+"""Running the tool calls of a reply: readers together, writers in order, and no effect twice."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from functools import partial
+from itertools import groupby
+
+from relevo.agent import approvals, transcript
+from relevo.agent.history import History
+from relevo.agent.job import Job
+from relevo.domain.errors import LeaseLost, LedgerError, Pending, Stopping, ToolError
+from relevo.domain.messages import Reply, Started, ToolCall, ToolResult
+from relevo.domain.text import clean, ends, line
+from relevo.tools.context import ToolContext
+from relevo.tools.tool import Arguments, Tool
+
+UNKNOWN = "Outcome unknown: this call was interrupted, and may or may not have taken effect. Look before you repeat it."
+CUT_OFF = "Not run: your reply was cut off at the output limit. Make fewer or smaller calls."
+MOST_BYTES = 48_000
+MOST_AT_ONCE = 16
+
+
+class ToolCalls:
+    def __init__(self, job: Job, history: History, tools: Mapping[str, Tool]) -> None:
+        self._job, self._history, self._tools, self._journal = job, history, tools, job.journal
+
+    async def run_open(self) -> None:
+        """Give each call of the last reply its result, or raise Pending if some must wait."""
+        calls = transcript.open_calls(self._history.entries)
+        waiting: list[ToolCall] = []
+        for reads, group in groupby(calls, self._only_reads):
+            if any(call.name != "ask_human" for call in waiting):
+                break  # what follows may rest on the work of subagents, or on a call that awaits approval
+            self._journal.heed_stop()
+            if reads:
+                waiting += await self._read_together(list(group))
+            else:
+                for call in group:
+                    await self._run(call)
+        if waiting:
+            raise Pending
+
+    def close(self, call: ToolCall, text: str) -> None:
+        """Answer a call that will not be run, or not to its end."""
+        self._history.add(ToolResult(call.id, UNKNOWN if self._was_started(call) else text, "error"))
+
+    def _only_reads(self, call: ToolCall) -> bool:
+        return call.name not in self._tools or self._tools[call.name].read_only
+
+    async def _read_together(self, calls: list[ToolCall]) -> list[ToolCall]:
+        waiting, slots = [], asyncio.Semaphore(MOST_AT_ONCE)
+        left = len(calls)
+
+        async def read(call: ToolCall) -> None:
+            nonlocal left
+            try:
+                async with slots:
+                    await self._run(call)
+            except Pending:
+                waiting.append(call)
+            left -= 1
+            if left:  # the last result is committed with the next reservation
+                await self._journal.flush()
+
+        if len(calls) == 1:
+            await read(calls[0])
+            return waiting
+        try:
+            async with asyncio.TaskGroup() as group:
+                for call in calls:
+                    group.create_task(read(call))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return waiting
+
+    async def _run(self, call: ToolCall) -> None:
+        if self._was_started(call):
+            self._journal.event("tool-result", tool=call.name, status="unknown")
+            return self.close(call, UNKNOWN)
+        try:
+            tool, arguments = self._parse(call)
+        except ToolError as error:
+            self._journal.event("tool-result", tool=line(call.name, 64), status="invalid", reason=line(str(error)))
+            return self._history.add(ToolResult(call.id, str(error), "invalid"))
+        context, started = self._context(call), time.monotonic()
+        try:
+            result = ToolResult(call.id, await self._invoke(call, tool, arguments, context))
+        except (Pending, Stopping, LeaseLost, LedgerError):
+            raise
+        except Exception as error:  # noqa: BLE001 - a tool may raise anything, and the model must hear of it
+            text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+            result = ToolResult(call.id, ends(clean(text), 4000, 4000), "error")
+        self._journal.event("tool-result", tool=tool.name, status=result.status, ms=_since(started))
+        return self._history.add(ToolResult(call.id, result.text, result.status, tuple(context.observed)))
+
+    async def _invoke(self, call: ToolCall, tool: Tool, arguments: Arguments, context: ToolContext) -> str:
+        job, journal = self._job, self._journal
+        reaches_out = await approvals.approve_call(job, tool, arguments, context)
+        journal.event("tool", tool=tool.name, subject=_subject(arguments))
+        if tool.read_only and not reaches_out:
+            await journal.flush()
+            return await self._call(call, tool, arguments, context)
+        async with job.writing(None if tool.read_only else tool.lock(arguments, context), call.id):
+            return await self._call(call, tool, arguments, context)
+
+    async def _call(self, call: ToolCall, tool: Tool, arguments: Arguments, context: ToolContext) -> str:
+        with self._job.watcher.span("tool", tool.name, self._job.claim) as seen:
+            seen["call"] = call
+            text = await tool.run(arguments, context)
+        if len(text) <= MOST_BYTES or tool.name == "delegate":
+            return text
+        text = self._journal.safe(text)
+        address = await self._journal.save("output", text)
+        return f"{ends(text, MOST_BYTES // 2, MOST_BYTES // 4)}\n[Read the whole output with read_file: {address}]"
+
+    def _parse(self, call: ToolCall) -> tuple[Tool, Arguments]:
+        reply = next(each for each in transcript.newest_first(self._history.entries) if isinstance(each, Reply))
+        if reply.stop in ("cut", "refused"):
+            raise ToolError(CUT_OFF)
+        if (tool := self._tools.get(call.name)) is None:
+            raise ToolError(f"You have no tool {line(call.name, 64)!r}. Yours are: {', '.join(self._tools) or 'none'}.")
+        return tool, tool.parse(call.arguments)
+
+    def _was_started(self, call: ToolCall) -> bool:
+        for entry in reversed(self._history.entries):
+            if isinstance(entry, Reply) or entry == Started(call.id):
+                return isinstance(entry, Started)
+        return False
+
+    def _context(self, call: ToolCall) -> ToolContext:
+        job = self._job
+        return ToolContext(
+            run_id=job.claim.run,
+            task=job.claim.task,
+            call_id=call.id,
+            workspace=job.workspace,
+            role=job.role,
+            settings=job.settings,
+            artifacts=job.journal,
+            seen=self._history.seen,
+            fence=job.fence,
+            ask=partial(approvals.ask, job, call.id),
+        )
+
+
+def _subject(arguments: Arguments) -> str:
+    """What a call is about, for people who watch: its first text argument."""
+    return line(next((value for value in arguments.values() if isinstance(value, str)), ""), 120)
+
+
+def _since(started: float) -> int:
+    return round((time.monotonic() - started) * 1000)

@@ -1,0 +1,82 @@
+"""Reading a transcript: what the model is shown of it, and what the engine saw happen."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from relevo.domain.messages import Entry, Message, Prefix, Reply, ToolCall, ToolResult, User
+from relevo.domain.text import ends, line
+
+HIDDEN = "[This output is hidden to save room.]"
+MOST_EVIDENCE = 60
+_NEVER_HIDDEN = ("delegate", "ask_human")  # their results cannot be had again for nothing
+
+
+def shown(entries: Sequence[Entry], prefix: Prefix, start: int) -> Iterator[Message]:
+    """What is left of the entries before position `start`, where `prefix` begins."""
+    for entry in entries[: prefix.kept_from]:
+        if isinstance(entry, User) and entry.kind in ("task", "person"):
+            yield entry
+    if prefix.summary:
+        yield User(f"Notes on your work so far, whose older turns were removed:\n\n{prefix.summary}", "news")
+    precious: set[str] = set()
+    for position in range(prefix.kept_from, start):
+        match entry := entries[position]:
+            case User():
+                yield entry
+            case Reply():
+                precious = {call.id for call in entry.calls if call.name in _NEVER_HIDDEN}
+                yield replace(entry, tokens=None, raw=None)  # both belong to the prefix that they were made under
+            case ToolResult() if position < prefix.shown_from and entry.call_id not in precious:
+                yield replace(entry, text=HIDDEN) if len(entry.text) > 5 * len(HIDDEN) else entry
+            case ToolResult():
+                yield clipped(entry, prefix.clip)
+
+
+def clipped(result: ToolResult, size: int | None) -> ToolResult:
+    return result if size is None else replace(result, text=ends(result.text, size * 2 // 3, size // 3))
+
+
+def last_prefix(entries: Sequence[Entry]) -> tuple[Prefix, int] | None:
+    for position in reversed(range(len(entries))):
+        if isinstance(entry := entries[position], Prefix):
+            return entry, position
+    return None
+
+
+def newest_first(entries: Sequence[Entry]) -> Iterator[Message]:
+    return (entry for entry in reversed(entries) if isinstance(entry, (User, Reply, ToolResult)))
+
+
+def open_calls(entries: Sequence[Entry]) -> list[ToolCall]:
+    """The calls of the last reply that have no result."""
+    answered = set()
+    for message in newest_first(entries):
+        if isinstance(message, ToolResult):
+            answered.add(message.call_id)
+        else:
+            return [call for call in message.calls if call.id not in answered] if isinstance(message, Reply) else []
+    return []
+
+
+def evidence(entries: Sequence[Entry]) -> tuple[str, ...]:
+    """Changes, then commands with how they last ended, then reads."""
+    seen = {
+        (each.kind, each.subject): each.detail
+        for entry in entries
+        if isinstance(entry, ToolResult)
+        for each in entry.observed
+    }
+    lines = [
+        f"ran `{line(subject)}`: {detail}" if kind == "ran" else f"{kind} {subject}"
+        for (kind, subject), detail in sorted(seen.items(), key=lambda item: item[0][0])
+    ]
+    if len(lines) > MOST_EVIDENCE:
+        lines[MOST_EVIDENCE:] = [f"and {len(lines) - MOST_EVIDENCE} more"]
+    return tuple(lines)
+
+
+def tools_used(entries: Sequence[Entry]) -> tuple[str, ...]:
+    ran = {entry.call_id for entry in entries if isinstance(entry, ToolResult) and entry.status != "invalid"}
+    calls = (call for entry in entries if isinstance(entry, Reply) for call in entry.calls)
+    return tuple(dict.fromkeys(call.name for call in calls if call.id in ran))

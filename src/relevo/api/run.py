@@ -1,0 +1,105 @@
+"""A handle on one run."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from relevo.api.output import Output
+from relevo.domain.errors import NotFoundError
+from relevo.domain.messages import Entry
+from relevo.domain.plan import ROOT
+from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Result
+from relevo.domain.text import clean
+from relevo.engine.foreground import Foreground
+from relevo.engine.submit import amend, safe_text
+from relevo.ledger import runs, steps, views
+from relevo.ledger.store import status_of, wait_for
+
+PAGE = 1000
+RECHECK_SECONDS = 1
+
+
+class Run:
+    def __init__(self, foreground: Foreground, run_id: str, output: Output | None = None) -> None:
+        self.id = run_id
+        self._foreground, self._runtime, self._store = foreground, foreground.runtime, foreground.runtime.store
+        self._output = output
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    async def show(self) -> Result:
+        """The result as it stands."""
+        result = await self._store.read(views.result, self.id)
+        if self._output and result.output is not None:
+            return replace(result, output=self._output.parse(result.answer))
+        return result
+
+    async def result(self) -> Result:
+        """Wait until the run has ended, is paused, or waits for a person."""
+        while True:
+            changed = self._store.changes.watch(status_of(self.id))
+            if await self._store.read(views.status, self.id) not in RUN_ACTIVE:
+                self._foreground.retire(self.id)
+                return await self.show()
+            self._foreground.check(self.id)
+            await wait_for(changed, RECHECK_SECONDS)
+
+    async def events(self, after: int = 0, *, follow: bool = True, through_waits: bool = False) -> AsyncIterator[Event]:
+        """Events from `after` on, with no hole or repeat, until `result()` would return.
+
+        With `through_waits` they go on until the run has ended.
+        """
+        while True:
+            changed = self._store.changes.watch(self.id)
+            status, page = await self._store.read(views.progress, self.id, after, PAGE)
+            for event in page:
+                after = event.seq
+                yield event
+            if len(page) == PAGE:
+                await asyncio.sleep(0)
+            elif not follow or (status in RUN_ENDED if through_waits else status not in RUN_ACTIVE):
+                return
+            else:
+                self._foreground.check(self.id)
+                await wait_for(changed, RECHECK_SECONDS)
+
+    async def transcript(self, task: str = ROOT) -> list[Entry]:
+        await self._require(task)
+        return await self._store.read(steps.transcript, self.id, task)
+
+    async def resume(self, *, detach: bool = False, **options: Any) -> "Run":
+        """Go on after a crash, a pause or a limit. Limits given here are the run's new totals."""
+        return await self._reopen(False, None, detach, options)
+
+    async def retry(self, task: str | None = None, *, detach: bool = False, **options: Any) -> "Run":
+        """Try the failed tasks again, or one of them, with what they blocked; then go on as `resume` does."""
+        return await self._reopen(True, task and await self._require(task), detach, options)
+
+    async def pause(self, *, cut: bool = False) -> None:
+        """Stop until `resume`. Calls in flight finish first, unless `cut`: then they are charged in full."""
+        await self._foreground.pause(self.id, cut=cut)
+
+    async def cancel(self, task: str | None = None) -> None:
+        await self._store.write(runs.cancel, self.id, task and await self._require(task))
+
+    async def tell(self, text: str, task: str = ROOT) -> None:
+        """Add a message before the task's next model call."""
+        text = await safe_text(self._runtime, self.id, text)
+        await self._store.write(runs.tell, self.id, text, await self._require(task))
+
+    async def _reopen(self, retry: bool, task: str | None, detach: bool, options: dict[str, Any]) -> "Run":
+        if await self._store.read(views.status, self.id) == "complete" and task is None:
+            return self
+        request = await amend(self._runtime, self.id, options, here=not detach)
+        await self._store.write(runs.reopen, self.id, request, retry=retry, task=task, detach=detach)
+        if not detach:
+            await self._foreground.work_on(self.id)
+        return self
+
+    async def _require(self, task: str) -> str:
+        if not await self._store.read(views.parts, self.id, [clean(task)]):
+            raise NotFoundError(f"Run {self.id} has no task {task!r}. See its tasks with: relevo show {self.id}")
+        return task

@@ -1,0 +1,104 @@
+"""What users and programs are given back."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from relevo.domain.options import Limits
+from relevo.domain.usage import Usage
+
+RunStatus = Literal["queued", "running", "waiting", "paused", "complete", "partial", "aborted", "failed", "cancelled"]
+TaskStatus = Literal["pending", "ready", "running", "waiting", "succeeded", "partial", "failed", "blocked", "cancelled"]
+
+RUN_ENDED: frozenset[RunStatus] = frozenset({"complete", "partial", "aborted", "failed", "cancelled"})
+RUN_ACTIVE: frozenset[RunStatus] = frozenset({"queued", "running"})
+TASK_MISSING: frozenset[TaskStatus] = frozenset({"partial", "failed", "blocked", "cancelled"})
+TASK_ENDED: frozenset[TaskStatus] = TASK_MISSING | {"succeeded"}
+
+
+class Check(Struct, frozen=True):
+    name: str
+    passed: bool
+    output: str = ""
+    task: str | None = None  # None for a check on the run's result
+
+
+class Gap(Struct, frozen=True):
+    task: str
+    reason: str
+
+
+class Question(Struct, frozen=True):
+    id: str
+    run_id: str
+    task: str
+    kind: Literal["question", "approval"]
+    text: str
+    options: tuple[str, ...]
+    asked: float
+
+
+class TaskResult(Struct, frozen=True, kw_only=True):
+    name: str
+    role: str | None
+    agent: str | None
+    objective: str
+    depends_on: tuple[str, ...]
+    status: TaskStatus
+    attempts: int
+    model: str | None
+    summary: str
+    evidence: tuple[str, ...]
+    tools_used: tuple[str, ...]
+    usage: Usage
+    error: str | None
+    review: str | None
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    run_id: str
+    session_id: str
+    status: RunStatus
+    answer: str
+    error: str | None
+    gaps: tuple[Gap, ...]
+    usage: Usage
+    usage_by_model: dict[str, Usage]
+    tasks: tuple[TaskResult, ...]
+    questions: tuple[Question, ...]
+    checks: tuple[Check, ...]
+    request: str
+    workspace: str | None
+    model: str | None
+    subagent_models: tuple[str, ...]
+    limits: Limits
+    queue: str | None  # None unless the run was handed to workers
+    created: float
+    seconds: float  # worked so far, as `timeout` counts it
+    last_event: int
+    notice: str | None  # why an unfinished run is not moving
+    output: Any = None  # the answer as a value, where a schema was asked for
+
+
+class Event(Struct, frozen=True):
+    seq: int
+    time: float
+    task: str | None  # None for the run itself
+    type: str
+    worker: str | None
+    detail: dict[str, Any]
+
+
+class Session(Struct, frozen=True, kw_only=True):
+    session_id: str
+    runs: tuple[Result, ...]
+    usage: Usage
+    max_cost: float | None
+    max_tokens: int | None
+
+
+class WorkerInfo(Struct, frozen=True):
+    id: str
+    queues: tuple[str, ...]  # none for a process that works on its own runs alone
+    slots: int
+    lease_seconds: float

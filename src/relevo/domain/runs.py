@@ -1,0 +1,69 @@
+"""A run as the engine sees it: what was asked, a worker's claim on one task, and how a task ended."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from relevo.domain.flows import Narrowing
+from relevo.domain.options import Options
+from relevo.domain.plan import TaskSpec
+from relevo.domain.results import Check
+from relevo.domain.usage import ModelFacts
+
+
+class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Everything decided when a run is submitted, so that every worker prices and limits it alike."""
+
+    text: str
+    workspace: str | None
+    options: Options
+    has_root_agent: bool = True
+    facts: dict[str, ModelFacts] = {}
+    reading_chain: tuple[str, ...] = ()
+    writing_chain: tuple[str, ...] = ()
+    narrowing: Narrowing = Narrowing()
+    output_schema: dict[str, Any] | None = None
+
+
+class Note(Struct, frozen=True, omit_defaults=True):
+    """A message that waits for a task's next model call.
+
+    `person`: from `tell`. `retry`: why the last attempt failed. `resume`: the task was reopened.
+    `reassigned`: it has new fields. `reports`: the named tasks were reopened, and the root is owed their reports.
+    """
+
+    kind: Literal["person", "retry", "resume", "reassigned", "reports"]
+    text: str = ""
+    tasks: tuple[str, ...] = ()
+
+
+class Claim(Struct, frozen=True, kw_only=True):
+    """The right to work on one task. Every write names `number`, and is refused once that has moved on."""
+
+    run: str
+    task: str
+    number: int
+    worker: str
+    spec: TaskSpec
+    attempt: int
+    notes: tuple[Note, ...]
+    revision: int  # of the run's request, which `resume` can change
+    follows: str | None  # the session's previous run
+    run_seconds: float  # left of the run's time
+    task_seconds: float | None  # left of the task's own
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    """How an attempt ended. With `feedback`, the task is tried again while it has attempts left."""
+
+    status: Literal["succeeded", "partial", "failed"]
+    report: str = ""
+    error: str | None = None
+    feedback: str | None = None
+    summary: str | None = None  # stands for a long report
+    model: str | None = None
+    evidence: tuple[str, ...] = ()
+    tools_used: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+    review: str | None = None
+    patch: str | None = None  # the address of the artifact that holds its changes

@@ -1,0 +1,52 @@
+"""Code, not the model, says how a run ended and what is missing from it."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from relevo.domain.plan import ROOT, TaskSpec
+from relevo.domain.results import TASK_MISSING, Gap, RunStatus, TaskStatus
+from relevo.domain.runs import Outcome
+
+
+class Part(Struct, frozen=True):
+    """One task as it stands, with its latest outcome."""
+
+    spec: TaskSpec
+    status: TaskStatus
+    reason: str | None
+    outcome: Outcome | None
+    batch: str | None  # the `delegate` call that made it; None for a plan file's
+
+    @property
+    def report(self) -> str:
+        return self.outcome.report if self.outcome else ""
+
+
+def run_status(root: TaskStatus, missing: int) -> RunStatus:
+    if root == "failed":
+        return "failed"
+    return "complete" if root == "succeeded" and not missing else "partial"
+
+
+def gaps(parts: Sequence[Part]) -> tuple[Gap, ...]:
+    missing = [part for part in parts if part.status in TASK_MISSING]
+    missing.sort(key=lambda part: part.spec.name == ROOT)
+    return tuple(Gap(part.spec.name, part.reason or part.status) for part in missing)
+
+
+def answer(parts: Sequence[Part], ended: bool) -> str:
+    """The root's answer, or else one made of the reports, so that an ended run always has one."""
+    root, *tasks = parts
+    if root.report or not ended:
+        return root.report
+    if len(tasks) == 1 and tasks[0].status == "succeeded":
+        return tasks[0].report
+    sections = [f"## {task.spec.name}\n\n{_section(task)}" for task in tasks]
+    return "\n\n".join(sections) or f"No answer: {root.reason}"
+
+
+def _section(task: Part) -> str:
+    if task.status == "succeeded":
+        return task.report.strip() or "Done."
+    return f"NOT AVAILABLE ({task.status}): {task.reason}\n\n{task.report}".strip()

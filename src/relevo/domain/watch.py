@@ -1,0 +1,19 @@
+"""Watching work as it happens. Nothing here is stored: the ledger's events are the record."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Literal
+
+from relevo.domain.runs import Claim
+
+
+class Watcher:
+    """Override what you need. Methods are called on the event loop, and must return at once."""
+
+    def text(self, run: str, task: str, piece: str) -> None:
+        """A piece of a model's reply, as it streams. An empty one starts a new reply."""
+
+    def span(
+        self, kind: Literal["task", "model", "tool"], name: str, claim: Claim
+    ) -> AbstractContextManager[dict[str, object]]:
+        """Surrounds an attempt, a model call or a tool call. The work adds what it learns to the dictionary."""
+        return nullcontext({})

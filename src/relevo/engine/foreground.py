@@ -1,0 +1,47 @@
+"""The runs that this process works on by itself."""
+
+import asyncio
+from contextlib import suppress
+
+from relevo.domain.errors import LedgerError, NotFoundError
+from relevo.engine.runtime import Runtime
+from relevo.engine.worker import Worker
+from relevo.ledger import runs
+
+SLOTS = 10_000  # each run's own concurrency is the real limit
+
+
+class Foreground:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self._worker: Worker | None = None  # made on first use: looking at runs needs none
+
+    async def work_on(self, run: str) -> None:
+        if self._worker is None:
+            self._worker = Worker(self.runtime, SLOTS)
+            await self._worker.start()
+        self._worker.adopt(run)
+
+    def retire(self, run: str) -> None:
+        """The run needs no work for now."""
+        if self._worker:
+            self._worker.runs.discard(run)
+
+    def check(self, run: str) -> None:
+        """Raise what stopped this process from working on the run, if anything did."""
+        if self._worker and self._worker.failure and run in self._worker.runs:
+            raise LedgerError(f"{self._worker.failure} Then go on with: relevo resume {run}")
+
+    async def pause(self, run: str, *, cut: bool) -> None:
+        steps = [self._worker.let_go(run, cut=cut)] if self._worker else []
+        await asyncio.gather(*steps, self.runtime.store.write(runs.pause, run))
+
+    async def close(self, *, cut: bool) -> None:
+        """Pause what is still at work, so that it is plain that nothing will go on with it."""
+        if self._worker is None:
+            return
+        try:
+            with suppress(LedgerError, NotFoundError):
+                await asyncio.gather(*(self.pause(run, cut=cut) for run in list(self._worker.runs)))
+        finally:
+            await self._worker.close()

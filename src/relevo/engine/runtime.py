@@ -1,0 +1,91 @@
+"""What one process shares among all its runs, and what it loads for each."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from relevo.agent.cooldown import Cooldowns
+from relevo.agent.roles import load_roles
+from relevo.domain.errors import RelevoError
+from relevo.domain.roles import Role
+from relevo.domain.runs import Claim, Request
+from relevo.domain.secrets import Secrets
+from relevo.domain.watch import Watcher
+from relevo.engine.instructions import read_instructions
+from relevo.engine.toolbox import Toolbox
+from relevo.ledger import Store, views
+from relevo.models import Models
+from relevo.runners import Runner
+from relevo.settings import Settings, load_settings
+from relevo.workspace import Workspace, read_secrets
+
+REMEMBERED_RUNS = 256
+
+
+@dataclass(frozen=True)
+class Site:
+    """A workspace as this process finds it."""
+
+    root: Path | None
+    settings: Settings
+    roles: Mapping[str, Role]
+    secrets: Secrets
+    instructions: str
+
+
+@dataclass(kw_only=True)
+class Runtime:
+    store: Store
+    settings: Settings
+    env: Mapping[str, str]
+    models: Models
+    toolbox: Toolbox
+    runners: Mapping[str, Runner]
+    watcher: Watcher
+    cooldowns: Cooldowns = field(default_factory=Cooldowns)
+    output_faults: dict[str, Callable[[str], str | None]] = field(default_factory=dict)  # by run
+    _runs: OrderedDict[tuple[str, int], tuple[Request, Site]] = field(default_factory=OrderedDict)
+
+    def site(self, root: Path | None, overrides: Mapping[str, object] = {}) -> Site:
+        settings = load_settings(root, self.env, overrides)
+        roles = load_roles(root, settings, self.toolbox.names)
+        return Site(root, settings, roles, read_secrets(self.env, root), read_instructions(root))
+
+    def remember(self, run: str, revision: int, request: Request, site: Site) -> None:
+        self._runs[run, revision] = request, site
+        if len(self._runs) > REMEMBERED_RUNS:
+            self._runs.popitem(last=False)
+
+    async def recall(self, claim: Claim) -> tuple[Request, Site]:
+        if (claim.run, claim.revision) not in self._runs:
+            request = await self.store.read(views.request, claim.run)
+            root = Path(request.workspace) if request.workspace else None
+            if root and not root.is_dir():
+                raise RelevoError(
+                    f"The workspace {root} is not on the worker {claim.worker}. Restore it, or use a queue."
+                )
+            self.remember(claim.run, claim.revision, request, self.site(root))
+        return self._runs[claim.run, claim.revision]
+
+    def workspace(self, request: Request, site: Site, *, writes: bool) -> Workspace | None:
+        if site.root is None:
+            return None
+        options, settings = request.options, self.settings
+        return Workspace(
+            root=site.root,
+            secrets=site.secrets,
+            env=self.env,
+            cache=settings.home / "cache",
+            hidden=(settings.home, settings.config_home),
+            read_only=options.read_only or not writes,
+            allow_network=options.allow_network,
+            allow_write=tuple(map(Path, options.allow_write)),
+            pass_env=options.pass_env,
+            no_sandbox=options.no_sandbox,
+        )
+
+    async def close(self) -> None:
+        await self.toolbox.close()
+        await self.models.aclose()
+        await self.store.close()

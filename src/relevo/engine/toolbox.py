@@ -1,0 +1,75 @@
+"""Which tools an agent gets: built-in ones, the user's own and MCP servers', held to its role and the run's flows."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from relevo.domain.errors import UsageError
+from relevo.domain.roles import Role
+from relevo.domain.runs import Request
+from relevo.settings import Settings
+from relevo.settings.tool_names import covers
+from relevo.tools.builtin import builtin_tools
+from relevo.tools.tool import Tool
+from relevo.workspace import Workspace
+
+if TYPE_CHECKING:
+    from relevo.tools.mcp import McpServers
+
+ROOT_TOOLS = ("read_file", "write_file", "edit_file", "list_files", "search", "shell", "sql", "recall")
+BUILT_IN = (*ROOT_TOOLS, "run_tests", "run_code", "git", "ask_human")
+
+
+class Toolbox:
+    def __init__(self, own: Iterable[Tool], env: Mapping[str, str]) -> None:
+        self._own: dict[str, Tool] = {}
+        for each in own:
+            if not isinstance(each, Tool):
+                raise UsageError(f"{each!r} is not a tool. Decorate the function with @tool.")
+            if each.name == "delegate" or self._own.setdefault(each.name, each) is not each:
+                raise UsageError(f"The tool name {each.name!r} is taken. Give it another with @tool(name=...).")
+        self.names = (*BUILT_IN, *self._own)
+        self._env = env
+        self._servers: dict[tuple[Path | None, bytes], McpServers] = {}
+
+    async def grant(
+        self, request: Request, settings: Settings, workspace: Workspace | None, role: Role | None
+    ) -> dict[str, Tool]:
+        """The root has the usual tools and every server's; a role has those it names. All have the user's own."""
+        own = [name for name in self._own if name not in BUILT_IN]
+        servers = [f"{name}_*" for name in settings.mcp]
+        wanted = [*(role.tools if role else (*ROOT_TOOLS, *servers)), *own, "read_file"]
+        flows = request.narrowing.tools
+        if flows is not None and role is None:
+            wanted += flows  # a flow may offer the root any built-in tool, such as `git`
+        tools = builtin_tools(workspace, settings, role)
+        if any(covers(server, name) or covers(name, server) for server in servers for name in wanted):
+            tools = await self._served(settings, workspace) | tools
+        may_write = not request.options.read_only and (role is None or role.access == "write")
+
+        def allowed(tool: Tool) -> bool:
+            if tool.name == "ask_human":
+                return not request.options.unattended
+            confined = tool.name in BUILT_IN and tool.name not in self._own  # these obey the workspace's own access
+            return (
+                (tool.read_only or may_write or confined)
+                and any(covers(pattern, tool.name) for pattern in wanted)
+                and (flows is None or any(covers(pattern, tool.name) for pattern in flows))
+            )
+
+        return {name: tool for name, tool in (tools | self._own).items() if allowed(tool)}
+
+    async def close(self) -> None:
+        for servers in self._servers.values():
+            await servers.aclose()
+
+    async def _served(self, settings: Settings, workspace: Workspace | None) -> dict[str, Tool]:
+        from relevo.tools.mcp import McpServers
+
+        folder = (workspace.checkout or workspace.root) if workspace else None
+        key = folder, msgspec.json.encode(settings.mcp)
+        if key not in self._servers:
+            self._servers[key] = McpServers(settings.mcp, self._env, folder)
+        return await self._servers[key].tools()

@@ -1,0 +1,139 @@
+"""Claiming a task, and each way that a claim ends."""
+
+import random
+from collections.abc import Collection, Sequence
+
+import msgspec
+
+from relevo.domain.plan import ROOT
+from relevo.domain.results import WorkerInfo
+from relevo.domain.runs import Claim, Note, Outcome
+from relevo.domain.text import line
+from relevo.ledger import graph, workers
+from relevo.ledger.locked import LockedRun, fenced, locked
+from relevo.ledger.rows import TaskRow, to_json
+from relevo.ledger.store import REVOKED, Row, Tx
+
+MAX_LOST_LEASES = 3
+MAX_BACKOFF_SECONDS = 60
+
+
+async def due(tx: Tx, runs: Collection[str], queues: Sequence[str], most: int) -> list[tuple[float, str]]:
+    """The given runs and those of `queues` that have a task to claim, soonest first, with the seconds until then."""
+    rows: list[Row] = []
+    for run in runs:
+        rows += await tx.all("SELECT due, id FROM runs WHERE id = $1 AND due IS NOT NULL", run)
+    for queue in queues:
+        sql = "SELECT due, id FROM runs WHERE queue = $1 AND due IS NOT NULL ORDER BY due LIMIT $2"
+        rows += await tx.all(sql, queue, most)
+    return sorted({(when - tx.now, run) for when, run in rows})
+
+
+async def claim(tx: Tx, run_id: str, worker: WorkerInfo, most: int) -> list[Claim]:
+    """Claim up to `most` of the run's ready tasks, by priority, as far as its concurrency allows."""
+    async with locked(tx, run_id) as run:
+        if run.row.due is None or run.row.due > tx.now:
+            return []
+        for (name,) in await tx.all("SELECT name FROM tasks WHERE run = $1 AND retry_at <= $2", run_id, tx.now):
+            await run.move(await run.task(name), "ready")
+        names = await tx.all(
+            "SELECT name FROM tasks WHERE run = $1 AND status = 'ready' ORDER BY priority DESC, position LIMIT $2",
+            run_id,
+            min(most, run.state.limits.concurrency - run.state.slots),
+        )
+        run.tick(tx.now)
+        run.row.due = None  # to the back of its queue, so that a large run does not starve the others
+        run.reschedule()
+        await workers.beat(tx, worker)
+        return [await _claim(run, await run.task(name), worker.id) for (name,) in names]
+
+
+async def finish(tx: Tx, claim: Claim, outcome: Outcome, backoff: float) -> None:
+    """End the attempt. One that failed with feedback is tried again after a backoff, while it has attempts left."""
+    async with fenced(tx, claim) as (run, task):
+        await _keep(run, task, outcome)
+        state = task.state
+        if outcome.status == "succeeded" and state.notes and claim.spec.command is None:
+            await run.move(task, "ready")  # a person said something during its last call
+        elif outcome.feedback and state.failures + 1 < claim.spec.max_attempts:
+            seconds = min(backoff * 2**state.failures * random.uniform(1, 1.25), MAX_BACKOFF_SECONDS)
+            state.failures, state.fresh = state.failures + 1, True
+            state.notes += (Note("retry", outcome.feedback),)
+            await run.move(task, "waiting", "retry", reason=outcome.error, seconds=round(seconds, 2))
+            await run.delay(task, 0 if task.name == ROOT else seconds)
+        else:
+            await graph.end(run, task, outcome.status, outcome.error and line(outcome.error, 1000))
+
+
+async def suspend(tx: Tx, claim: Claim) -> None:
+    """Wait for subagents or a person, holding nothing."""
+    async with fenced(tx, claim) as (run, task):
+        awaited = await graph.awaits(run, task)
+        await run.move(task, "waiting" if awaited else "ready", on=awaited)
+
+
+async def leave_slot(tx: Tx, claim: Claim) -> None:
+    """Keep the claim, but let another task run: checks take no agent's slot."""
+    async with fenced(tx, claim) as (run, task):
+        run.leave_slot(task)
+
+
+async def hand_back(tx: Tx, run_id: str, name: str, number: int) -> None:
+    """Give up a claim at no cost in attempts."""
+    async with locked(tx, run_id) as run:
+        task = await run.task(name)
+        if task.status == "running" and task.claim == number:
+            run.tick(tx.now)
+            await run.move(task, "ready", "handed-back")
+
+
+async def expire(tx: Tx, run_id: str, worker: str, known_dead: bool) -> None:
+    """Take the run's tasks from a worker whose lease ran out, or whose process is known to have ended."""
+    async with locked(tx, run_id) as run:
+        row = await tx.one("SELECT seen, expires FROM workers WHERE id = $1", worker)
+        seen, expires = row or (0, 0)
+        if expires > tx.now and not known_dead:
+            return
+        run.tick(seen)
+        for (name,) in await tx.all("SELECT name FROM tasks WHERE worker = $1 AND run = $2", worker, run_id):
+            task = await run.task(name)
+            if task.status != "running":
+                continue  # cancelled by an earlier one's end
+            task.state.lost, task.state.fresh = task.state.lost + 1, True
+            await run.move(task, "ready", "lease-expired")
+            tx.topics.add(REVOKED)
+            if task.state.lost >= MAX_LOST_LEASES:
+                await graph.end(run, task, "failed", f"its worker was lost {MAX_LOST_LEASES} times with no progress")
+
+
+async def _claim(run: LockedRun, task: TaskRow, worker: str) -> Claim:
+    state, spec = task.state, await run.spec(task.name)
+    task.claim, task.worker = task.claim + 1, worker
+    state.attempts += state.fresh
+    state.fresh, state.in_slot, state.step, state.claimed = False, True, 0, run.state.seconds
+    run.state.slots += 1
+    await run.move(task, "running", "claimed", attempt=state.attempts)
+    return Claim(
+        run=run.id,
+        task=task.name,
+        number=task.claim,
+        worker=worker,
+        spec=spec,
+        attempt=state.attempts,
+        notes=state.notes,
+        revision=run.state.revision,
+        follows=run.state.follows,
+        run_seconds=run.state.limits.timeout - run.state.seconds,
+        task_seconds=None if spec.timeout is None else spec.timeout - state.seconds,
+    )
+
+
+async def _keep(run: LockedRun, task: TaskRow, outcome: Outcome) -> None:
+    """Store the outcome. An earlier report stands until there is a new one."""
+    if not outcome.report:
+        ((earlier,),) = await run.tx.all("SELECT outcome FROM tasks WHERE run = $1 AND name = $2", run.id, task.name)
+        if earlier and outcome.status != "succeeded":
+            kept = msgspec.json.decode(earlier, type=Outcome)
+            outcome = msgspec.structs.replace(outcome, report=kept.report, summary=kept.summary)
+    sql = "UPDATE tasks SET outcome = $3 WHERE run = $1 AND name = $2"
+    await run.tx.execute(sql, run.id, task.name, to_json(outcome))

@@ -1,0 +1,49 @@
+"""The root hands out tasks."""
+
+from collections.abc import Sequence
+
+from relevo.domain.budget import Amount
+from relevo.domain.plan import TaskSpec
+from relevo.domain.runs import Claim
+from relevo.ledger import graph
+from relevo.ledger.locked import fenced
+from relevo.ledger.rows import read_task_state
+from relevo.ledger.steps import room_of
+from relevo.ledger.store import Tx
+
+MOST_FOR_REPORTS = 0.15  # of what is left, so that a small budget still goes to the work
+MINIMUM_SHARE = 0.25  # of an even share, kept for each subagent until it starts
+
+
+async def delegate(
+    tx: Tx, claim: Claim, batch: str, specs: Sequence[TaskSpec], last_call: Amount, reports: Amount
+) -> None:
+    """Add the tasks, or retry those whose names are taken, and hold back the root's last call with their reports."""
+    async with fenced(tx, claim) as (run, root):
+        known = {name: read_task_state(state) for name, state in await _states(tx, run.id)}
+        if any(state.batch == batch for state in known.values()):
+            return
+        await graph.add(run, [spec for spec in specs if spec.name not in known], batch)
+        for spec in specs:
+            if spec.name in known:
+                await graph.reassign(run, spec)
+        given = [await run.task(spec.name) for spec in specs]
+        tasks = {task.name: task for task in given + await graph.reopen(run, given)}
+
+        left = room_of(run.state, root.state).now
+        hold = last_call.within(left)
+        hold += reports.within((left - hold) * MOST_FOR_REPORTS)
+        run.hold(root, hold)
+        for task in tasks.values():
+            task.state.batch = batch
+            run.hold(task, _finite(left - hold) * (MINIMUM_SHARE / len(tasks)))
+        await graph.release(run, tasks)
+
+
+async def _states(tx: Tx, run: str) -> Sequence[Sequence[str]]:
+    return await tx.all("SELECT name, state FROM tasks WHERE run = $1", run)
+
+
+def _finite(amount: Amount) -> Amount:
+    """Nothing need be held of what has no limit, and sums of such numbers would lose their precision."""
+    return Amount(amount.tokens if amount.tokens < 1e16 else 0, amount.cost if amount.cost < 1e16 else 0)

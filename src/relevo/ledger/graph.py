@@ -1,0 +1,158 @@
+"""How tasks start and end one another: dependencies, blocking, waking the root, and ending the run."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+from relevo.domain.plan import ROOT, TaskSpec
+from relevo.domain.results import RUN_ENDED, TASK_ENDED, TASK_MISSING, RunStatus, TaskStatus
+from relevo.domain.runs import Note
+from relevo.domain.verdict import run_status
+from relevo.ledger.locked import LockedRun
+from relevo.ledger.rows import TaskRow, TaskState, to_json
+from relevo.ledger.store import REVOKED
+
+
+async def add(run: LockedRun, specs: Sequence[TaskSpec], batch: str | None) -> None:
+    """Insert tasks as pending; `release` starts them."""
+    first = sum(run.state.counts.values())
+    rows = [
+        (run.id, spec.name, position, spec.priority, to_json(_new_state(spec, batch)), to_json(spec))
+        for position, spec in enumerate(specs, first)
+    ]
+    await run.tx.many(
+        "INSERT INTO tasks (run, name, position, priority, status, claim, state, spec)"
+        " VALUES ($1, $2, $3, $4, 'pending', 0, $5, $6)",
+        rows,
+    )
+    run.state.counts["pending"] = run.state.counts.get("pending", 0) + len(specs)
+    await _link(run, specs)
+
+
+async def reassign(run: LockedRun, spec: TaskSpec) -> None:
+    """Give an ended task new fields. It keeps its transcript, so that what it has done is not paid for again."""
+    sql = "UPDATE tasks SET spec = $3, priority = $4 WHERE run = $1 AND name = $2"
+    await run.tx.execute(sql, run.id, spec.name, to_json(spec), spec.priority)
+    await run.tx.execute("DELETE FROM dependencies WHERE run = $1 AND task = $2", run.id, spec.name)
+    await _link(run, [spec])
+    state = (await run.task(spec.name)).state
+    state.critical, state.max_tokens = spec.critical, spec.max_tokens
+    state.notes += (Note("reassigned"),)
+
+
+async def reopen(run: LockedRun, tasks: Iterable[TaskRow]) -> list[TaskRow]:
+    """Make ended tasks pending again, with all that they blocked; `release` starts them."""
+    reopened, queue = [], deque(tasks)
+    while queue:
+        task = queue.popleft()
+        if task.status not in TASK_MISSING:
+            continue
+        state = task.state
+        state.fresh = task.status != "partial"
+        state.failures, state.lost, state.seconds, state.share, state.reason = 0, 0, 0, None, None
+        await run.move(task, "pending", "reopened")
+        reopened.append(task)
+        queue += [other for other in await _dependents(run, task) if other.status == "blocked"]
+    return reopened
+
+
+async def release(run: LockedRun, names: Iterable[str]) -> None:
+    """Make each pending task ready, or blocked, or leave it to wait for its dependencies."""
+    for name in names:
+        task = await run.task(name)
+        if task.status != "pending":
+            continue
+        needs = await run.tx.all(
+            "SELECT t.name, t.status FROM dependencies d JOIN tasks t ON t.run = d.run AND t.name = d.needs"
+            " WHERE d.run = $1 AND d.task = $2 AND t.status != 'succeeded'",
+            run.id,
+            name,
+        )
+        task.state.unmet = len(needs)
+        if missing := [need for need in needs if need[1] in TASK_MISSING]:
+            await end(run, task, "blocked", _blocked_by(*missing[0]))
+        elif needs:
+            run.event("pending", task)
+        else:
+            await run.move(task, "ready")
+
+
+async def end(run: LockedRun, first: TaskRow, status: TaskStatus, reason: str | None) -> None:
+    """End a task, and do all that follows from it."""
+    ending = deque([(first, status, reason)])
+    fatal = None
+    while ending:
+        task, status, reason = ending.popleft()
+        if task.status in TASK_ENDED:
+            continue
+        await _close(run, task, status, reason)
+        if task.state.critical and status in ("failed", "blocked"):
+            fatal = fatal or f"The critical task {task.name} is {status}: {reason}"
+        for dependent in await _dependents(run, task):
+            if dependent.status != "pending":
+                continue
+            if status != "succeeded":
+                ending.append((dependent, "blocked", _blocked_by(task.name, status)))
+                continue
+            dependent.state.unmet -= 1
+            if not dependent.state.unmet:
+                await run.move(dependent, "ready")
+    if fatal:
+        await stop(run, "aborted", "the run was aborted", fatal)
+    elif first.name == ROOT:
+        verdict = run_status(first.status, run.state.count(TASK_MISSING))
+        await stop(run, verdict, "the root agent had ended", first.state.reason if verdict == "failed" else None)
+    elif run.state.unfinished == 1:
+        await wake(run, await run.task(ROOT))
+
+
+async def wake(run: LockedRun, task: TaskRow) -> None:
+    """Make a waiting task ready, if all that it waits for has come."""
+    if task.status == "waiting" and task.retry_at is None and not await awaits(run, task):
+        await run.move(task, "ready")
+
+
+async def awaits(run: LockedRun, task: TaskRow) -> str | None:
+    sql = "SELECT 1 FROM questions WHERE run = $1 AND task = $2 AND answer IS NULL LIMIT 1"
+    if await run.tx.one(sql, run.id, task.name):
+        return "a person"
+    return "tasks" if task.name == ROOT and run.state.unfinished > 1 else None
+
+
+async def stop(run: LockedRun, status: RunStatus, reason: str, error: str | None = None) -> None:
+    """End the run, cancelling whatever has not ended."""
+    if run.row.status in RUN_ENDED:
+        return
+    if run.state.unfinished:
+        sql = "SELECT name, status FROM tasks WHERE run = $1 ORDER BY position DESC"
+        for name, found in await run.tx.all(sql, run.id):
+            if found not in TASK_ENDED:
+                await _close(run, await run.task(name), "cancelled", reason)
+    run.state.error = error
+    run.set_status(status, error=error)
+
+
+async def _close(run: LockedRun, task: TaskRow, status: TaskStatus, reason: str | None) -> None:
+    if status == "cancelled":
+        run.tx.topics.add(REVOKED)
+    if status in TASK_MISSING:
+        await run.tx.execute("DELETE FROM questions WHERE run = $1 AND task = $2 AND answer IS NULL", run.id, task.name)
+    task.state.reason = reason
+    await run.move(task, status, reason=reason)
+
+
+async def _dependents(run: LockedRun, task: TaskRow) -> list[TaskRow]:
+    rows = await run.tx.all("SELECT task FROM dependencies WHERE run = $1 AND needs = $2", run.id, task.name)
+    return [await run.task(name) for (name,) in rows]
+
+
+async def _link(run: LockedRun, specs: Sequence[TaskSpec]) -> None:
+    links = [(run.id, spec.name, need) for spec in specs for need in set(spec.depends_on)]
+    await run.tx.many("INSERT INTO dependencies (run, task, needs) VALUES ($1, $2, $3)", links)
+
+
+def _new_state(spec: TaskSpec, batch: str | None) -> TaskState:
+    return TaskState(batch=batch, critical=spec.critical, max_tokens=spec.max_tokens)
+
+
+def _blocked_by(name: str, status: TaskStatus) -> str:
+    return f"it depends on {name}, which {'failed' if status == 'failed' else f'is {status}'}"

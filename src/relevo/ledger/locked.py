@@ -1,0 +1,182 @@
+"""A run under its lock: the one place where statuses change, each with its event, and the sums are kept."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import msgspec
+
+from relevo.domain.budget import Amount, Call
+from relevo.domain.errors import LeaseLost, NotFoundError
+from relevo.domain.plan import TaskSpec
+from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, TASK_ENDED, Event, RunStatus, TaskStatus
+from relevo.domain.runs import Claim
+from relevo.domain.usage import Usage
+from relevo.ledger.rows import RunRow, TaskRow, read_run_state, read_task_state, to_json
+from relevo.ledger.store import FREED, WORK, Tx, status_of
+
+
+class LockedRun:
+    def __init__(self, tx: Tx, row: RunRow) -> None:
+        self.tx, self.row, self.id, self.state = tx, row, row.id, row.state
+        self._columns = (row.status, row.queue, row.due)
+        self._tasks: dict[str, TaskRow] = {}
+        self._events: list[Event] = []
+        self._moved = False
+
+    async def task(self, name: str) -> TaskRow:
+        """The task's row. Changes to it are saved with the run."""
+        if name not in self._tasks:
+            sql = "SELECT status, claim, worker, retry_at, state FROM tasks WHERE run = $1 AND name = $2"
+            row = await self.tx.one(sql, self.id, name)
+            if row is None:
+                raise NotFoundError(f"Run {self.id} has no task {name!r}. See its tasks with: relevo show {self.id}")
+            self._tasks[name] = TaskRow(name, row[0], row[1], row[2], row[3], read_task_state(row[4]))
+        return self._tasks[name]
+
+    async def spec(self, name: str) -> TaskSpec:
+        (row,) = await self.tx.all("SELECT spec FROM tasks WHERE run = $1 AND name = $2", self.id, name)
+        return msgspec.json.decode(row[0], type=TaskSpec)
+
+    def event(self, type: str, task: TaskRow | None = None, **detail: object) -> None:
+        self.state.seq += 1
+        name, worker = (task.name, task.worker) if task else (None, None)
+        told = {key: value for key, value in detail.items() if value is not None}
+        self._events.append(Event(self.state.seq, round(self.tx.now, 4), name, type, worker, told))
+
+    def set_status(self, status: RunStatus, **detail: object) -> None:
+        if status != self.row.status:
+            self.row.status, self._moved = status, True
+            self.event(f"run-{status}", None, **detail)
+            self.tx.topics.add(status_of(self.id))
+
+    async def move(self, task: TaskRow, status: TaskStatus, event: str = "", /, **detail: object) -> None:
+        """Change a task's status. One that stops running gives up all it holds; an open call is charged in full."""
+        if task.status == "running":
+            await self._let_go(task)
+        if status in TASK_ENDED:
+            self.hold(task, Amount())
+        self.event(event or status, task, **detail)
+        counts = self.state.counts
+        counts[task.status] -= 1
+        counts[status] = counts.get(status, 0) + 1
+        task.status, task.retry_at, self._moved = status, None, True
+        if status != "running":
+            task.worker = None
+        await self._save_status(task)
+
+    async def delay(self, task: TaskRow, seconds: float) -> None:
+        task.retry_at = self.tx.now + seconds
+        await self._save_status(task)
+
+    def reschedule(self) -> None:
+        self._moved = True
+
+    def tick(self, until: float) -> None:
+        """Bring the run's clock up to date. It moves only while a task is running."""
+        if self.state.counts.get("running"):
+            self.state.seconds += max(0, until - self.state.ticked)
+        self.state.ticked = self.tx.now
+
+    def leave_slot(self, task: TaskRow) -> None:
+        self.state.slots -= task.state.in_slot
+        task.state.in_slot = False
+        self.reschedule()
+
+    def hold(self, task: TaskRow, amount: Amount) -> None:
+        self.state.held += amount - task.state.hold
+        task.state.hold = amount
+
+    def reserve(self, task: TaskRow, call: Call | None) -> None:
+        if task.state.call:
+            self.state.in_flight -= task.state.call.amount
+        if call:
+            self.state.in_flight += call.amount
+        task.state.call = call
+
+    def charge(self, task: TaskRow, model: str, usage: Usage) -> None:
+        for books in (self.state.usage, task.state.usage):
+            books[model] = books[model] + usage if model in books else usage
+        self.event(
+            "model-call",
+            task,
+            model=model,
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cost_usd=usage.cost_usd,
+            unconfirmed_tokens=usage.unconfirmed_tokens or None,
+        )
+
+    async def _let_go(self, task: TaskRow) -> None:
+        if call := task.state.call:
+            self.charge(task, call.model, call.unconfirmed())
+            self.reserve(task, None)
+        if task.state.locked:
+            await self.tx.execute("DELETE FROM locks WHERE run = $1 AND task = $2", self.id, task.name)
+            task.state.locked = False
+            self.tx.topics.add(FREED)
+        task.state.seconds += max(0, self.state.seconds - task.state.claimed)
+        self.leave_slot(task)
+
+    async def _save_status(self, task: TaskRow) -> None:
+        sql = "UPDATE tasks SET status = $3, claim = $4, worker = $5, retry_at = $6 WHERE run = $1 AND name = $2"
+        await self.tx.execute(sql, self.id, task.name, task.status, task.claim, task.worker, task.retry_at)
+
+    async def _schedule(self) -> None:
+        """Work out whether the run is waiting for a person, and from when it has a task to claim."""
+        row, counts = self.row, self.state.counts
+        due = None
+        if row.status in RUN_ACTIVE or row.status == "waiting":
+            if counts.get("ready"):
+                due = min(row.due or self.tx.now, self.tx.now)
+            elif counts.get("waiting"):
+                sql = "SELECT MIN(retry_at) FROM tasks WHERE run = $1 AND retry_at IS NOT NULL"
+                ((due,),) = await self.tx.all(sql, self.id)
+            if counts.get("running"):
+                self.set_status("running")
+            elif due is None:
+                self.set_status("waiting")
+            elif row.status == "waiting":
+                self.set_status("queued")
+        row.due = due if self.state.slots < self.state.limits.concurrency else None
+        if row.due is not None:
+            self.tx.topics.add(WORK)
+
+    async def save(self) -> None:
+        tx, row = self.tx, self.row
+        if self._moved:
+            await self._schedule()
+        if (row.status, row.queue, row.due) != self._columns:
+            sql = "UPDATE runs SET status = $2, queue = $3, due = $4, ended = $5 WHERE id = $1"
+            await tx.execute(sql, self.id, row.status, row.queue, row.due, tx.now if row.status in RUN_ENDED else None)
+        await tx.execute("UPDATE runs SET state = $2 WHERE id = $1", self.id, to_json(self.state))
+        if self._tasks:
+            states = [(self.id, name, to_json(task.state)) for name, task in self._tasks.items()]
+            await tx.many("UPDATE tasks SET state = $3 WHERE run = $1 AND name = $2", states)
+        if self._events:
+            events = [(self.id, event.seq, to_json(msgspec.structs.astuple(event)[1:])) for event in self._events]
+            await tx.many("INSERT INTO events (run, seq, body) VALUES ($1, $2, $3)", events)
+            tx.topics.add(self.id)
+
+
+@asynccontextmanager
+async def locked(tx: Tx, run_id: str) -> AsyncIterator[LockedRun]:
+    row = await tx.one("SELECT session, status, queue, due, state FROM runs WHERE id = $1 FOR UPDATE", run_id)
+    if row is None:
+        raise NotFoundError(f"There is no run {run_id!r}. See the runs with: relevo list")
+    run = LockedRun(tx, RunRow(run_id, row[0], row[1], row[2], row[3], read_run_state(row[4])))
+    yield run
+    await run.save()
+
+
+@asynccontextmanager
+async def fenced(tx: Tx, claim: Claim) -> AsyncIterator[tuple[LockedRun, TaskRow]]:
+    """Lock the run for a write by the holder of `claim`, or raise LeaseLost."""
+    try:
+        async with locked(tx, claim.run) as run:
+            task = await run.task(claim.task)
+            if task.status != "running" or task.claim != claim.number:
+                raise LeaseLost
+            run.tick(tx.now)
+            yield run, task
+    except NotFoundError:
+        raise LeaseLost from None

@@ -1,0 +1,56 @@
+"""Questions to a person. Each belongs to one tool call, and takes one answer."""
+
+import secrets
+from typing import Literal
+
+import msgspec
+
+from relevo.domain.errors import NotFoundError, UsageError
+from relevo.domain.results import Question
+from relevo.domain.runs import Claim
+from relevo.domain.text import line
+from relevo.ledger import graph
+from relevo.ledger.locked import fenced, locked
+from relevo.ledger.rows import to_json
+from relevo.ledger.store import Tx
+
+
+async def ask(
+    tx: Tx, claim: Claim, call: str, kind: Literal["question", "approval"], text: str, options: tuple[str, ...]
+) -> str | None:
+    """The answer to this call's question, if it has come. The first time, the question is recorded."""
+    async with fenced(tx, claim) as (run, task):
+        sql = "SELECT answer FROM questions WHERE run = $1 AND task = $2 AND call = $3"
+        if row := await tx.one(sql, claim.run, claim.task, call):
+            return None if row[0] is None else msgspec.json.decode(row[0], type=str)
+        question = Question("q" + secrets.token_hex(5), claim.run, claim.task, kind, text, options, tx.now)
+        sql = "INSERT INTO questions (id, run, task, call, body) VALUES ($1, $2, $3, $4, $5)"
+        await tx.execute(sql, question.id, claim.run, claim.task, call, to_json(question))
+        run.event("asked", task, question=question.id, kind=kind, text=line(text))
+        return None
+
+
+async def find(tx: Tx, question_id: str) -> Question:
+    row = await tx.one("SELECT body FROM questions WHERE id = $1", question_id)
+    if row is None:
+        raise NotFoundError(f"There is no question {question_id!r}. See a run's open questions with: relevo show RUN")
+    return msgspec.json.decode(row[0], type=Question)
+
+
+async def answer(tx: Tx, question: Question, text: str) -> None:
+    async with locked(tx, question.run_id) as run:
+        sql = "UPDATE questions SET answer = $2 WHERE id = $1 AND answer IS NULL RETURNING 1"
+        if not await tx.one(sql, question.id, to_json(text)):
+            raise UsageError(f"Question {question.id} is already answered. To add to it: relevo tell {run.id} TEXT")
+        task = await run.task(question.task)
+        run.event("answered", task, question=question.id)
+        await graph.wake(run, task)
+
+
+async def unanswered(tx: Tx, run: str | None = None) -> tuple[Question, ...]:
+    if run is None:
+        rows = await tx.all("SELECT body FROM questions WHERE answer IS NULL")
+    else:
+        rows = await tx.all("SELECT body FROM questions WHERE run = $1 AND answer IS NULL", run)
+    found = (msgspec.json.decode(body, type=Question) for (body,) in rows)
+    return tuple(sorted(found, key=lambda question: question.asked))

@@ -1,0 +1,89 @@
+"""The rows that change as a run goes on. The field names of the two states are part of the ledger's format."""
+
+import zlib
+
+import msgspec
+from msgspec import Struct
+
+from relevo.domain.budget import UNLIMITED, Amount, Call
+from relevo.domain.options import Limits
+from relevo.domain.results import TASK_ENDED, RunStatus, TaskStatus
+from relevo.domain.runs import Note
+from relevo.domain.usage import Usage
+
+
+class RunState(Struct, omit_defaults=True):
+    limits: Limits
+    ceiling: Amount = UNLIMITED  # its own limits, and what its session has left
+    usage: dict[str, Usage] = {}
+    in_flight: Amount = Amount()  # the sum of its tasks' calls
+    held: Amount = Amount()  # the sum of its tasks' hold-backs
+    counts: dict[TaskStatus, int] = {}
+    slots: int = 0  # in use
+    seq: int = 0
+    seconds: float = 0
+    ticked: float = 0  # when `seconds` was last brought up to date
+    revision: int = 0
+    follows: str | None = None
+    error: str | None = None
+
+    def count(self, statuses: frozenset[TaskStatus]) -> int:
+        return sum(self.counts.get(status, 0) for status in statuses)
+
+    @property
+    def unfinished(self) -> int:
+        """How many tasks have not ended, the root among them."""
+        return sum(self.counts.values()) - self.count(TASK_ENDED)
+
+
+class TaskState(Struct, omit_defaults=True):
+    batch: str | None = None
+    critical: bool = False
+    unmet: int = 0  # dependencies that have not succeeded
+    attempts: int = 0
+    fresh: bool = True  # the next claim starts an attempt
+    failures: int = 0
+    lost: int = 0  # leases lost since it last made progress
+    in_slot: bool = False
+    step: int = 0  # the last write of this claim, so that a repeated one changes nothing
+    messages: int = 0
+    notes: tuple[Note, ...] = ()
+    usage: dict[str, Usage] = {}
+    call: Call | None = None
+    hold: Amount = Amount()
+    max_tokens: int | None = None
+    share: Amount | None = None
+    locked: bool = False
+    seconds: float = 0
+    claimed: float = 0
+    reason: str | None = None
+
+
+class TaskRow(Struct):
+    name: str
+    status: TaskStatus
+    claim: int
+    worker: str | None
+    retry_at: float | None
+    state: TaskState
+
+
+class RunRow(Struct):
+    id: str
+    session: str
+    status: RunStatus
+    queue: str | None
+    due: float | None
+    state: RunState
+
+
+read_run_state = msgspec.json.Decoder(RunState).decode
+read_task_state = msgspec.json.Decoder(TaskState).decode
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def packed(value: object) -> bytes:
+    return zlib.compress(msgspec.json.encode(value))

@@ -1,0 +1,174 @@
+"""What people do to a run: start, pause, continue, steer and cancel it."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from relevo.domain.budget import Amount, limit
+from relevo.domain.errors import UsageError
+from relevo.domain.options import Limits, Options
+from relevo.domain.plan import ROOT, TaskSpec
+from relevo.domain.results import RUN_ENDED, TASK_ENDED, TASK_MISSING, TaskStatus
+from relevo.domain.runs import Note, Outcome, Request
+from relevo.ledger import graph
+from relevo.ledger.locked import LockedRun, locked
+from relevo.ledger.rows import RunState, TaskRow, read_run_state, to_json
+from relevo.ledger.store import Tx
+
+
+async def create(
+    tx: Tx,
+    run_id: str,
+    request: Request,
+    plan: Sequence[TaskSpec] = (),
+    *,
+    fingerprint: str = "",
+    session: str | None = None,
+    key: str | None = None,
+    detach: bool = False,
+) -> str:
+    """Record a run and return its id, or that of the run which has `key`. A session takes its first run's id."""
+    if key is not None and (earlier := await _with_key(tx, key, fingerprint)):
+        return earlier
+    if await tx.one("SELECT 1 FROM runs WHERE id = $1", run_id):
+        return run_id
+    if session is None:
+        await tx.execute("INSERT INTO sessions (id) VALUES ($1)", session := run_id)
+    ceiling = await _ceiling(tx, session, run_id, request.options)
+    last = await tx.one("SELECT id FROM runs WHERE session = $1 ORDER BY created DESC LIMIT 1", session)
+    state = RunState(_limits(request.options), ceiling, follows=last[0] if last else None)
+    await tx.execute(
+        "INSERT INTO runs (id, session, key, created, status, queue, state) VALUES ($1, $2, $3, $4, 'queued', $5, $6)",
+        *(run_id, session, key, tx.now, request.options.queue if detach else None, to_json(state)),
+    )
+    sql = "INSERT INTO requests (run, fingerprint, body) VALUES ($1, $2, $3)"
+    await tx.execute(sql, run_id, fingerprint, to_json(request))
+    async with locked(tx, run_id) as run:
+        run.event("run-queued")
+        await graph.add(run, [TaskSpec(name=ROOT, output_schema=request.output_schema), *plan], None)
+        await graph.release(run, [spec.name for spec in plan])
+        await _start_root(run)
+    return run_id
+
+
+async def reopen(
+    tx: Tx,
+    run_id: str,
+    request: Request | None = None,
+    *,
+    retry: bool = False,
+    task: str | None = None,
+    detach: bool = False,
+) -> None:
+    """Go on with a run: with its partial tasks, and on a `retry` its failed and cancelled ones, or only `task`."""
+    found = await tx.all("SELECT r.session, q.body FROM runs r JOIN requests q ON q.run = r.id WHERE r.id = $1", run_id)
+    ((session, body),) = found
+    options = (request or msgspec.json.decode(body, type=Request)).options
+    ceiling = await _ceiling(tx, session, run_id, options)
+    async with locked(tx, run_id) as run:
+        if request is not None:
+            await tx.execute("UPDATE requests SET body = $2 WHERE run = $1", run_id, to_json(request))
+            run.state.revision += 1
+        run.state.limits, run.state.ceiling = _limits(options), ceiling
+        if detach:
+            run.row.queue = options.queue
+        if task is not None and (status := (await run.task(task)).status) not in TASK_MISSING:
+            raise UsageError(f"Task {task} is {status}: only a task that ended without success can be retried.")
+        if run.row.status == "complete" or (run.row.status in ("aborted", "cancelled") and not retry):
+            return
+        await _reopen_tasks(run, TASK_MISSING - {"blocked"} if retry else frozenset({"partial"}), task)
+
+
+async def pause(tx: Tx, run_id: str) -> None:
+    async with locked(tx, run_id) as run:
+        if run.row.status not in RUN_ENDED:
+            run.set_status("paused")
+
+
+async def cancel(tx: Tx, run_id: str, task: str | None = None) -> None:
+    async with locked(tx, run_id) as run:
+        run.tick(run.state.ticked)
+        if task in (None, ROOT):
+            await graph.stop(run, "cancelled", "the run was cancelled")
+        else:
+            await graph.end(run, await run.task(task), "cancelled", "it was cancelled")
+
+
+async def tell(tx: Tx, run_id: str, text: str, name: str = ROOT) -> None:
+    async with locked(tx, run_id) as run:
+        task = await run.task(name)
+        if task.status in TASK_ENDED:
+            follow_up = f"relevo run --session {run.row.session} TEXT"
+            raise UsageError(f"Task {name} of run {run_id} has ended ({task.status}). Follow up with: {follow_up}")
+        task.state.notes += (Note("person", text),)
+        run.event("told", task)
+
+
+async def _reopen_tasks(run: LockedRun, statuses: frozenset[TaskStatus], only: str | None) -> None:
+    root, chosen = await run.task(ROOT), []
+    for name, status, outcome in await run.tx.all(
+        "SELECT name, status, outcome FROM tasks WHERE run = $1 AND status != 'succeeded' ORDER BY position", run.id
+    ):
+        if name != ROOT and (name == only or (status in statuses and (only is None or status != "failed"))):
+            chosen.append(await run.task(name))
+            _remind(chosen[-1], outcome)
+        elif name == ROOT and status in TASK_MISSING:
+            _remind(root, outcome)
+    reopened = await graph.reopen(run, chosen)
+    if root.status == "succeeded" and not reopened:
+        return
+    if reopened:
+        root.state.notes += (Note("reports", tasks=tuple(task.name for task in reopened)),)
+    if root.status == "succeeded":
+        await run.move(root, "pending", "reopened")
+    await graph.reopen(run, [root])
+    run.state.error = None
+    run.set_status("running" if run.state.counts.get("running") else "queued")
+    run.reschedule()
+    if root.status == "pending":
+        await _start_root(run)
+    await graph.release(run, [task.name for task in reopened])
+
+
+def _remind(task: TaskRow, outcome: str | None) -> None:
+    """Leave a reopened task the word on why it goes on."""
+    if task.state.messages:
+        feedback = msgspec.json.decode(outcome, type=Outcome).feedback if outcome else None
+        task.state.notes += (Note("retry", feedback) if feedback else Note("resume"),)
+
+
+async def _start_root(run: LockedRun) -> None:
+    root = await run.task(ROOT)
+    if root.status == "pending":
+        awaited = await graph.awaits(run, root)
+        await run.move(root, "waiting" if awaited else "ready", on=awaited)
+
+
+async def _with_key(tx: Tx, key: str, fingerprint: str) -> str | None:
+    await tx.serialize(f"key {key}")
+    row = await tx.one("SELECT r.id, q.fingerprint FROM runs r JOIN requests q ON q.run = r.id WHERE r.key = $1", key)
+    if row and row[1] != fingerprint:
+        raise UsageError(f"The key {key!r} belongs to run {row[0]}, which has a different request. Use another key.")
+    return row[0] if row else None
+
+
+async def _ceiling(tx: Tx, session: str, run_id: str, options: Options) -> Amount:
+    """The run's own limits, lowered to what its session has left once the other runs have all they may spend."""
+    (row,) = await tx.all(
+        "UPDATE sessions SET max_tokens = COALESCE($2, max_tokens), max_cost = COALESCE($3, max_cost)"
+        " WHERE id = $1 RETURNING max_tokens, max_cost",
+        *(session, options.session_max_tokens, options.session_max_cost),
+    )
+    left = limit(row[0], row[1])
+    if row[0] is not None or row[1] is not None:
+        sql = "SELECT status, state FROM runs WHERE session = $1 AND id != $2"
+        for status, text in await tx.all(sql, session, run_id):
+            state = read_run_state(text)
+            resting = status in RUN_ENDED or status == "paused"
+            taken = Amount.spent(state.usage.values()) + state.in_flight if resting else state.ceiling
+            left -= Amount(taken.tokens if row[0] is not None else 0, taken.cost if row[1] is not None else 0)
+    return limit(options.max_tokens, options.max_cost).within(left)
+
+
+def _limits(options: Options) -> Limits:
+    return Limits(**{name: getattr(options, name) for name in Limits.__struct_fields__})

@@ -1,0 +1,195 @@
+"""The ledger on SQLite.
+
+Statements take microseconds and run on the event loop, where they need not fight for the interpreter's lock.
+Only the commit, which waits for the disk, goes to a thread. Writes that arrive meanwhile share the next one.
+"""
+
+import asyncio
+import random
+import sqlite3
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, Concatenate, Self
+
+from relevo.domain.errors import LedgerError
+from relevo.ledger.store import Changes, P, Row, T, Tx
+
+PATIENCE_SECONDS = 60
+POLL_SECONDS = 0.02
+
+_Write = tuple[Callable[[Tx], Awaitable[Any]], asyncio.Future[Any]]
+
+
+@cache
+def _dialect(sql: str) -> str:
+    return sql.replace("$", "?").replace(" FOR UPDATE", "")  # a write already holds the whole file
+
+
+class _Transaction:
+    def __init__(self, connection: sqlite3.Connection, now: float) -> None:
+        self._connection, self.now = connection, now
+        self.topics: set[str] = set()
+
+    async def execute(self, sql: str, *values: object) -> None:
+        self._connection.execute(_dialect(sql), values)
+
+    async def many(self, sql: str, rows: Iterable[Row]) -> None:
+        self._connection.executemany(_dialect(sql), rows)
+
+    async def all(self, sql: str, *values: object) -> Sequence[Row]:
+        return self._connection.execute(_dialect(sql), values).fetchall()
+
+    async def one(self, sql: str, *values: object) -> Row | None:
+        rows = await self.all(sql, *values)
+        return rows[0] if rows else None
+
+    async def has_table(self, name: str) -> bool:
+        return await self.one("SELECT 1 FROM sqlite_master WHERE name = $1", name) is not None
+
+    async def serialize(self, key: str) -> None:
+        """SQLite has one writer at a time."""
+
+
+class SqliteStore:
+    def __init__(self, path: Path) -> None:
+        self.changes = Changes()
+        self.clock: Callable[[], float] = time.time
+        self._path = path
+        self._writer, self._reader = (
+            sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False) for timeout in (0, 5)
+        )
+        self._disk = ThreadPoolExecutor(1, "relevo-ledger")
+        self._queued: list[_Write] = []
+        self._writing: asyncio.Task[None] | None = None
+        self._polling = asyncio.create_task(self._poll())
+
+    @classmethod
+    async def open(cls, path: Path) -> Self:
+        with _explained(path):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not path.exists():  # closing any handle on an open database would drop this process's locks on it
+                path.touch(mode=0o600)
+            store = cls(path)
+            try:
+                for pragma in (
+                    "auto_vacuum = INCREMENTAL",
+                    "journal_mode = WAL",
+                    "synchronous = FULL",
+                    "fullfsync = ON",
+                ):
+                    await store._when_free(f"PRAGMA {pragma}")
+            except BaseException:
+                await store.close()
+                raise
+        return store
+
+    async def write(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._queued.append((lambda tx: work(tx, *args, **kwargs), done))
+        if self._writing is None:
+            self._writing = asyncio.create_task(self._write_queued())
+        return await done
+
+    async def read(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+        with _explained(self._path):
+            self._reader.execute("BEGIN")
+            try:
+                return await work(_Transaction(self._reader, self.clock()), *args, **kwargs)
+            finally:
+                self._reader.rollback()
+
+    async def close(self) -> None:
+        self._polling.cancel()
+        if self._writing:
+            await self._writing
+        self._disk.shutdown()
+        self._reader.close()
+        self._writer.close()
+
+    async def _write_queued(self) -> None:
+        while self._queued:
+            batch = self._queued
+            try:
+                with _explained(self._path):
+                    await self._when_free("BEGIN IMMEDIATE")
+                    self._queued = []
+                    await self._commit(batch)
+            except LedgerError as error:
+                self._writer.rollback()
+                if self._queued is batch:
+                    self._queued = []
+                for _, done in batch:
+                    _settle(done, None, error)
+        self._writing = None
+
+    async def _commit(self, batch: list[_Write]) -> None:
+        topics: set[str] = set()
+        results: list[tuple[Any, Exception | None]] = []
+        for work, _ in batch:
+            tx = _Transaction(self._writer, self.clock())
+            self._writer.execute("SAVEPOINT one")
+            try:
+                results.append((await work(tx), None))
+                topics |= tx.topics
+            except sqlite3.Error:
+                raise
+            except Exception as error:  # noqa: BLE001 - handed to the caller, without undoing the rest of the batch
+                self._writer.execute("ROLLBACK TO one")
+                results.append((None, error))
+            self._writer.execute("RELEASE one")
+        await asyncio.get_running_loop().run_in_executor(self._disk, self._writer.commit)
+        for (_, done), (value, failure) in zip(batch, results, strict=True):
+            _settle(done, value, failure)
+        self.changes.announce(topics)
+
+    async def _when_free(self, sql: str) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                self._writer.execute(sql).fetchall()
+                return
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(random.uniform(0.001, 0.004))
+
+    async def _poll(self) -> None:
+        """Notice other processes' commits: they alone move the writer's `data_version`."""
+        seen = None
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            if self._writing is not None:
+                continue
+            try:
+                version = self._writer.execute("PRAGMA data_version").fetchall()
+            except sqlite3.Error:
+                continue  # the next read or write reports it
+            if version != seen:
+                seen = version
+                self.changes.announce_all()
+
+
+def _settle(done: asyncio.Future[Any], value: object, error: Exception | None) -> None:
+    if done.done():
+        return
+    if error:
+        done.set_exception(error)
+    else:
+        done.set_result(value)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        fixes = {
+            "SQLITE_FULL": "Free some disk space",
+            "SQLITE_BUSY": "Continue or end the stopped process that is writing to it",
+        }
+        fix = fixes.get(getattr(error, "sqlite_errorname", ""), "Check the disk and the file, or set RELEVO_HOME")
+        raise LedgerError(f"The ledger {path} cannot be used: {error}. {fix}.") from error

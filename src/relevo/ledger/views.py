@@ -1,0 +1,176 @@
+"""Reading runs as they stand."""
+
+import json
+import re
+from collections.abc import Collection, Iterable
+
+import msgspec
+
+from relevo.domain import verdict
+from relevo.domain.errors import NotFoundError, UsageError
+from relevo.domain.plan import TaskSpec
+from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Result, RunStatus, Session, TaskResult
+from relevo.domain.runs import Outcome, Request
+from relevo.domain.text import clean
+from relevo.domain.usage import Usage
+from relevo.domain.verdict import Part
+from relevo.ledger import questions, workers
+from relevo.ledger.rows import TaskState, read_run_state, read_task_state
+from relevo.ledger.store import Row, Tx
+
+_PART = "SELECT spec, status, state, outcome FROM tasks WHERE run = $1"
+_read_spec = msgspec.json.Decoder(TaskSpec).decode
+_read_outcome = msgspec.json.Decoder(Outcome).decode
+
+
+async def resolve(tx: Tx, given: str) -> str:
+    """The id of the run that `given` names: an id, a unique prefix of one, or `last`."""
+    if given == "last":
+        rows = await tx.all("SELECT id FROM runs ORDER BY created DESC LIMIT 1")
+    elif re.fullmatch("[0-9a-f]+", prefix := given.lower()):
+        rows = await tx.all("SELECT id FROM runs WHERE id >= $1 AND id < $2 LIMIT 2", prefix, prefix + "g")
+    else:
+        rows = []
+    if not rows:
+        missing = "There are no runs yet" if given == "last" else f"There is no run {given!r}"
+        raise NotFoundError(f"{missing}. See the runs with: relevo list")
+    if len(rows) > 1:
+        raise UsageError(f"More than one run starts with {given!r}. Give more of its id.")
+    return str(rows[0][0])
+
+
+async def resolve_session(tx: Tx, given: str) -> str:
+    """The session that `given` names: by its own id, or by any of its runs."""
+    if await tx.one("SELECT 1 FROM sessions WHERE id = $1", clean(given)):
+        return given
+    try:
+        return str((await _run_row(tx, "SELECT session FROM runs WHERE id = $1", await resolve(tx, given)))[0])
+    except NotFoundError:
+        raise NotFoundError(f"There is no session {given!r}. See the runs and sessions with: relevo list") from None
+
+
+async def status(tx: Tx, run: str) -> RunStatus:
+    found: RunStatus = (await _run_row(tx, "SELECT status FROM runs WHERE id = $1", run))[0]
+    return found
+
+
+async def request(tx: Tx, run: str) -> Request:
+    (body,) = await _run_row(tx, "SELECT body FROM requests WHERE run = $1", run)
+    return msgspec.json.decode(body, type=Request)
+
+
+async def parts(tx: Tx, run: str, names: Iterable[str] | None = None) -> list[Part]:
+    """The named tasks, or all of them with the root first."""
+    if names is None:
+        rows = await tx.all(_PART + " ORDER BY position", run)
+    else:
+        rows = [row for name in names for row in await tx.all(_PART + " AND name = $2", run, name)]
+    return [_part(row, read_task_state(row[2])) for row in rows]
+
+
+async def has_dependents(tx: Tx, run: str, task: str) -> bool:
+    return await tx.one("SELECT 1 FROM dependencies WHERE run = $1 AND needs = $2 LIMIT 1", run, task) is not None
+
+
+async def result(tx: Tx, run: str) -> Result:
+    sql = "SELECT session, status, queue, created, state FROM runs WHERE id = $1"
+    session_id, found, queue, created, text = await _run_row(tx, sql, run)
+    state, asked = read_run_state(text), await request(tx, run)
+    rows = await tx.all(_PART + " ORDER BY position", run)
+    states = [read_task_state(row[2]) for row in rows]
+    every = list(map(_part, rows, states))
+    answer = verdict.answer(every, ended=found in RUN_ENDED)
+    return Result(
+        run_id=run,
+        session_id=session_id,
+        status=found,
+        answer=answer,
+        error=state.error,
+        gaps=verdict.gaps(every),
+        usage=sum(state.usage.values(), Usage()),
+        usage_by_model=state.usage,
+        tasks=tuple(map(_task, every[1:], states[1:])),
+        questions=await questions.unanswered(tx, run),
+        checks=tuple(check for part in every if part.outcome for check in part.outcome.checks),
+        request=asked.text,
+        workspace=asked.workspace,
+        model=asked.options.model if asked.has_root_agent else None,
+        subagent_models=tuple(dict.fromkeys(asked.reading_chain + asked.writing_chain)),
+        limits=state.limits,
+        queue=queue,
+        created=created,
+        seconds=round(state.seconds, 3),
+        last_event=state.seq,
+        notice=await _notice(tx, run, queue) if found in RUN_ACTIVE else None,
+        output=json.loads(answer) if asked.output_schema and every[0].status == "succeeded" else None,
+    )
+
+
+async def results(
+    tx: Tx, limit: int, before: str | None = None, dead: bool = False, statuses: Collection[RunStatus] = ()
+) -> list[Result]:
+    """Runs, newest first. `dead` keeps those with a failed task: the dead-letter queue."""
+    newest = (await _run_row(tx, "SELECT created FROM runs WHERE id = $1", before))[0] if before else tx.now + 1e9
+    conditions = ["(created, id) < ($1, $2)"]
+    if dead:
+        conditions.append("id IN (SELECT run FROM tasks WHERE status = 'failed')")
+    if statuses:
+        conditions.append(f"status IN ({', '.join(f'${n}' for n in range(4, 4 + len(statuses)))})")
+    sql = f"SELECT id FROM runs WHERE {' AND '.join(conditions)} ORDER BY created DESC, id DESC LIMIT $3"
+    return [await result(tx, run) for (run,) in await tx.all(sql, newest, before or "", limit, *statuses)]
+
+
+async def session(tx: Tx, session_id: str) -> Session:
+    session_id = await resolve_session(tx, session_id)
+    (row,) = await tx.all("SELECT max_cost, max_tokens FROM sessions WHERE id = $1", session_id)
+    ids = await tx.all("SELECT id FROM runs WHERE session = $1 ORDER BY created", session_id)
+    runs = tuple([await result(tx, run) for (run,) in ids])
+    usage = sum((run.usage for run in runs), Usage())
+    return Session(session_id=session_id, runs=runs, usage=usage, max_cost=row[0], max_tokens=row[1])
+
+
+async def progress(tx: Tx, run: str, after: int, limit: int) -> tuple[RunStatus, list[Event]]:
+    """The run's status, and its events after `after`."""
+    sql = "SELECT seq, body FROM events WHERE run = $1 AND seq > $2 ORDER BY seq LIMIT $3"
+    rows = await tx.all(sql, run, min(max(after, 0), 2**31 - 1), limit)
+    return await status(tx, run), [Event(seq, *msgspec.json.decode(body)) for seq, body in rows]
+
+
+async def _run_row(tx: Tx, sql: str, run: str) -> Row:
+    if (row := await tx.one(sql, run)) is None:
+        raise NotFoundError(f"There is no run {run!r}. See the runs with: relevo list")
+    return row
+
+
+async def _notice(tx: Tx, run: str, queue: str | None) -> str | None:
+    if queue is None:
+        sql = "SELECT 1 FROM tasks t JOIN workers w ON w.id = t.worker WHERE t.run = $1 AND w.expires > $2"
+        working = await tx.one(sql + " AND t.worker IS NOT NULL LIMIT 1", run, tx.now)
+        return None if working else f"No process is working on this run now. If it was stopped: relevo resume {run}"
+    if any(queue in worker.queues for worker in await workers.live(tx)):
+        return None
+    return f"No live worker serves the queue {queue!r}. Start one with: relevo worker --queue {queue}"
+
+
+def _part(row: Row, state: TaskState) -> Part:
+    return Part(_read_spec(row[0]), row[1], state.reason, _read_outcome(row[3]) if row[3] else None, state.batch)
+
+
+def _task(part: Part, state: TaskState) -> TaskResult:
+    spec, outcome = part.spec, part.outcome or Outcome("failed")
+    return TaskResult(
+        name=spec.name,
+        role=spec.role,
+        agent=spec.agent,
+        objective=spec.command or spec.objective,
+        depends_on=spec.depends_on,
+        status=part.status,
+        attempts=state.attempts,
+        model=outcome.model or next(reversed(state.usage), None),
+        summary=outcome.summary or outcome.report,
+        evidence=outcome.evidence,
+        tools_used=outcome.tools_used,
+        usage=sum(state.usage.values(), Usage()),
+        error=state.reason,
+        review=outcome.review,
+    )

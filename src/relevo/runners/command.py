@@ -1,0 +1,44 @@
+"""A plan's `command` task: no model, and its output is its report."""
+
+import msgspec
+
+from relevo.agent.commands import approve_unconfined, feedback
+from relevo.agent.job import Job
+from relevo.domain.messages import Memo, Started, ToolResult
+from relevo.domain.runs import Outcome
+from relevo.domain.text import ends, line
+from relevo.workspace import Finished
+
+UNKNOWN = "outcome unknown: the command was interrupted. Look at what it did before you retry it"
+
+
+async def run_command(job: Job) -> Outcome:
+    journal, command, workspace = job.journal, job.spec.command, job.workspace
+    assert command is not None and workspace is not None
+    if not journal.notes:  # with one, this is a new attempt, and what came before is over
+        if journal.entries and isinstance(journal.entries[-1], Started) and not job.spec.repeatable:
+            return Outcome("failed", error=UNKNOWN)
+        if kept := journal.memo("outcome"):
+            return msgspec.json.decode(kept, type=Outcome)
+    if not job.deadline.seconds_left:
+        return Outcome("partial", error=f"stopped at {job.deadline.reason}")
+    await approve_unconfined(job, command)
+    if journal.take_notes():
+        journal.add(Memo("outcome", ""))
+    call_id = f"attempt-{job.claim.attempt}"
+    async with job.writing(workspace.root, call_id, shared=True):  # the plan's author let its commands run together
+        finished = await workspace.run(command, timeout=max(job.deadline.seconds_left, 0.001))
+    outcome = _outcome(job, command, finished)
+    journal.add(ToolResult(call_id, finished.output))
+    journal.add(Memo("outcome", journal.safe(msgspec.json.encode(outcome).decode())))
+    return outcome
+
+
+def _outcome(job: Job, command: str, finished: Finished) -> Outcome:
+    report = ends(finished.output, 4000, 12_000).strip()
+    if finished.exit_code is None:
+        return Outcome("partial", report, f"stopped at {job.deadline.reason}")
+    evidence = (f"ran `{line(command)}`: exit {finished.exit_code}",)
+    if finished.exit_code:
+        return Outcome("failed", report, *feedback("the command", command, finished), evidence=evidence)
+    return Outcome("succeeded", report, evidence=evidence)
