@@ -17,6 +17,7 @@ from relevo.engine.foreground import Foreground
 from relevo.engine.runtime import Runtime
 from relevo.engine.submit import Plan, safe_text, submit
 from relevo.engine.toolbox import Toolbox
+from relevo.engine.watchers import watching
 from relevo.engine.worker import Worker
 from relevo.ledger import open_store, questions, views
 from relevo.models import Models
@@ -41,15 +42,16 @@ class Relevo:
         self.env = dict(os.environ if env is None else env)
         self.workspace = _folder(workspace)
         self.settings = load_settings(self.workspace, self.env, options)
-        self._options, self._runners, self._watcher = options, {**BUILT_IN, **runners}, watcher or Watcher()
+        self._options, self._runners, self._watcher = options, {**BUILT_IN, **runners}, watcher
         self._toolbox = Toolbox(tools, self.env)
         self._open: Foreground | None = None
         self._workers: list[Worker] = []
 
     async def __aenter__(self) -> Self:
         settings = self.settings
+        store = await open_store(settings.home, settings.database_url)
         runtime = Runtime(
-            store=await open_store(settings.home, settings.database_url),
+            store=store,
             settings=settings,
             env=self.env,
             models=Models(
@@ -57,7 +59,7 @@ class Relevo:
             ),
             toolbox=self._toolbox,
             runners=self._runners,
-            watcher=self._watcher,
+            watcher=watching(settings, self.env, store, self._watcher),
         )
         self._open = Foreground(runtime)
         return self

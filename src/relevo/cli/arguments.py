@@ -48,9 +48,23 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     listing.add_argument("--dead", action="store_true", help="the dead-letter queue")
     events = command("events", "looking:events", "print a run's events", run=True)
     events.add_argument("--follow", action="store_true")
-    worker = command("worker", "serving:worker", "claim tasks until stopped")
-    worker.add_argument("--slots", type=int, default=8, metavar="N")
-    worker.add_argument("--queue", dest="queues", action="append", metavar="NAME")
+    command("diff", "changes:diff", "show what a run changed", run=True).add_argument("task", nargs="?")
+    command("undo", "changes:undo", "revert a run's own changes", run=True)
+    command("apply", "changes:apply", "apply a patch that was held back", run=True).add_argument("task")
+    _working(command("worker", "worker:worker", "claim tasks until stopped"))
+    serve = command("serve", "serve:serve", "REST, WebSocket and the dashboard, with a worker inside")
+    _working(serve)
+    serve.add_argument("--host", default="127.0.0.1")
+    serve.add_argument("--port", type=int, default=8765)
+    serve.add_argument("--allow-host", action="append", metavar="NAME", help="another name that it is reached by")
+    serve.add_argument("--workspace", dest="workspaces", action="append", metavar="DIR", help="offer this one too")
+    serve.add_argument("--no-worker", action="store_true", help="leave the work to other workers")
+    _limits(serve)
+    recall = command("recall", "recall:recall", "search the results of earlier runs by meaning")
+    recall.add_argument("text", metavar="TEXT", nargs="?", default="")
+    recall.add_argument("--limit", type=int, default=5, metavar="N")
+    recall.add_argument("--rebuild", action="store_true", help="make the index again from the ledger")
+    command("demo", "demo:demo", "see the whole product work, with no key")
     return parser.parse_args(argv)
 
 
@@ -59,8 +73,21 @@ def options(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(arguments).items() if name in Options.__struct_fields__ and value}
 
 
+def _working(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--slots", type=int, default=8, metavar="N", help="tasks at once (8)")
+    add("--queue", dest="queues", action="append", metavar="NAME", help="a queue to serve (default); may repeat")
+    add("--tools", action="append", metavar="MODULE", help="load the @tool functions of a module or .py file")
+
+
 def _going_on(parser: ArgumentParser) -> None:
     """Flags that a run takes when it starts, and again when it goes on."""
+    _limits(parser)
+    parser.add_argument("--detach", action="store_true", help="queue the run for workers")
+    parser.add_argument("--queue", metavar="NAME", help="the queue, with --detach (default)")
+
+
+def _limits(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", metavar="P/NAME", help="the root's model")
     add("--subagent-model", metavar="A,B", help="subagents' models, tried in order")
@@ -76,8 +103,6 @@ def _going_on(parser: ArgumentParser) -> None:
     add("--allow-write", action="append", metavar="DIR", help="let commands write there too")
     add("--pass-env", action="append", metavar="NAME", help="let commands see this secret variable")
     add("--no-sandbox", action="store_true", help="run commands with all of your access")
-    add("--detach", action="store_true", help="queue the run for workers")
-    add("--queue", metavar="NAME", help="the queue, with --detach (default)")
 
 
 def _starting(parser: ArgumentParser) -> None:

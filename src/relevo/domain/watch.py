@@ -17,3 +17,9 @@ class Watcher:
     ) -> AbstractContextManager[dict[str, object]]:
         """Surrounds an attempt, a model call or a tool call. The work adds what it learns to the dictionary."""
         return nullcontext({})
+
+    async def changed(self, run: str) -> None:
+        """This process has ended a claim of the run, or cancelled in it: the run may have ended."""
+
+    async def aclose(self) -> None:
+        """The process is done with its runs."""

@@ -86,6 +86,7 @@ class Runtime:
         )
 
     async def close(self) -> None:
+        await self.watcher.aclose()
         await self.toolbox.close()
         await self.models.aclose()
         await self.store.close()

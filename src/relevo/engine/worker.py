@@ -145,6 +145,7 @@ class Worker:
                 await store.write(claims.hand_back, *_key(claim))
             else:
                 raise stopped
+            await self._runtime.watcher.changed(claim.run)
         except LeaseLost:
             log.info("Task %s of run %s was cancelled or taken over.", claim.task, claim.run)
         except LedgerError as error:
