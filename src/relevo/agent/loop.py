@@ -25,6 +25,7 @@ OVERFLOWS = 3
 class Agent:
     def __init__(self, job: Job) -> None:
         self.job, self.delegation, tools = job, Delegation(job), dict(job.tools)
+        self.is_new = not any(transcript.newest_first(job.journal.entries))
         allowed = job.request.narrowing.tools
         if job.is_root and (allowed is None or any(covers(pattern, "delegate") for pattern in allowed)):
             tools["delegate"] = self.delegation.tool
@@ -33,14 +34,17 @@ class Agent:
         self.calls = ToolCalls(job, self.history, tools)
 
     async def run(self) -> Outcome:
-        await self._open()
+        if self.is_new:
+            await self._open()
         try:
             async with asyncio.timeout_at(self.job.deadline.work):
-                return await self._work()
+                outcome = await self._work()
         except TimeoutError:
-            return await self._wrap_up(self.job.deadline.reason)
+            outcome = await self._wrap_up(self.job.deadline.reason)
         except LimitReached as limit:
-            return await self._wrap_up(str(limit))
+            outcome = await self._wrap_up(str(limit))
+        await self.job.journal.flush()  # the last reply is paid for, and checks may take long
+        return outcome
 
     async def _work(self) -> Outcome:
         while True:
@@ -125,8 +129,6 @@ class Agent:
 
     async def _open(self) -> None:
         job = self.job
-        if any(transcript.newest_first(self.history.entries)):
-            return
         earlier = await earlier_conversation(job, job.claim.follows) if job.is_root and job.claim.follows else []
         for message in [*earlier, User(await briefing.assignment(job))]:
             self.history.add(message)
@@ -141,9 +143,9 @@ class Agent:
                 messages.append(User("You can go on now, with your tools, from where you stopped.", "resume"))
             elif note.kind == "retry":
                 messages.append(User(climb := note.text, "news"))
-            elif note.kind == "reassigned" and history.turns:
+            elif note.kind == "reassigned" and not self.is_new:
                 messages.append(User(f"Your task has changed. It is now:\n\n{await briefing.assignment(job)}"))
-            elif names := [name for name in note.tasks if name not in self.delegation.reported and history.turns]:
+            elif names := [name for name in note.tasks if name not in self.delegation.reported and not self.is_new]:
                 reports = await self.delegation.reports(await job.journal.store.read(views.parts, job.claim.run, names))
                 messages.append(User(f"These tasks went on. Give your whole answer again.\n\n{reports}", "news"))
         if any(note.kind == "reassigned" for note in job.journal.take_notes()):

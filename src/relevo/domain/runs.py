@@ -18,6 +18,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     workspace: str | None
     options: Options
     has_root_agent: bool = True
+    cost_given: bool = False  # the cost limit is the user's own, not the default
     facts: dict[str, ModelFacts] = {}
     reading_chain: tuple[str, ...] = ()
     writing_chain: tuple[str, ...] = ()

@@ -54,7 +54,7 @@ def child(folder: Path, name: str) -> Path:
     """`folder / name`, in whichever letter case it exists."""
     if os.path.lexists(exact := folder / name):
         return exact
-    return next((folder / entry.name for entry in _entries(folder) if entry.name.lower() == name), exact)
+    return next((folder / entry.name for entry in _entries(folder) if entry.name.lower() == name.lower()), exact)
 
 
 def files_in(folder: Path, *suffixes: str) -> dict[str, Path]:

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+DIR ?= .
+# Through the environment and unexpanded, so that the request reaches Relevo exactly as it was typed.
+override TASK := $(value TASK)
+export TASK DIR
+
+.PHONY: demo run test lint lock
+
+demo: .venv/core
+	@$(BIN)/relevo demo
+
+run: .venv/core
+	@$(BIN)/relevo run -C "$$DIR" -- "$$TASK"
+
+test: .venv/all
+	@sh tests/programs/install.sh
+	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/programs/bin" pytest -q -n 4 --dist worksteal $(ARGS)
+
+lint: .venv/all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file requirements.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.txt uv
+
+.venv/core: pyproject.toml requirements.txt | $(BIN)/uv
+	$(INSTALL) --constraint requirements.txt --editable .
+	@touch $@
+
+.venv/all: pyproject.toml requirements.txt | $(BIN)/uv
+	$(INSTALL) --requirement requirements.txt --editable .
+	@touch $@ .venv/core
