@@ -95,7 +95,7 @@ class Relevo:
             runtime, root, text, given, plan=plan, schema=schema, session=session, key=key, detach=detach
         )
         if typed:
-            runtime.output_faults[run] = typed.fault
+            runtime.output_faults[run] = typed
         if not detach:
             await self._foreground.work_on(run)
         return Run(self._foreground, run, typed)

@@ -32,7 +32,8 @@ class Output:
             except PydanticUserError:
                 raise UsageError(f"The output {wanted!r} has no JSON form. Use a dataclass or a model.") from None
 
-    def fault(self, answer: str) -> str | None:
+    def __call__(self, answer: str) -> str | None:
+        """Why the answer is not such a value, if it is not."""
         try:
             self.parse(answer)
         except ValueError as error:

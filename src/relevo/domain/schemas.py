@@ -1,41 +1,46 @@
-"""Checking a report against a JSON Schema. `jsonschema` is slow to import, so it is loaded on use."""
+"""Checking a report against a JSON Schema. Models write these, so no pattern may hang and no $ref is fetched."""
 
-import json
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import msgspec
 
 from relevo.domain.text import line
 
-_FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL | re.IGNORECASE)
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
+
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 def unfenced(report: str) -> str:
     """The JSON in a report, without the code fence that models like to add."""
     fenced = _FENCED.fullmatch(report.strip())
-    return fenced[1] if fenced else report
+    return fenced[1].strip() if fenced else report
 
 
 def schema_fault(schema: dict[str, Any]) -> str | None:
-    from jsonschema import Draft202012Validator, SchemaError
-
     try:
-        Draft202012Validator.check_schema(schema)
-    except SchemaError as error:
-        return line(error.message)
+        _validator(schema)
+    except ValueError as error:
+        return line(getattr(error, "message", str(error)))
     return None
 
 
 def report_fault(report: str, schema: dict[str, Any]) -> str | None:
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    validator = Draft202012Validator(schema, registry=Registry())  # an empty registry fetches no remote $ref
     try:
-        error = best_match(validator.iter_errors(json.loads(unfenced(report))))
-    except (ValueError, RecursionError) as broken:
+        value = msgspec.json.decode(unfenced(report))
+    except (msgspec.DecodeError, RecursionError) as broken:
         return f"it is not JSON ({broken})"
-    except Unresolvable as broken:
-        return f"the schema refers to {broken.ref!r}, which it does not hold"
-    return None if error is None else f"{line(error.message)} at {error.json_path}"
+    error = next(iter(_validator(schema).iter_errors(value)), None)
+    return None if error is None else f"{line(error.message)} at /{'/'.join(map(str, error.instance_path))}"
+
+
+def _validator(schema: dict[str, Any]) -> "Validator":
+    from jsonschema_rs import validator_for
+
+    return validator_for(schema, retriever=_refuse)
+
+
+def _refuse(uri: str) -> NoReturn:
+    raise ValueError("a schema must hold all that it refers to")

@@ -1,9 +1,10 @@
 """What one process shares among all its runs, and what it loads for each."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from relevo.agent.cooldown import Cooldowns
 from relevo.agent.roles import load_roles
@@ -44,7 +45,8 @@ class Runtime:
     runners: Mapping[str, Runner]
     watcher: Watcher
     cooldowns: Cooldowns = field(default_factory=Cooldowns)
-    output_faults: dict[str, Callable[[str], str | None]] = field(default_factory=dict)  # by run
+    # By run, for as long as its caller keeps the handle.
+    output_faults: MutableMapping[str, Callable[[str], str | None]] = field(default_factory=WeakValueDictionary)
     _runs: OrderedDict[tuple[str, int], tuple[Request, Site]] = field(default_factory=OrderedDict)
 
     def site(self, root: Path | None, overrides: Mapping[str, object] = {}) -> Site:
