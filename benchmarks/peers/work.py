@@ -1,0 +1,39 @@
+"""What every contestant is given: the same model, job and tools."""
+
+import asyncio
+import json
+import os
+from functools import cache
+from pathlib import Path
+
+MODEL = "gpt-4.1"  # it has a listed price, and a window that 200 turns do not fill
+STORE = Path(os.environ.get("BENCHMARK_STORE", "."))
+MOST_TURNS = 1000
+
+
+def prompt(agent, turns, *, tool="read_page", delay=0, together=1):
+    """The provider reads its script from the prompt. A turn is one model call; all but the last call a tool."""
+    return f"Do the job <{agent} {turns} {tool} {delay} {together}>."
+
+
+def answer(results):
+    return f"Done after {results} results."
+
+
+@cache
+def pages():
+    return json.loads(Path(os.environ["BENCHMARK_PAGES"]).read_text())
+
+
+async def read_page(number: int) -> str:
+    """Return one page of the manual."""
+    return pages()[number]
+
+
+async def place_order(number: int) -> str:
+    """Place an order with the supplier."""
+    with (STORE / "orders.txt").open("a") as orders:
+        orders.write(f"{number}\n")
+    if "BENCHMARK_HANG" in os.environ:
+        await asyncio.sleep(600)
+    return "Placed."
