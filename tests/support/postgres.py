@@ -13,10 +13,10 @@ from support.redis import free_port
 
 
 @contextmanager
-def postgres_server():
+def postgres_server(*, durable=False):
     """Yield a running `Postgres`. It and its files are gone afterwards."""
     with tempfile.TemporaryDirectory(prefix="relevo-postgres-") as folder:
-        server = Postgres(Path(folder))
+        server = Postgres(Path(folder), durable)
         try:
             server.start()
             yield server
@@ -25,7 +25,7 @@ def postgres_server():
 
 
 class Postgres:
-    def __init__(self, folder):
+    def __init__(self, folder, durable):
         self.port = free_port()
         self._folder, self._data = folder, folder / "data"
         self._programs = _programs()
@@ -38,13 +38,19 @@ class Postgres:
         self._run("initdb", "-D", self._data, "-U", "relevo", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
         with (self._data / "postgresql.conf").open("a") as settings:
             settings.write(f"listen_addresses = '127.0.0.1'\nport = {self.port}\nunix_socket_directories = ''\n")
-            settings.write("fsync = off\nshared_buffers = 32MB\nmax_connections = 200\n")
+            settings.write(f"fsync = {durable}\nshared_buffers = 64MB\nmax_connections = 200\n")
+        rules = self._data / "pg_hba.conf"
+        rules.write_text("host all guarded 127.0.0.1/32 scram-sha-256\n" + rules.read_text())  # a user with a password
 
     def database(self):
         """The URL of a new, empty database."""
         name = f"test_{next(self._numbers)}"
-        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "relevo", name)
+        self.sql(f"CREATE DATABASE {name}")
         return f"postgresql://relevo@127.0.0.1:{self.port}/{name}"
+
+    def sql(self, statement, url=None):
+        url = url or f"postgresql://relevo@127.0.0.1:{self.port}/postgres"
+        return self._run("psql", "-XAtq", "-v", "ON_ERROR_STOP=1", "-c", statement, url).strip()
 
     def start(self):
         """Return once it takes connections, on the same port and with the same data as before."""
@@ -60,10 +66,11 @@ class Postgres:
         done = subprocess.run(command, cwd=self._folder, env=env, capture_output=True, text=True, **self._account)
         log = self._folder / "log"
         assert done.returncode == 0, f"{program} failed: {done.stderr}{log.read_text() if log.exists() else ''}"
+        return done.stdout
 
 
 def _programs():
-    packaged = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))  # Debian keeps them off PATH
+    packaged = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))  # Debian keeps them off PATH; conda does not
     initdb = packaged[-1] if packaged else shutil.which("initdb")
     assert initdb, "PostgreSQL is not installed: initdb was not found"
     return Path(initdb).resolve().parent

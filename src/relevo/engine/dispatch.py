@@ -1,9 +1,11 @@
 """The ledger decides what runs. A dispatcher only tells a worker where to look."""
 
+import asyncio
 from typing import TYPE_CHECKING
 
+from relevo.domain.errors import NotFoundError
 from relevo.ledger import claims
-from relevo.ledger.store import WORK, wait_for
+from relevo.ledger.store import JOBS, WORK, wait_for
 
 if TYPE_CHECKING:
     from relevo.engine.worker import Worker
@@ -16,8 +18,35 @@ async def watch_ledger(worker: "Worker") -> None:
     store = worker.store
     while True:
         work, pause = store.changes.watch(WORK), float(IDLE_SECONDS)
-        if worker.free_slots:
-            due = await store.read(claims.due, worker.runs, worker.info.queues, worker.free_slots)
-            pause = min([pause, *(seconds for seconds, _ in due)])
-            await worker.take([run for seconds, run in due if seconds <= 0])
+        async with worker.taking:
+            if worker.free_slots:
+                due = await store.read(claims.due, tuple(worker.runs), worker.info.queues, worker.free_slots)
+                pause = min([pause, *(seconds for seconds, _ in due)])
+                await _share_slots(worker, [run for seconds, run in due if seconds <= 0][: worker.free_slots])
         await wait_for(work, max(pause, 0.001))
+
+
+async def follow_jobs(worker: "Worker") -> None:
+    """A queue's dispatcher on PostgreSQL: take PGQueuer's jobs, and sleep until it says that there is a new one."""
+    from relevo.ledger import jobs
+
+    store = worker.store
+    await store.write(jobs.upgrade)
+    while True:
+        offered, pause = store.changes.watch(JOBS), float(IDLE_SECONDS)
+        async with worker.taking:
+            if worker.free_slots:
+                claimed, pause = await store.write(jobs.take, worker.info, worker.free_slots)
+                worker.begin(claimed)
+        if pause > 0:
+            await wait_for(offered, min(pause, IDLE_SECONDS))
+
+
+async def _share_slots(worker: "Worker", runs: list[str]) -> None:
+    async def take(run: str, most: int) -> None:
+        worker.begin(await worker.store.write(claims.claim, run, worker.info, most))
+
+    takes = [take(run, worker.free_slots // len(runs)) for run in runs]
+    for failure in await asyncio.gather(*takes, return_exceptions=True):
+        if failure and not isinstance(failure, NotFoundError):
+            raise failure

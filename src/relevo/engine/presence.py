@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 
-from relevo.domain.errors import RelevoError
+from relevo.domain.errors import LedgerError, RelevoError
 from relevo.domain.results import WorkerInfo
 from relevo.ledger import open_store, workers
 from relevo.settings import Settings
@@ -18,9 +18,15 @@ class Presence:
     def __init__(self, settings: Settings, worker: WorkerInfo) -> None:
         self._settings, self._worker = settings, worker
         self._folder = settings.home / "workers"
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = os.open(self._folder / worker.id, os.O_CREAT | os.O_RDWR, 0o600)
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        try:
+            settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            self._lock = os.open(self._folder / worker.id, os.O_CREAT | os.O_RDWR, 0o600)
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        except OSError as error:
+            raise LedgerError(
+                f"{self._folder} cannot be written: {error.strerror}. Check the disk, or set RELEVO_HOME."
+            ) from None
         self._leaving = threading.Event()
         # Its own thread and connection, so that no work, however long it blocks, can cost the worker its lease.
         self._heart = threading.Thread(target=self._beat_until_left, name="relevo-heartbeat", daemon=True)
@@ -44,11 +50,13 @@ class Presence:
         os.close(self._lock)
 
     def _beat_until_left(self) -> None:
-        while not self._leaving.wait(self._worker.lease_seconds / BEATS_PER_LEASE):
+        pause = self._worker.lease_seconds / BEATS_PER_LEASE
+        while not self._leaving.wait(pause):
             try:
                 asyncio.run(self._beat())
             except RelevoError as error:
                 logging.getLogger("relevo").warning("A heartbeat was missed. %s", error)
+                pause = min(pause, 1)
 
     async def _beat(self) -> None:
         store = await open_store(self._settings.home, self._settings.database_url)

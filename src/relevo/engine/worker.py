@@ -9,6 +9,7 @@ import socket
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 
 import msgspec
@@ -18,15 +19,17 @@ from relevo.domain.errors import LeaseLost, LedgerError, NotFoundError, Pending,
 from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim, Outcome
 from relevo.domain.secrets import Secrets
+from relevo.domain.text import line
 from relevo.engine.attempt import attempt
-from relevo.engine.dispatch import watch_ledger
+from relevo.engine.dispatch import follow_jobs, watch_ledger
 from relevo.engine.presence import Presence
 from relevo.engine.runtime import Runtime
 from relevo.ledger import claims, workers
-from relevo.ledger.store import REVOKED, WORK, wait_for
+from relevo.ledger.store import JOBS, REVOKED, WORK, outlasts_outages, wait_for
 
 SWEEP_SECONDS = 0.5
 MOST_BACKOFF_SECONDS = 5
+CLOSING_SECONDS = 10
 log = logging.getLogger("relevo")
 
 Key = tuple[str, str, int]  # run, task, claim number
@@ -37,6 +40,13 @@ class _Held:
     journal: Journal
     work: asyncio.Task[Outcome]
     whole: asyncio.Task[None] | None = None  # the work, and then recording how it ended
+    was_cut: bool = False
+
+    def stop(self, *, cut: bool) -> None:
+        self.journal.stopping.set()
+        if cut and not self.was_cut:  # a second cancellation would break into its cleaning up
+            self.was_cut = True
+            self.work.cancel()
 
 
 class Worker:
@@ -51,7 +61,7 @@ class Worker:
         self._runtime, self._secrets = runtime, Secrets(runtime.env)
         self._presence = Presence(runtime.settings, self.info)
         self._held: dict[Key, _Held] = {}
-        self._taking = asyncio.Lock()
+        self.taking = asyncio.Lock()  # held from asking for claims until they have begun
         self._draining = False
         self._loops: list[asyncio.Task[None]] = []
 
@@ -60,46 +70,50 @@ class Worker:
         return 0 if self._draining else self.info.slots - len(self._held)
 
     async def start(self) -> None:
-        if self.info.queues:
-            await self.store.write(workers.beat, self.info)
-        await self.sweep()
-        self._loops = [asyncio.create_task(self._persist(loop)) for loop in (watch_ledger, Worker._supervise)]
+        dispatch = follow_jobs if self.info.queues and self._runtime.settings.database_url else watch_ledger
+        try:
+            if self.info.queues:
+                await self.store.write(workers.beat, self.info)
+            await self.sweep()  # before any claim, which would count a dead worker's time as the run's
+        finally:
+            self._loops = [asyncio.create_task(self._persist(loop)) for loop in (dispatch, Worker._supervise)]
 
     def adopt(self, run: str) -> None:
         self.runs.add(run)
         self.failure = None
         self.store.changes.announce([WORK])
 
-    async def take(self, runs: Sequence[str]) -> None:
-        """Claim what these runs have ready, as far as there are slots."""
-        async with self._taking:
-            runs = runs[: self.free_slots]
-            most = self.free_slots // max(1, len(runs))
-            for found in await asyncio.gather(*(self._claim(run, most) for run in runs), return_exceptions=True):
-                if isinstance(found, BaseException) and not isinstance(found, NotFoundError):
-                    raise found
+    def begin(self, claimed: Sequence[Claim]) -> None:
+        for claim in claimed:
+            context, journal = copy_context(), Journal(self.store, claim, self._secrets)
+            context.run(outlasts_outages.set, bool(self.info.queues))
+            held = _Held(journal, asyncio.create_task(self._attempt(journal), context=context))
+            held.whole = asyncio.create_task(self._see_through(held), context=context.copy())
+            self._held[_key(claim)] = held
 
     async def let_go(self, run: str | None = None, *, cut: bool = False) -> None:
         """Hand back one run's tasks, or all: once their calls in flight have finished or, with `cut`, at once."""
         self._draining |= run is None
         self.runs.discard(run or "")
-        async with self._taking:
-            held = [each for key, each in self._held.items() if run in (None, key[0])]
-        for each in held:
-            each.journal.stopping.set()
-            if cut:
-                each.work.cancel()
-        if held:
-            await asyncio.wait([each.whole for each in held if each.whole])
+        self._stop(run, cut)
+        async with self.taking:  # a claim may have been on its way
+            stopped = self._stop(run, cut)
+        if stopped:
+            await asyncio.wait(stopped)
 
     async def close(self) -> None:
-        await self.let_go(cut=True)
-        for loop in self._loops:
-            loop.cancel()
-        await asyncio.gather(*self._loops, return_exceptions=True)
+        """What cannot be recorded in time is left for the next sweep, which finds this worker gone."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CLOSING_SECONDS):
+                await self.let_go(cut=True)
+        left = [*self._loops, *self._stop(None, cut=True)]
+        for task in left:
+            task.cancel()
+        await asyncio.gather(*left, return_exceptions=True)
         await self._presence.leave()
-        with suppress(LedgerError):  # the next sweep then finds this worker gone
-            await self.store.write(workers.forget, self.info.id)
+        with suppress(LedgerError, TimeoutError):
+            async with asyncio.timeout(SWEEP_SECONDS * 4):
+                await self.store.write(workers.forget, self.info.id)
             self._presence.forget(self.info.id)
 
     async def sweep(self) -> None:
@@ -108,16 +122,19 @@ class Worker:
             if worker == self.info.id or not ((dead := self._presence.has_died(worker)) or not leased):
                 continue
             for run in {run for run, _, _ in await self.store.read(workers.held, worker)}:
-                await self.store.write(claims.expire, run, worker, dead)
+                log.info("Worker %s is gone. Taking over its tasks of run %s.", worker, run)
+                with suppress(NotFoundError):
+                    await self.store.write(claims.expire, run, worker, dead)
+                    await self._runtime.watcher.changed(run)
             await self.store.write(workers.forget, worker, unless_leased=not dead)
             if dead:
                 self._presence.forget(worker)
 
-    async def _claim(self, run: str, most: int) -> None:
-        for claim in await self.store.write(claims.claim, run, self.info, most):
-            journal = Journal(self.store, claim, self._secrets)
-            held = self._held[_key(claim)] = _Held(journal, asyncio.create_task(self._attempt(journal)))
-            held.whole = asyncio.create_task(self._see_through(held))
+    def _stop(self, run: str | None, cut: bool) -> list[asyncio.Task[None]]:
+        chosen = [held for key, held in self._held.items() if run in (None, key[0])]
+        for held in chosen:
+            held.stop(cut=cut)
+        return [held.whole for held in chosen if held.whole]
 
     async def _attempt(self, journal: Journal) -> Outcome:
         with self._runtime.watcher.span("task", journal.claim.task, journal.claim) as seen:
@@ -132,28 +149,36 @@ class Worker:
             return outcome
 
     async def _see_through(self, held: _Held) -> None:
-        claim, store = held.journal.claim, self.store
+        claim = held.journal.claim
+        log.info("Task %s of run %s: claimed, attempt %d.", claim.task, claim.run, claim.attempt)
         try:
             await asyncio.wait([held.work])
-            stopped = Stopping() if held.work.cancelled() else held.work.exception()
-            await held.journal.flush()
-            if stopped is None:
-                await store.write(claims.finish, claim, held.work.result(), self._runtime.settings.retry_seconds)
-            elif isinstance(stopped, Pending):
-                await store.write(claims.suspend, claim)
-            elif isinstance(stopped, Stopping):
-                await store.write(claims.hand_back, *_key(claim))
-            else:
-                raise stopped
+            log.info("Task %s of run %s: %s.", claim.task, claim.run, await self._record(held))
             await self._runtime.watcher.changed(claim.run)
         except LeaseLost:
-            log.info("Task %s of run %s was cancelled or taken over.", claim.task, claim.run)
+            log.info("Task %s of run %s: cancelled or taken over.", claim.task, claim.run)
         except LedgerError as error:
             self._report(error)
         finally:
             del self._held[_key(claim)]
             if self.free_slots == 1:
-                store.changes.announce([WORK])
+                self.store.changes.announce([WORK, JOBS])
+
+    async def _record(self, held: _Held) -> str:
+        """End the claim as its work ended, and say how."""
+        claim, store = held.journal.claim, self.store
+        stopped = Stopping() if held.work.cancelled() else held.work.exception()
+        await held.journal.flush()
+        if isinstance(stopped, Pending):
+            await store.write(claims.suspend, claim)
+            return "waiting"
+        if isinstance(stopped, Stopping):
+            # Work that cancelled itself would otherwise be claimed again for ever.
+            await store.write(claims.hand_back, *_key(claim), lost=held.work.cancelled() and not held.was_cut)
+            return "handed back"
+        outcome = held.work.result()
+        await store.write(claims.finish, claim, outcome, self._runtime.settings.retry_seconds)
+        return f"{outcome.status} ({line(outcome.error)})" if outcome.error else outcome.status
 
     async def _supervise(self) -> None:
         swept = time.monotonic()
@@ -167,14 +192,14 @@ class Worker:
 
     async def _reconcile(self) -> None:
         """Stop the work that is no longer ours, and hand back the claims that an unreachable ledger left us with."""
-        async with self._taking:
-            in_hand = set(self._held)
+        async with self.taking:
+            in_hand = dict(self._held)
             ours = await self.store.read(workers.held, self.info.id)
-        for key in in_hand - ours:
-            if (held := self._held.get(key)) and not held.work.cancelling():
-                held.work.cancel()
-        for key in ours - in_hand:
-            await self.store.write(claims.hand_back, *key)
+        for key in in_hand.keys() - ours:
+            in_hand[key].stop(cut=True)
+        for key in ours - in_hand.keys():
+            with suppress(NotFoundError):
+                await self.store.write(claims.hand_back, *key, lost=True)
 
     async def _persist(self, loop: Callable[["Worker"], Awaitable[None]]) -> None:
         pause = 0.1

@@ -3,8 +3,10 @@
 Locks go session, run, task. Whatever changes a run locks its row first (`LockedRun`), which orders its events.
 """
 
+from importlib.util import find_spec
 from pathlib import Path
 
+from relevo.domain.errors import UsageError
 from relevo.ledger.migrate import migrate
 from relevo.ledger.sqlite import SqliteStore
 from relevo.ledger.store import Store
@@ -13,10 +15,21 @@ __all__ = ["Store", "open_store"]
 
 
 async def open_store(home: Path, database_url: str | None = None) -> Store:
-    store: Store = await SqliteStore.open(home / "ledger.sqlite")
+    store = await _postgres(database_url) if database_url else await SqliteStore.open(home / "ledger.sqlite")
     try:
         await migrate(store)
     except BaseException:
         await store.close()
         raise
     return store
+
+
+async def _postgres(url: str) -> Store:
+    if not (find_spec("asyncpg") and find_spec("pgqueuer")):
+        raise UsageError(
+            "RELEVO_DATABASE_URL is set, but PostgreSQL's driver is not installed."
+            ' Reinstall Relevo with its `postgres` extra: pip install ".[postgres]" in its checkout.'
+        )
+    from relevo.ledger.postgres import PostgresStore
+
+    return await PostgresStore.open(url)

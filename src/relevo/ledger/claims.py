@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 
-from relevo.domain.plan import ROOT
+from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim, Note, Outcome
 from relevo.domain.text import line
@@ -16,6 +16,7 @@ from relevo.ledger.store import REVOKED, Row, Tx
 
 MAX_LOST_LEASES = 3
 MAX_BACKOFF_SECONDS = 60
+_read_spec = msgspec.json.Decoder(TaskSpec).decode
 
 
 async def due(tx: Tx, runs: Collection[str], queues: Sequence[str], most: int) -> list[tuple[float, str]]:
@@ -30,22 +31,26 @@ async def due(tx: Tx, runs: Collection[str], queues: Sequence[str], most: int) -
 
 
 async def claim(tx: Tx, run_id: str, worker: WorkerInfo, most: int) -> list[Claim]:
-    """Claim up to `most` of the run's ready tasks, by priority, as far as its concurrency allows."""
     async with locked(tx, run_id) as run:
-        if run.row.due is None or run.row.due > tx.now:
-            return []
-        for (name,) in await tx.all("SELECT name FROM tasks WHERE run = $1 AND retry_at <= $2", run_id, tx.now):
-            await run.move(await run.task(name), "ready")
-        names = await tx.all(
-            "SELECT name FROM tasks WHERE run = $1 AND status = 'ready' ORDER BY priority DESC, position LIMIT $2",
-            run_id,
-            min(most, run.state.limits.concurrency - run.state.slots),
-        )
-        run.tick(tx.now)
-        run.row.due = None  # to the back of its queue, so that a large run does not starve the others
-        run.reschedule()
-        await workers.beat(tx, worker)
-        return [await _claim(run, await run.task(name), worker.id) for (name,) in names]
+        return await claim_from(run, worker, most)
+
+
+async def claim_from(run: LockedRun, worker: WorkerInfo, most: int) -> list[Claim]:
+    """Claim up to `most` of the run's ready tasks, by priority, as far as its concurrency allows."""
+    tx, room = run.tx, run.state.limits.concurrency - run.state.slots
+    if run.row.due is None or run.row.due > tx.now or room <= 0:
+        return []
+    for (name,) in await tx.all("SELECT name FROM tasks WHERE run = $1 AND retry_at <= $2", run.id, tx.now):
+        await run.move(await run.task(name), "ready")
+    rows = await tx.all(
+        "SELECT name, spec FROM tasks WHERE run = $1 AND status = 'ready' ORDER BY priority DESC, position LIMIT $2",
+        *(run.id, min(most, room)),
+    )
+    run.tick(tx.now)
+    run.row.due = None  # to the back of its queue, so that a large run does not starve the others
+    run.reschedule()
+    await workers.beat(tx, worker)
+    return [await _claim(run, await run.task(name), _read_spec(spec), worker.id) for name, spec in rows]
 
 
 async def finish(tx: Tx, claim: Claim, outcome: Outcome, backoff: float) -> None:
@@ -53,7 +58,9 @@ async def finish(tx: Tx, claim: Claim, outcome: Outcome, backoff: float) -> None
     async with fenced(tx, claim) as (run, task):
         await _keep(run, task, outcome)
         state = task.state
-        if outcome.status == "succeeded" and state.notes and claim.spec.command is None:
+        if outcome.status == "succeeded" and task.name == ROOT and run.state.unfinished > 1:
+            await run.move(task, "waiting", on="tasks")  # one was retried meanwhile
+        elif outcome.status == "succeeded" and state.notes and state.told and claim.spec.command is None:
             await run.move(task, "ready")  # a person said something during its last call
         elif outcome.feedback and state.failures + 1 < claim.spec.max_attempts:
             seconds = min(backoff * 2**state.failures * random.uniform(1, 1.25), MAX_BACKOFF_SECONDS)
@@ -78,13 +85,13 @@ async def leave_slot(tx: Tx, claim: Claim) -> None:
         run.leave_slot(task)
 
 
-async def hand_back(tx: Tx, run_id: str, name: str, number: int) -> None:
-    """Give up a claim at no cost in attempts."""
+async def hand_back(tx: Tx, run_id: str, name: str, number: int, *, lost: bool = False) -> None:
+    """Give up a claim at no cost in attempts. One that was `lost` to an error counts as a lost lease."""
     async with locked(tx, run_id) as run:
         task = await run.task(name)
         if task.status == "running" and task.claim == number:
             run.tick(tx.now)
-            await run.move(task, "ready", "handed-back")
+            await (_lose(run, task) if lost else run.move(task, "ready", "handed-back"))
 
 
 async def expire(tx: Tx, run_id: str, worker: str, known_dead: bool) -> None:
@@ -92,25 +99,29 @@ async def expire(tx: Tx, run_id: str, worker: str, known_dead: bool) -> None:
     async with locked(tx, run_id) as run:
         row = await tx.one("SELECT seen, expires FROM workers WHERE id = $1", worker)
         seen, expires = row or (0, 0)
-        if expires > tx.now and not known_dead:
+        if workers.holds(tx, seen, expires) and not known_dead:
             return
         run.tick(seen)
         for (name,) in await tx.all("SELECT name FROM tasks WHERE worker = $1 AND run = $2", worker, run_id):
             task = await run.task(name)
-            if task.status != "running":
-                continue  # cancelled by an earlier one's end
-            task.state.lost, task.state.fresh = task.state.lost + 1, True
-            await run.move(task, "ready", "lease-expired")
-            tx.topics.add(REVOKED)
-            if task.state.lost >= MAX_LOST_LEASES:
-                await graph.end(run, task, "failed", f"its worker was lost {MAX_LOST_LEASES} times with no progress")
+            if task.status == "running":  # an earlier one's end may have cancelled it
+                await _lose(run, task)
 
 
-async def _claim(run: LockedRun, task: TaskRow, worker: str) -> Claim:
-    state, spec = task.state, await run.spec(task.name)
+async def _lose(run: LockedRun, task: TaskRow) -> None:
+    task.state.lost, task.state.fresh = task.state.lost + 1, True
+    await run.move(task, "ready", "lease-expired")
+    run.tx.topics.add(REVOKED)
+    if task.state.lost >= MAX_LOST_LEASES:
+        await graph.end(run, task, "failed", f"its worker was lost {MAX_LOST_LEASES} times with no progress")
+
+
+async def _claim(run: LockedRun, task: TaskRow, spec: TaskSpec, worker: str) -> Claim:
+    state = task.state
     task.claim, task.worker = task.claim + 1, worker
     state.attempts += state.fresh
     state.fresh, state.in_slot, state.step, state.claimed = False, True, 0, run.state.seconds
+    state.told = False
     run.state.slots += 1
     await run.move(task, "running", "claimed", attempt=state.attempts)
     return Claim(

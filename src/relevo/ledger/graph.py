@@ -68,8 +68,10 @@ async def release(run: LockedRun, names: Iterable[str]) -> None:
             name,
         )
         task.state.unmet = len(needs)
-        if missing := [need for need in needs if need[1] in TASK_MISSING]:
-            await end(run, task, "blocked", _blocked_by(*missing[0]))
+        if missing := [await run.task(need) for need, status in needs if status in TASK_MISSING]:
+            worst = min(missing, key=_is_excused)
+            task.state.excused = _is_excused(worst)
+            await end(run, task, "blocked", _blocked_by(worst))
         elif needs:
             run.event("pending", task)
         else:
@@ -78,25 +80,12 @@ async def release(run: LockedRun, names: Iterable[str]) -> None:
 
 async def end(run: LockedRun, first: TaskRow, status: TaskStatus, reason: str | None) -> None:
     """End a task, and do all that follows from it."""
-    ending = deque([(first, status, reason)])
-    fatal = None
-    while ending:
-        task, status, reason = ending.popleft()
-        if task.status in TASK_ENDED:
-            continue
-        await _close(run, task, status, reason)
-        if task.state.critical and status in ("failed", "blocked"):
-            fatal = fatal or f"The critical task {task.name} is {status}: {reason}"
-        for dependent in await _dependents(run, task):
-            if dependent.status != "pending":
-                continue
-            if status != "succeeded":
-                ending.append((dependent, "blocked", _blocked_by(task.name, status)))
-                continue
-            dependent.state.unmet -= 1
-            if not dependent.state.unmet:
-                await run.move(dependent, "ready")
-    if fatal:
+    if first.status in TASK_ENDED:
+        return
+    await _close(run, first, status, reason)
+    if status == "succeeded":
+        await _unblock(run, first)
+    if status != "succeeded" and (fatal := await _block(run, first)):
         await stop(run, "aborted", "the run was aborted", fatal)
     elif first.name == ROOT:
         verdict = run_status(first.status, run.state.count(TASK_MISSING))
@@ -131,6 +120,37 @@ async def stop(run: LockedRun, status: RunStatus, reason: str, error: str | None
     run.set_status(status, error=error)
 
 
+async def _unblock(run: LockedRun, task: TaskRow) -> None:
+    for dependent in await _dependents(run, task):
+        if dependent.status == "pending":
+            dependent.state.unmet -= 1
+            if not dependent.state.unmet:
+                await run.move(dependent, "ready")
+
+
+async def _block(run: LockedRun, first: TaskRow) -> str | None:
+    """Block all that depends on the task. Returns why the run must be aborted, if it must."""
+    fatal, queue = None, deque([first])
+    while queue:
+        task = queue.popleft()
+        excused = _is_excused(task)
+        if task.state.critical and task.status in ("failed", "blocked") and not excused:
+            fatal = fatal or f"The critical task {task.name} is {task.status}: {task.state.reason}"
+        for dependent in await _dependents(run, task):
+            if dependent.status == "pending":
+                await _close(run, dependent, "blocked", _blocked_by(task))
+            elif excused or dependent.status != "blocked" or not dependent.state.excused:
+                continue
+            dependent.state.excused, dependent.state.reason = excused, _blocked_by(task)
+            queue.append(dependent)
+    return fatal
+
+
+def _is_excused(task: TaskRow) -> bool:
+    """A partial task blocks its dependents, but aborts nothing."""
+    return task.status == "partial" or (task.status == "blocked" and task.state.excused)
+
+
 async def _close(run: LockedRun, task: TaskRow, status: TaskStatus, reason: str | None) -> None:
     if status == "cancelled":
         run.tx.topics.add(REVOKED)
@@ -154,5 +174,5 @@ def _new_state(spec: TaskSpec, batch: str | None) -> TaskState:
     return TaskState(batch=batch, critical=spec.critical, max_tokens=spec.max_tokens)
 
 
-def _blocked_by(name: str, status: TaskStatus) -> str:
-    return f"it depends on {name}, which {'failed' if status == 'failed' else f'is {status}'}"
+def _blocked_by(task: TaskRow) -> str:
+    return f"it depends on {task.name}, which {'failed' if task.status == 'failed' else f'is {task.status}'}"

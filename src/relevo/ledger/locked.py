@@ -2,23 +2,23 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from copy import copy
 
 import msgspec
 
 from relevo.domain.budget import Amount, Call
 from relevo.domain.errors import LeaseLost, NotFoundError
-from relevo.domain.plan import TaskSpec
 from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, TASK_ENDED, Event, RunStatus, TaskStatus
 from relevo.domain.runs import Claim
 from relevo.domain.usage import Usage
-from relevo.ledger.rows import RunRow, TaskRow, read_run_state, read_task_state, to_json
+from relevo.ledger.rows import SETBACKS, RunRow, TaskRow, read_run_state, read_task_state, to_json
 from relevo.ledger.store import FREED, WORK, Tx, status_of
 
 
 class LockedRun:
     def __init__(self, tx: Tx, row: RunRow) -> None:
         self.tx, self.row, self.id, self.state = tx, row, row.id, row.state
-        self._columns = (row.status, row.queue, row.due)
+        self._before = copy(row)
         self._tasks: dict[str, TaskRow] = {}
         self._events: list[Event] = []
         self._moved = False
@@ -33,12 +33,10 @@ class LockedRun:
             self._tasks[name] = TaskRow(name, row[0], row[1], row[2], row[3], read_task_state(row[4]))
         return self._tasks[name]
 
-    async def spec(self, name: str) -> TaskSpec:
-        (row,) = await self.tx.all("SELECT spec FROM tasks WHERE run = $1 AND name = $2", self.id, name)
-        return msgspec.json.decode(row[0], type=TaskSpec)
-
     def event(self, type: str, task: TaskRow | None = None, **detail: object) -> None:
         self.state.seq += 1
+        if type in SETBACKS:
+            self.state.setbacks[type] = self.state.setbacks.get(type, 0) + 1
         name, worker = (task.name, task.worker) if task else (None, None)
         told = {key: value for key, value in detail.items() if value is not None}
         self._events.append(Event(self.state.seq, round(self.tx.now, 4), name, type, worker, told))
@@ -75,7 +73,7 @@ class LockedRun:
         """Bring the run's clock up to date. It moves only while a task is running."""
         if self.state.counts.get("running"):
             self.state.seconds += max(0, until - self.state.ticked)
-        self.state.ticked = self.tx.now
+        self.state.ticked = max(self.state.ticked, until)
 
     def leave_slot(self, task: TaskRow) -> None:
         self.state.slots -= task.state.in_slot
@@ -91,6 +89,8 @@ class LockedRun:
             self.state.in_flight -= task.state.call.amount
         if call:
             self.state.in_flight += call.amount
+        if not self.state.in_flight.tokens:
+            self.state.in_flight = Amount()  # rounding must not pass for a call to wait for
         task.state.call = call
 
     def charge(self, task: TaskRow, model: str, usage: Usage) -> None:
@@ -141,14 +141,25 @@ class LockedRun:
         if row.due is not None:
             self.tx.topics.add(WORK)
 
+    async def _offer(self) -> None:
+        """A run that workers can claim from has one job, which comes no later than the run is due."""
+        row, before = self.row, self._before
+        if row.queue is None or row.due is None:
+            row.job = None
+        elif row.job is None or row.queue != before.queue or row.due < (before.due or 0):
+            row.job = await self.tx.offer(row.queue, self.id, max(0, row.due - self.tx.now))
+
     async def save(self) -> None:
-        tx, row = self.tx, self.row
+        tx, row, before = self.tx, self.row, self._before
         if self._moved:
             await self._schedule()
-        if (row.status, row.queue, row.due) != self._columns:
-            sql = "UPDATE runs SET status = $2, queue = $3, due = $4, ended = $5 WHERE id = $1"
-            await tx.execute(sql, self.id, row.status, row.queue, row.due, tx.now if row.status in RUN_ENDED else None)
-        await tx.execute("UPDATE runs SET state = $2 WHERE id = $1", self.id, to_json(self.state))
+        await self._offer()
+        if row == before:  # they share their state, so only the indexed columns are compared
+            await tx.execute("UPDATE runs SET state = $2 WHERE id = $1", self.id, to_json(self.state))
+        else:
+            sql = "UPDATE runs SET state = $2, status = $3, queue = $4, due = $5, job = $6, ended = $7 WHERE id = $1"
+            ended = tx.now if row.status in RUN_ENDED else None
+            await tx.execute(sql, self.id, to_json(self.state), row.status, row.queue, row.due, row.job, ended)
         if self._tasks:
             states = [(self.id, name, to_json(task.state)) for name, task in self._tasks.items()]
             await tx.many("UPDATE tasks SET state = $3 WHERE run = $1 AND name = $2", states)
@@ -160,10 +171,10 @@ class LockedRun:
 
 @asynccontextmanager
 async def locked(tx: Tx, run_id: str) -> AsyncIterator[LockedRun]:
-    row = await tx.one("SELECT session, status, queue, due, state FROM runs WHERE id = $1 FOR UPDATE", run_id)
+    row = await tx.one("SELECT session, status, queue, due, job, state FROM runs WHERE id = $1 FOR UPDATE", run_id)
     if row is None:
         raise NotFoundError(f"There is no run {run_id!r}. See the runs with: relevo list")
-    run = LockedRun(tx, RunRow(run_id, row[0], row[1], row[2], row[3], read_run_state(row[4])))
+    run = LockedRun(tx, RunRow(run_id, row[0], row[1], row[2], row[3], row[4], read_run_state(row[5])))
     yield run
     await run.save()
 

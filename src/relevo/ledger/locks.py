@@ -20,7 +20,7 @@ async def take(tx: Tx, claim: Claim, lock: Lock) -> bool:
     for path, shared in await tx.all(sql, claim.run, claim.task):
         if not (shared and lock.shared) and (wanted.is_relative_to(path) or PurePath(path).is_relative_to(wanted)):
             return False
-    sql = "INSERT INTO locks (run, task, path, shared) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING"
+    sql = "INSERT INTO locks (run, task, path, shared) VALUES ($1, $2, $3, $4)"
     await tx.execute(sql, claim.run, claim.task, lock.path, int(lock.shared))
     return True
 

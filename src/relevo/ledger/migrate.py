@@ -29,5 +29,5 @@ async def _upgrade(tx: Tx) -> None:
     done = await _version(tx)
     for version, path in enumerate(MIGRATIONS[done:], done + 1):
         for statement in re.sub(r"--.*", "", path.read_text()).split(";")[:-1]:
-            await tx.execute(statement)
+            await tx.define(statement)
         await tx.execute("INSERT INTO migrations (version) VALUES ($1)", version)

@@ -11,6 +11,8 @@ from relevo.domain.results import TASK_ENDED, RunStatus, TaskStatus
 from relevo.domain.runs import Note
 from relevo.domain.usage import Usage
 
+SETBACKS = ("lease-expired", "retry", "model-retry")
+
 
 class RunState(Struct, omit_defaults=True):
     limits: Limits
@@ -21,6 +23,7 @@ class RunState(Struct, omit_defaults=True):
     counts: dict[TaskStatus, int] = {}
     slots: int = 0  # in use
     seq: int = 0
+    setbacks: dict[str, int] = {}  # how many events of each type in SETBACKS
     seconds: float = 0
     ticked: float = 0  # when `seconds` was last brought up to date
     revision: int = 0
@@ -40,6 +43,7 @@ class TaskState(Struct, omit_defaults=True):
     batch: str | None = None
     critical: bool = False
     unmet: int = 0  # dependencies that have not succeeded
+    excused: bool = False  # blocked by nothing worse than a partial task
     attempts: int = 0
     fresh: bool = True  # the next claim starts an attempt
     failures: int = 0
@@ -48,6 +52,7 @@ class TaskState(Struct, omit_defaults=True):
     step: int = 0  # the last write of this claim, so that a repeated one changes nothing
     messages: int = 0
     notes: tuple[Note, ...] = ()
+    told: bool = False  # a note came after its latest claim began
     usage: dict[str, Usage] = {}
     call: Call | None = None
     hold: Amount = Amount()
@@ -74,6 +79,7 @@ class RunRow(Struct):
     status: RunStatus
     queue: str | None
     due: float | None
+    job: int | None
     state: RunState
 
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-from relevo.domain.budget import Amount, limit
+from relevo.domain.budget import UNLIMITED, Amount, limit
 from relevo.domain.errors import UsageError
 from relevo.domain.options import Limits, Options
 from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.results import RUN_ENDED, TASK_ENDED, TASK_MISSING, TaskStatus
 from relevo.domain.runs import Note, Outcome, Request
-from relevo.ledger import graph
+from relevo.ledger import graph, views, workers
 from relevo.ledger.locked import LockedRun, locked
 from relevo.ledger.rows import RunState, TaskRow, read_run_state, to_json
 from relevo.ledger.store import Tx
@@ -38,8 +38,9 @@ async def create(
     last = await tx.one("SELECT id FROM runs WHERE session = $1 ORDER BY created DESC LIMIT 1", session)
     state = RunState(_limits(request.options), ceiling, follows=last[0] if last else None)
     await tx.execute(
-        "INSERT INTO runs (id, session, key, created, status, queue, state) VALUES ($1, $2, $3, $4, 'queued', $5, $6)",
-        *(run_id, session, key, tx.now, request.options.queue if detach else None, to_json(state)),
+        "INSERT INTO runs (id, session, key, workspace, created, status, queue, state)"
+        " VALUES ($1, $2, $3, $4, $5, 'queued', $6, $7)",
+        *(run_id, session, key, request.workspace, tx.now, request.options.queue if detach else None, to_json(state)),
     )
     sql = "INSERT INTO requests (run, fingerprint, body) VALUES ($1, $2, $3)"
     await tx.execute(sql, run_id, fingerprint, to_json(request))
@@ -61,9 +62,9 @@ async def reopen(
     detach: bool = False,
 ) -> None:
     """Go on with a run: with its partial tasks, and on a `retry` its failed and cancelled ones, or only `task`."""
-    found = await tx.all("SELECT r.session, q.body FROM runs r JOIN requests q ON q.run = r.id WHERE r.id = $1", run_id)
-    ((session, body),) = found
-    options = (request or msgspec.json.decode(body, type=Request)).options
+    session = await views.session_of(tx, run_id)
+    await tx.execute("SELECT 1 FROM sessions WHERE id = $1 FOR UPDATE", session)  # the request changes under this lock
+    options = (request or await views.request(tx, run_id)).options
     ceiling = await _ceiling(tx, session, run_id, options)
     async with locked(tx, run_id) as run:
         if request is not None:
@@ -87,7 +88,7 @@ async def pause(tx: Tx, run_id: str) -> None:
 
 async def cancel(tx: Tx, run_id: str, task: str | None = None) -> None:
     async with locked(tx, run_id) as run:
-        run.tick(run.state.ticked)
+        run.tick(await workers.last_seen(tx, run_id))
         if task in (None, ROOT):
             await graph.stop(run, "cancelled", "the run was cancelled")
         else:
@@ -101,6 +102,7 @@ async def tell(tx: Tx, run_id: str, text: str, name: str = ROOT) -> None:
             follow_up = f"relevo run --session {run.row.session} TEXT"
             raise UsageError(f"Task {name} of run {run_id} has ended ({task.status}). Follow up with: {follow_up}")
         task.state.notes += (Note("person", text),)
+        task.state.told = True
         run.event("told", task)
 
 
@@ -119,6 +121,7 @@ async def _reopen_tasks(run: LockedRun, statuses: frozenset[TaskStatus], only: s
         return
     if reopened:
         root.state.notes += (Note("reports", tasks=tuple(task.name for task in reopened)),)
+        root.state.told = True
     if root.status == "succeeded":
         await run.move(root, "pending", "reopened")
     await graph.reopen(run, [root])
@@ -165,7 +168,9 @@ async def _ceiling(tx: Tx, session: str, run_id: str, options: Options) -> Amoun
         for status, text in await tx.all(sql, session, run_id):
             state = read_run_state(text)
             resting = status in RUN_ENDED or status == "paused"
-            taken = Amount.spent(state.usage.values()) + state.in_flight if resting else state.ceiling
+            taken = Amount.spent(state.usage.values()) + state.in_flight
+            if not resting:
+                taken += (state.ceiling - taken).within(UNLIMITED)  # its ceiling, unless that was lowered below
             left -= Amount(taken.tokens if row[0] is not None else 0, taken.cost if row[1] is not None else 0)
     return limit(options.max_tokens, options.max_cost).within(left)
 

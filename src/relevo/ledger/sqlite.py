@@ -5,22 +5,25 @@ Only the commit, which waits for the disk, goes to a thread. Writes that arrive 
 """
 
 import asyncio
+import logging
 import random
 import sqlite3
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Concatenate, Self
 
 from relevo.domain.errors import LedgerError
-from relevo.ledger.store import Changes, P, Row, T, Tx
+from relevo.ledger.store import PATIENCE_SECONDS, Changes, P, Row, T, Tx, outlasts_outages
 
-PATIENCE_SECONDS = 60
 POLL_SECONDS = 0.02
+RETRY_SECONDS = 0.5
+log = logging.getLogger("relevo")
 
+_PASSING = ("SQLITE_FULL", "SQLITE_BUSY", "SQLITE_IOERR")
 _Write = tuple[Callable[[Tx], Awaitable[Any]], asyncio.Future[Any]]
 
 
@@ -30,8 +33,8 @@ def _dialect(sql: str) -> str:
 
 
 class _Transaction:
-    def __init__(self, connection: sqlite3.Connection, now: float) -> None:
-        self._connection, self.now = connection, now
+    def __init__(self, connection: sqlite3.Connection, now: float, since: float) -> None:
+        self._connection, self.now, self.since = connection, now, since
         self.topics: set[str] = set()
 
     async def execute(self, sql: str, *values: object) -> None:
@@ -47,16 +50,23 @@ class _Transaction:
         rows = await self.all(sql, *values)
         return rows[0] if rows else None
 
+    async def define(self, sql: str) -> None:
+        await self.execute(sql)
+
     async def has_table(self, name: str) -> bool:
         return await self.one("SELECT 1 FROM sqlite_master WHERE name = $1", name) is not None
 
     async def serialize(self, key: str) -> None:
         """SQLite has one writer at a time."""
 
+    async def offer(self, queue: str, run: str, seconds: float) -> int | None:
+        """Workers watch the ledger itself."""
+        return None
+
 
 class SqliteStore:
     def __init__(self, path: Path) -> None:
-        self.changes = Changes()
+        self.changes = Changes(self._start_polling)
         self.clock: Callable[[], float] = time.time
         self._path = path
         self._writer, self._reader = (
@@ -65,7 +75,8 @@ class SqliteStore:
         self._disk = ThreadPoolExecutor(1, "relevo-ledger")
         self._queued: list[_Write] = []
         self._writing: asyncio.Task[None] | None = None
-        self._polling = asyncio.create_task(self._poll())
+        self._polling: asyncio.Task[None] | None = None
+        self._failed = 0.0  # when a write last did
 
     @classmethod
     async def open(cls, path: Path) -> Self:
@@ -88,22 +99,37 @@ class SqliteStore:
         return store
 
     async def write(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._queued.append((lambda tx: work(tx, *args, **kwargs), done))
-        if self._writing is None:
-            self._writing = asyncio.create_task(self._write_queued())
-        return await done
+        while True:
+            done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+            self._queued.append((lambda tx: work(tx, *args, **kwargs), done))
+            if self._writing is None:
+                self._writing = asyncio.create_task(self._write_queued())
+            try:
+                return await done
+            except LedgerError as error:
+                if not (outlasts_outages.get() and _code(error.__cause__).startswith(_PASSING)):
+                    raise
+                log.warning("%s Trying again.", error)
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def read(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         with _explained(self._path):
             self._reader.execute("BEGIN")
             try:
-                return await work(_Transaction(self._reader, self.clock()), *args, **kwargs)
+                return await work(_Transaction(self._reader, self.clock(), self._failed), *args, **kwargs)
             finally:
                 self._reader.rollback()
 
+    async def tidy(self) -> None:
+        def shrink() -> None:
+            with _explained(self._path), closing(sqlite3.connect(self._path, timeout=5)) as own:
+                own.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+
+        await asyncio.to_thread(shrink)
+
     async def close(self) -> None:
-        self._polling.cancel()
+        if self._polling:
+            self._polling.cancel()
         if self._writing:
             await self._writing
         self._disk.shutdown()
@@ -119,7 +145,9 @@ class SqliteStore:
                     self._queued = []
                     await self._commit(batch)
             except LedgerError as error:
-                self._writer.rollback()
+                self._failed = self.clock()
+                with suppress(sqlite3.Error):  # the first error says more
+                    self._writer.rollback()
                 if self._queued is batch:
                     self._queued = []
                 for _, done in batch:
@@ -130,7 +158,7 @@ class SqliteStore:
         topics: set[str] = set()
         results: list[tuple[Any, Exception | None]] = []
         for work, _ in batch:
-            tx = _Transaction(self._writer, self.clock())
+            tx = _Transaction(self._writer, self.clock(), self._failed)
             self._writer.execute("SAVEPOINT one")
             try:
                 results.append((await work(tx), None))
@@ -157,6 +185,9 @@ class SqliteStore:
                     raise
             await asyncio.sleep(random.uniform(0.001, 0.004))
 
+    def _start_polling(self) -> None:
+        self._polling = self._polling or asyncio.create_task(self._poll())
+
     async def _poll(self) -> None:
         """Notice other processes' commits: they alone move the writer's `data_version`."""
         seen = None
@@ -182,6 +213,10 @@ def _settle(done: asyncio.Future[Any], value: object, error: Exception | None) -
         done.set_result(value)
 
 
+def _code(error: BaseException | None) -> str:
+    return getattr(error, "sqlite_errorname", "")
+
+
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
     try:
@@ -191,5 +226,5 @@ def _explained(path: Path) -> Iterator[None]:
             "SQLITE_FULL": "Free some disk space",
             "SQLITE_BUSY": "Continue or end the stopped process that is writing to it",
         }
-        fix = fixes.get(getattr(error, "sqlite_errorname", ""), "Check the disk and the file, or set RELEVO_HOME")
+        fix = fixes.get(_code(error), "Check the disk and the file, or set RELEVO_HOME")
         raise LedgerError(f"The ledger {path} cannot be used: {error}. {fix}.") from error

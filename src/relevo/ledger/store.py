@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
@@ -14,6 +15,11 @@ Row = Sequence[Any]
 WORK = "work"  # a task can be claimed
 REVOKED = "revoked"  # a running task was cancelled or taken over
 FREED = "freed"  # a write lock was released
+JOBS = "jobs"  # PGQueuer has a new job
+
+PATIENCE_SECONDS = 60  # with a ledger that is away or busy
+# Set by a queue's worker for its tasks: nobody is there to tell, and giving up would lose a reply that is paid for.
+outlasts_outages = ContextVar("outlasts_outages", default=False)
 
 
 def status_of(run: str) -> str:
@@ -23,6 +29,7 @@ def status_of(run: str) -> str:
 
 class Tx(Protocol):
     now: float  # the store's clock, which leases use
+    since: float  # when the store last came back: no worker could renew its lease before
     topics: set[str]  # announced once the transaction commits
 
     async def execute(self, sql: str, *values: object) -> None: ...
@@ -33,19 +40,27 @@ class Tx(Protocol):
 
     async def one(self, sql: str, *values: object) -> Row | None: ...
 
+    async def define(self, sql: str) -> None:
+        """Run a migration's statement, so that text sorts by its bytes on either store."""
+
     async def has_table(self, name: str) -> bool: ...
 
     async def serialize(self, key: str) -> None:
         """Wait until no other transaction holds `key`, and hold it to the end of this one."""
 
+    async def offer(self, queue: str, run: str, seconds: float) -> int | None:
+        """Have one of the queue's workers look at the run after `seconds`. Returns the job, if the store has jobs."""
+
 
 class Changes:
     """Wakes those who wait for a topic. Watch first, then read, then wait: that way no commit is missed."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_watch: Callable[[], None] = lambda: None) -> None:
+        self._on_watch = on_watch
         self._watched: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
     def watch(self, topic: str) -> asyncio.Event:
+        self._on_watch()
         return self._watched.setdefault(topic, asyncio.Event())
 
     def announce(self, topics: Iterable[str]) -> None:
@@ -64,14 +79,17 @@ async def wait_for(change: asyncio.Event, seconds: float) -> None:
 
 
 class Store(Protocol):
-    """A transaction awaits nothing but its `Tx`, and is safe to run again if its commit was not confirmed."""
+    """A transaction awaits nothing but its `Tx`, and may be run again after a rollback. It commits at most once."""
 
     changes: Changes
 
     async def write(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Run `work` in one durable transaction."""
+        """Run `work` in one durable transaction, which goes on if the caller is cancelled."""
 
     async def read(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `work` on one snapshot."""
+
+    async def tidy(self) -> None:
+        """Return the space of deleted rows to the disk."""
 
     async def close(self) -> None: ...

@@ -44,9 +44,13 @@ async def resolve_session(tx: Tx, given: str) -> str:
     if await tx.one("SELECT 1 FROM sessions WHERE id = $1", clean(given)):
         return given
     try:
-        return str((await _run_row(tx, "SELECT session FROM runs WHERE id = $1", await resolve(tx, given)))[0])
+        return await session_of(tx, await resolve(tx, given))
     except NotFoundError:
         raise NotFoundError(f"There is no session {given!r}. See the runs and sessions with: relevo list") from None
+
+
+async def session_of(tx: Tx, run: str) -> str:
+    return str((await _run_row(tx, "SELECT session FROM runs WHERE id = $1", run))[0])
 
 
 async def status(tx: Tx, run: str) -> RunStatus:
@@ -101,7 +105,7 @@ async def result(tx: Tx, run: str) -> Result:
         created=created,
         seconds=round(state.seconds, 3),
         last_event=state.seq,
-        notice=await _notice(tx, run, queue) if found in RUN_ACTIVE else None,
+        notice=await notice(tx, run, queue) if found in RUN_ACTIVE else None,
         output=json.loads(answer) if asked.output_schema and every[0].status == "succeeded" else None,
     )
 
@@ -142,7 +146,7 @@ async def _run_row(tx: Tx, sql: str, run: str) -> Row:
     return row
 
 
-async def _notice(tx: Tx, run: str, queue: str | None) -> str | None:
+async def notice(tx: Tx, run: str, queue: str | None) -> str | None:
     if queue is None:
         sql = "SELECT 1 FROM tasks t JOIN workers w ON w.id = t.worker WHERE t.run = $1 AND w.expires > $2"
         working = await tx.one(sql + " AND t.worker IS NOT NULL LIMIT 1", run, tx.now)

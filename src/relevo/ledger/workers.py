@@ -10,13 +10,25 @@ from relevo.ledger.store import Tx
 async def beat(tx: Tx, worker: WorkerInfo) -> None:
     await tx.execute(
         "INSERT INTO workers (id, seen, expires, body) VALUES ($1, $2, $3, $4)"
-        " ON CONFLICT (id) DO UPDATE SET seen = $2, expires = $3",
+        " ON CONFLICT (id) DO UPDATE SET seen = $2, expires = $3 WHERE workers.seen < $2",
         *(worker.id, tx.now, tx.now + worker.lease_seconds, to_json(worker)),
     )
 
 
 async def forget(tx: Tx, worker: str, *, unless_leased: bool = False) -> None:
     await tx.execute("DELETE FROM workers WHERE id = $1 AND expires <= $2", worker, tx.now if unless_leased else 1e18)
+
+
+def holds(tx: Tx, seen: float, expires: float) -> bool:
+    """After an outage every lease starts again, so that the first worker back does not rob the others."""
+    return expires + max(0, tx.since - seen) > tx.now if expires else False
+
+
+async def last_seen(tx: Tx, run: str) -> float:
+    """When a worker with one of the run's tasks was last known to be alive."""
+    sql = "SELECT MAX(seen) FROM workers WHERE id IN (SELECT worker FROM tasks WHERE worker IS NOT NULL AND run = $1)"
+    ((seen,),) = await tx.all(sql, run)
+    return seen or 0
 
 
 async def live(tx: Tx) -> list[WorkerInfo]:
@@ -27,10 +39,10 @@ async def live(tx: Tx) -> list[WorkerInfo]:
 async def leases(tx: Tx) -> dict[str, bool]:
     """Whether each known worker's lease still holds."""
     rows = await tx.all(
-        "SELECT id, expires FROM workers UNION ALL SELECT DISTINCT worker, 0 FROM tasks"
+        "SELECT id, seen, expires FROM workers UNION ALL SELECT DISTINCT worker, 0, 0 FROM tasks"
         " WHERE worker IS NOT NULL AND worker NOT IN (SELECT id FROM workers)"
     )
-    return {worker: expires > tx.now for worker, expires in rows}
+    return {worker: holds(tx, seen, expires) for worker, seen, expires in rows}
 
 
 async def held(tx: Tx, worker: str) -> set[tuple[str, str, int]]:

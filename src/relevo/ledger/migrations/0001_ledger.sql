@@ -12,16 +12,20 @@ CREATE TABLE runs (
   id TEXT PRIMARY KEY,
   session TEXT NOT NULL,
   key TEXT,
+  workspace TEXT,
   created DOUBLE PRECISION NOT NULL,
   status TEXT NOT NULL,
   queue TEXT,  -- NULL unless the run was handed to workers
   due DOUBLE PRECISION,  -- from when one of its tasks can be claimed
+  job BIGINT,  -- on PostgreSQL, the job that tells workers so
   ended DOUBLE PRECISION,
   state TEXT NOT NULL
 );
 CREATE UNIQUE INDEX runs_by_key ON runs (key) WHERE key IS NOT NULL;
 CREATE INDEX runs_by_age ON runs (created);
 CREATE INDEX runs_by_session ON runs (session, created);
+CREATE INDEX runs_by_workspace ON runs (workspace, created);
+CREATE INDEX runs_by_end ON runs (ended) WHERE ended IS NOT NULL;
 CREATE INDEX runs_due ON runs (queue, due) WHERE due IS NOT NULL;
 CREATE INDEX runs_unfinished ON runs (created) WHERE ended IS NULL;
 
@@ -96,9 +100,9 @@ CREATE TABLE locks (
   run TEXT NOT NULL,
   task TEXT NOT NULL,
   path TEXT NOT NULL,
-  shared INTEGER NOT NULL,
-  PRIMARY KEY (run, task, path)
+  shared INTEGER NOT NULL
 );
+CREATE INDEX locks_by_task ON locks (run, task);
 
 CREATE TABLE workers (
   id TEXT PRIMARY KEY,

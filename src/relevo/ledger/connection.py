@@ -1,0 +1,138 @@
+"""One connection to PostgreSQL, the transactions on it, and what its failures mean."""
+
+import re
+import secrets
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import asyncpg
+
+from relevo.domain.text import line
+from relevo.ledger.store import Row
+
+SCHEMA = "relevo"
+TOPICS_CHANNEL, JOBS_CHANNEL = "relevo_topics", "relevo_jobs"
+CONNECT_SECONDS = 5
+STATEMENT_SECONDS = 120
+STALL_SECONDS = 5  # how long a frozen process may keep a run locked
+
+FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+_SESSION = {
+    "application_name": "relevo",
+    "search_path": SCHEMA,
+    "idle_in_transaction_session_timeout": f"{STALL_SECONDS}s",
+    "lock_timeout": f"{STALL_SECONDS + 1}s",
+    "default_transaction_isolation": "read committed",
+    # Every query has its index, and a plan made while a table was small must still suit it once it has grown.
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "jit": "off",
+}
+
+
+class Connection:
+    def __init__(self, driver: "asyncpg.Connection[Any]") -> None:
+        self.driver = driver
+        self.id = secrets.randbits(63)
+        self.commits = 0
+
+    @classmethod
+    async def open(cls, url: str) -> Self:
+        return cls(
+            await asyncpg.connect(
+                url, timeout=CONNECT_SECONDS, command_timeout=STATEMENT_SECONDS, server_settings=_SESSION
+            )
+        )
+
+    async def begin(self, *, writes: bool) -> "Transaction":
+        await self.driver.execute("BEGIN" if writes else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        ((now, since, _),) = await self.driver.fetch(
+            "SELECT date_part('epoch', now()), date_part('epoch', pg_postmaster_start_time()),"
+            " pg_advisory_xact_lock($1)",
+            self.id,
+        )
+        return Transaction(self.driver, now, since)
+
+    async def commit(self, topics: Iterable[str], sender: str) -> None:
+        """Commit with a receipt, by which another connection can learn that it happened. One round trip."""
+        receipt = (
+            f"INSERT INTO receipts SELECT {self.id}, {self.commits}, now()"
+            " WHERE pg_current_xact_id_if_assigned() IS NOT NULL"
+            " ON CONFLICT (connection) DO UPDATE SET commits = excluded.commits, written = now();"
+        )
+        notices = "".join(f"NOTIFY {TOPICS_CHANNEL}, '{sender}{topic.encode().hex()}';" for topic in topics)
+        await self.driver.execute(f"{receipt} {notices} COMMIT")
+
+    async def confirm(self, lost: "Connection") -> bool:
+        """Whether the last commit of a lost connection happened. Waits for its transaction to end, either way."""
+        await self.driver.execute("SELECT pg_advisory_xact_lock($1)", lost.id)
+        found = await self.driver.fetchval("SELECT commits FROM receipts WHERE connection = $1", lost.id)
+        return bool(found == lost.commits)
+
+    async def end_stalled(self) -> None:
+        """End Relevo's sessions that froze in the middle of a statement, where the idle time-out does not count."""
+        await self.driver.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'relevo'"
+            " AND datname = current_database() AND usename = current_user AND xact_start IS NOT NULL"
+            f" AND wait_event IN ('ClientRead', 'ClientWrite') AND state_change < now() - interval '{STALL_SECONDS}s'"
+        )
+
+
+class Transaction:
+    def __init__(self, driver: "asyncpg.Connection[Any]", now: float, since: float) -> None:
+        self.driver, self.now, self.since = driver, now, since
+        self.topics: set[str] = set()
+
+    async def execute(self, sql: str, *values: object) -> None:
+        await self.driver.execute(sql, *values)
+
+    async def many(self, sql: str, rows: Iterable[Row]) -> None:
+        if rows := list(rows):
+            await self.driver.executemany(sql, rows)
+
+    async def all(self, sql: str, *values: object) -> Sequence[Row]:
+        return list(map(tuple, await self.driver.fetch(sql, *values)))
+
+    async def one(self, sql: str, *values: object) -> Row | None:
+        rows = await self.all(sql, *values)
+        return rows[0] if rows else None
+
+    async def define(self, sql: str) -> None:
+        await self.execute(re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', sql))
+
+    async def has_table(self, name: str) -> bool:
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = $2"
+        return await self.one(sql, SCHEMA, name) is not None
+
+    async def serialize(self, key: str) -> None:
+        await self.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", f"relevo {key}")
+
+    async def offer(self, queue: str, run: str, seconds: float) -> int | None:
+        from relevo.ledger import jobs
+
+        return await jobs.offer(self, queue, run, seconds)
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether waiting may help: a lost connection, a deadlock, a lock, a full disk, a restart or a failover."""
+    if isinstance(error, asyncpg.PostgresError):
+        return (error.sqlstate or "").startswith(("08", "25P03", "25006", "40", "53", "55P03", "57", "58"))
+    return not isinstance(error, ValueError)
+
+
+def explain(url: str, error: BaseException) -> str:
+    """The cause and its fix, on one line that holds no password."""
+    parts = urlsplit(url)
+    fixes = {
+        asyncpg.InvalidAuthorizationSpecificationError: "Check the user and the password in RELEVO_DATABASE_URL",
+        asyncpg.InvalidCatalogNameError: "Create it with createdb, or correct RELEVO_DATABASE_URL",
+        asyncpg.InsufficientPrivilegeError: f"Let the user create the schema {SCHEMA}, or make it that schema's owner",
+        asyncpg.DiskFullError: "Free some disk space on its server",
+        asyncpg.TooManyConnectionsError: "Raise its max_connections, or run fewer workers",
+    }
+    usual = "Check that its server is running, and RELEVO_DATABASE_URL"
+    fix = next((fix for kind, fix in fixes.items() if isinstance(error, kind)), usual)
+    cause = "the connection was refused" if isinstance(error, ConnectionRefusedError) else str(error).partition("\n")[0]
+    place = parts.netloc.rpartition("@")[2] + parts.path
+    return f"The database {place} cannot be used: {line(cause).rstrip('.') or 'it did not answer in time'}. {fix}."

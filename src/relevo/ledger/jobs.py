@@ -1,0 +1,99 @@
+"""Delivery on PGQueuer. A job says "this run has a task to claim"; the ledger decides which, and whether.
+
+A job is enqueued in the commit that makes a task claimable, and is dequeued and acknowledged in the commit that
+claims it. A run remembers its latest job, so an older one does nothing.
+"""
+
+import uuid
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+from pgqueuer import AsyncpgDriver, Queries
+from pgqueuer.adapters.persistence import qb
+from pgqueuer.domain.settings import DBSettings
+from pgqueuer.domain.types import QueueEntrypoint, QueueManagerId
+from pgqueuer.ports.repository import EntrypointExecutionParameter
+
+from relevo.domain.results import WorkerInfo
+from relevo.domain.runs import Claim
+from relevo.ledger import claims
+from relevo.ledger.connection import JOBS_CHANNEL, SCHEMA, Transaction
+from relevo.ledger.locked import locked
+from relevo.ledger.store import Tx
+
+SWEEP = QueueEntrypoint("sweep")
+SWEEP_SECONDS = 5
+_MANAGER = QueueManagerId(uuid.uuid4())
+
+
+async def install(tx: Tx) -> None:
+    await _queries(tx).install(create_schema=False)
+
+
+async def upgrade(tx: Tx) -> None:
+    """Bring the queue's tables up to the installed release of PGQueuer."""
+    await tx.serialize("install")
+    for statement in (await _queries(tx).plan_upgrade()).statements:
+        await tx.execute(statement)
+
+
+async def offer(tx: Tx, queue: str, run: str, seconds: float) -> int:
+    (job,) = await _queries(tx).enqueue(_entrypoint(queue), run.encode(), execute_after=timedelta(seconds=seconds))
+    return job
+
+
+async def take(tx: Tx, worker: WorkerInfo, most: int) -> tuple[list[Claim], float]:
+    """Act on the next job of the worker's queues. Returns the claims, and the seconds until it should look again."""
+    queries, entrypoints = _queries(tx), [SWEEP, *map(_entrypoint, worker.queues)]
+    unlimited = dict.fromkeys(entrypoints, EntrypointExecutionParameter(concurrency_limit=0))
+    found = await queries.dequeue(1, unlimited, _MANAGER, None, timedelta(seconds=worker.lease_seconds))
+    if not found:
+        wait = await queries.next_deferred_eta(entrypoints) or await _schedule_sweep(tx)
+        return [], wait.total_seconds()
+    (job,) = found
+    await queries.log_jobs([(job, "successful", None)])
+    if job.payload is None:
+        await _sweep(tx)
+        return [], 0
+    run_id = job.payload.decode()
+    if await tx.one("SELECT 1 FROM runs WHERE id = $1 AND job = $2 FOR UPDATE", run_id, job.id) is None:
+        return [], 0
+    async with locked(tx, run_id) as run:
+        run.row.job = None
+        return await claims.claim_from(run, worker, most), 0
+
+
+async def _sweep(tx: Tx) -> None:
+    """Offer again each run that has a task to claim and no job. PGQueuer hands this to one worker of the fleet."""
+    for (run_id,) in await tx.all(
+        "SELECT id FROM runs WHERE queue IS NOT NULL AND due IS NOT NULL"
+        " AND NOT EXISTS (SELECT FROM pgqueuer WHERE pgqueuer.id = runs.job) FOR UPDATE SKIP LOCKED"
+    ):
+        async with locked(tx, run_id) as run:
+            run.row.job = None
+    await tx.execute("DELETE FROM pgqueuer_log")  # the ledger's events are the record
+    await _schedule_sweep(tx)
+
+
+async def _schedule_sweep(tx: Tx) -> timedelta:
+    wait = timedelta(seconds=SWEEP_SECONDS)
+    await _queries(tx).enqueue(SWEEP, None, priority=1, execute_after=wait, dedupe_key=SWEEP, on_conflict="skip")
+    return wait
+
+
+def _entrypoint(queue: str) -> QueueEntrypoint:
+    return QueueEntrypoint(f"queue {queue}")
+
+
+def _queries(tx: Tx) -> Queries:
+    assert isinstance(tx, Transaction)
+    return Queries(AsyncpgDriver(tx.driver), *_builders())
+
+
+@cache
+def _builders() -> Sequence[Any]:
+    # Not DBSettings(...), which would take names from variables such as CHANNEL and PREFIX.
+    settings = DBSettings.model_construct(db_schema=SCHEMA, channel=JOBS_CHANNEL)
+    return qb.QueryBuilderEnvironment(settings), qb.QueryQueueBuilder(settings), qb.QuerySchedulerBuilder(settings)
