@@ -43,7 +43,8 @@ class Relevo:
         self.workspace = _folder(workspace)
         self.settings = load_settings(self.workspace, self.env, options)
         self._options, self._runners, self._watcher = options, {**BUILT_IN, **runners}, watcher
-        self._toolbox = Toolbox(tools, self.env)
+        self._tools = list(tools)
+        self._toolbox = Toolbox(self._tools, self.env)
         self._open: Foreground | None = None
         self._workers: list[Worker] = []
 
@@ -58,6 +59,7 @@ class Relevo:
                 self.env, silence=settings.model_silence, rate_limits=settings.rate_limits, redis_url=settings.redis_url
             ),
             toolbox=self._toolbox,
+            own_tools=tuple(tool.name for tool in self._tools),
             runners=self._runners,
             watcher=watching(settings, self.env, store, self._watcher),
         )

@@ -19,6 +19,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     options: Options
     has_root_agent: bool = True
     cost_given: bool = False  # the cost limit is the user's own, not the default
+    own_tools: tuple[str, ...] = ()  # the user's Python tools, which whoever works on the run must have
     facts: dict[str, ModelFacts] = {}
     reading_chain: tuple[str, ...] = ()
     writing_chain: tuple[str, ...] = ()

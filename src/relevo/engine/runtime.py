@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from relevo.agent.cooldown import Cooldowns
 from relevo.agent.roles import load_roles
-from relevo.domain.errors import RelevoError
+from relevo.domain.errors import UsageError
 from relevo.domain.roles import Role
 from relevo.domain.runs import Claim, Request
 from relevo.domain.secrets import Secrets
@@ -42,6 +42,7 @@ class Runtime:
     env: Mapping[str, str]
     models: Models
     toolbox: Toolbox
+    own_tools: tuple[str, ...]
     runners: Mapping[str, Runner]
     watcher: Watcher
     cooldowns: Cooldowns = field(default_factory=Cooldowns)
@@ -54,6 +55,20 @@ class Runtime:
         roles = load_roles(root, settings, self.toolbox.names)
         return Site(root, settings, roles, read_secrets(self.env, root), read_instructions(root))
 
+    def site_of(self, request: Request) -> Site:
+        """The site of a run that this process is to work on, if it has all that the run needs."""
+        root = Path(request.workspace) if request.workspace else None
+        if root and not root.is_dir():
+            raise UsageError(
+                f"The run's workspace, {root}, is not here. Restore it, or use a queue whose workers have it."
+            )
+        if missing := [name for name in request.own_tools if name not in self.own_tools]:
+            raise UsageError(
+                f"The run needs the Python tools {', '.join(missing)}. Go on from the program that has them, or with"
+                " --detach and: relevo worker --tools MODULE"
+            )
+        return self.site(root)
+
     def remember(self, run: str, revision: int, request: Request, site: Site) -> None:
         self._runs[run, revision] = request, site
         if len(self._runs) > REMEMBERED_RUNS:
@@ -62,12 +77,7 @@ class Runtime:
     async def recall(self, claim: Claim) -> tuple[Request, Site]:
         if (claim.run, claim.revision) not in self._runs:
             request = await self.store.read(views.request, claim.run)
-            root = Path(request.workspace) if request.workspace else None
-            if root and not root.is_dir():
-                raise RelevoError(
-                    f"The workspace {root} is not on the worker {claim.worker}. Restore it, or use a queue."
-                )
-            self.remember(claim.run, claim.revision, request, self.site(root))
+            self.remember(claim.run, claim.revision, request, self.site_of(request))
         return self._runs[claim.run, claim.revision]
 
     def workspace(self, request: Request, site: Site, *, writes: bool) -> Workspace | None:

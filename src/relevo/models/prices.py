@@ -63,7 +63,7 @@ def _listed(model: str, today: date) -> tuple[int | None, tuple[Price, ...]]:
     hours = [info.get_prices(datetime.combine(today, time(hour), UTC)) for hour in range(24)]
     sheet = max(map(vars, hours), key=lambda sheet: _rate(sheet.get("output_mtok"), 0) or 0)
     parts = [sheet.get(f"{part}_mtok") for part in ("input", "output", "cache_read", "cache_write")]
-    if parts[0] is None or parts[1] is None:
+    if parts[0] is None or (parts[1] is None and "embed" not in name):
         return info.context_window, (Price(0, 0, 0, 0),) if name.endswith(":free") else ()
     starts = sorted({0, *(tier.start for part in parts for tier in getattr(part, "tiers", ()))})
     tiers = [(above, [_rate(part, above) for part in parts]) for above in starts]
