@@ -5,6 +5,8 @@ from typing import Literal
 
 from relevo.domain.runs import Claim
 
+SpanKind = Literal["task", "model", "tool"]
+
 
 class Watcher:
     """Override what you need. Methods are called on the event loop, and must return at once."""
@@ -12,9 +14,7 @@ class Watcher:
     def text(self, run: str, task: str, piece: str) -> None:
         """A piece of a model's reply, as it streams. An empty one starts a new reply."""
 
-    def span(
-        self, kind: Literal["task", "model", "tool"], name: str, claim: Claim
-    ) -> AbstractContextManager[dict[str, object]]:
+    def span(self, kind: SpanKind, name: str, claim: Claim) -> AbstractContextManager[dict[str, object]]:
         """Surrounds an attempt, a model call or a tool call. The work adds what it learns to the dictionary."""
         return nullcontext({})
 

@@ -1,11 +1,74 @@
-"""Who watches this process's work."""
+"""Who watches this process's work: the caller's own watcher, Redis for live text, and OpenTelemetry."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
 
-from relevo.domain.watch import Watcher
+from relevo.domain.runs import Claim
+from relevo.domain.watch import SpanKind, Watcher
+from relevo.engine.live_text import Publisher
 from relevo.ledger import Store
 from relevo.settings import Settings
 
 
 def watching(settings: Settings, env: Mapping[str, str], store: Store, own: Watcher | None) -> Watcher:
-    return own or Watcher()
+    publisher = Publisher(settings.redis_url) if settings.redis_url else None
+    watchers = [each for each in (own, publisher, _telemetry(env, store)) if each]
+    return _Several(watchers) if len(watchers) > 1 else next(iter(watchers), Watcher())
+
+
+class _Several(Watcher):
+    def __init__(self, watchers: Sequence[Watcher]) -> None:
+        self._watchers = watchers
+
+    def text(self, run: str, task: str, piece: str) -> None:
+        for watcher in self._watchers:
+            watcher.text(run, task, piece)
+
+    @contextmanager
+    def span(self, kind: SpanKind, name: str, claim: Claim) -> Iterator[dict[str, object]]:
+        seen: dict[str, object] = {}
+        with ExitStack() as stack:
+            copies = [stack.enter_context(watcher.span(kind, name, claim)) for watcher in self._watchers]
+            try:
+                yield seen
+            finally:
+                for copy in copies:
+                    copy.update(seen)
+
+    async def changed(self, run: str) -> None:
+        for watcher in self._watchers:
+            await watcher.changed(run)
+
+    async def aclose(self) -> None:
+        for watcher in self._watchers:
+            await watcher.aclose()
+
+
+def _telemetry(env: Mapping[str, str], store: Store) -> Watcher | None:
+    def setting(name: str) -> str:
+        return env.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or env.get(f"OTEL_EXPORTER_OTLP_{name}", "")
+
+    exporter = env.get("OTEL_TRACES_EXPORTER", "").lower()
+    if env.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (
+        "otlp" in exporter if exporter else setting("ENDPOINT")
+    ):
+        return None
+    if setting("PROTOCOL") == "grpc":
+        _say_once("No traces are sent: Relevo does not speak gRPC. Use http/protobuf, usually on port 4318.")
+        return None
+    try:
+        from relevo.engine.telemetry import Telemetry
+
+        return Telemetry(env, store)
+    except ModuleNotFoundError:
+        _say_once('No traces are sent. For them, reinstall Relevo with its `server` extra: pip install ".[server]"')
+    except ValueError as error:
+        _say_once(f"No traces are sent. Check the OTEL_ variables: {error}")
+    return None
+
+
+@cache
+def _say_once(message: str) -> None:
+    logging.getLogger("relevo").warning(message)

@@ -1,0 +1,151 @@
+"""Reading across runs, at a cost that does not grow with their size."""
+
+from collections.abc import Collection, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from relevo.domain.errors import NotFoundError
+from relevo.domain.overview import Brief, Queue, Serving, Standing
+from relevo.domain.plan import ROOT
+from relevo.domain.results import RUN_ACTIVE, TASK_MISSING, Gap, Question, RunStatus, WorkerInfo
+from relevo.domain.text import line
+from relevo.domain.usage import Usage
+from relevo.ledger import views
+from relevo.ledger.questions import unanswered
+from relevo.ledger.rows import RunState, read_run_state, read_task_state
+from relevo.ledger.store import Row, Tx
+
+BRIEF_REQUEST = 300
+BRIEF_GAPS = 20
+
+
+class Tally(Struct, frozen=True, gc=False):
+    """The part of a run's state that says what it has used and suffered."""
+
+    usage: dict[str, Usage] = {}
+    setbacks: dict[str, int] = {}
+
+
+_TALLY = "SELECT id, state FROM runs WHERE"
+_read_tally = msgspec.json.Decoder(Tally).decode
+
+
+async def standing(tx: Tx, run: str) -> Standing:
+    row = await tx.one("SELECT status, queue, workspace FROM runs WHERE id = $1", run)
+    if row is None:
+        raise NotFoundError(f"There is no run {run!r}. See the runs with: relevo list")
+    status, queue, workspace = row
+    return Standing(status, queue, workspace, await views.notice(tx, run, queue) if status in RUN_ACTIVE else None)
+
+
+async def session(tx: Tx, given: str) -> tuple[list[str | None], dict[str, float | None]]:
+    """The workspaces of a session's runs, oldest first, and its limits by the names of their options."""
+    found = await views.resolve_session(tx, given)
+    ((cost, tokens),) = await tx.all("SELECT max_cost, max_tokens FROM sessions WHERE id = $1", found)
+    rows = await tx.all("SELECT workspace FROM runs WHERE session = $1 ORDER BY created", found)
+    return [workspace for (workspace,) in rows], {"session_max_cost": cost, "session_max_tokens": tokens}
+
+
+async def page(
+    tx: Tx, workspaces: Collection[str], limit: int, before: str | None, dead: bool, statuses: Collection[RunStatus]
+) -> list[str]:
+    """The ids of these workspaces' runs, newest first."""
+    cursor = await tx.one("SELECT created FROM runs WHERE id = $1", before or "")
+    sql = "SELECT created, id FROM runs WHERE workspace = $1 AND created <= $2 AND (created < $2 OR id < $3)"
+    if dead:
+        sql += " AND id IN (SELECT run FROM tasks WHERE status = 'failed')"
+    if statuses:
+        sql += f" AND status IN ({', '.join(f'${n}' for n in range(5, 5 + len(statuses)))})"
+    sql += " ORDER BY created DESC, id DESC LIMIT $4"
+    newest, found = cursor[0] if cursor else 1e18, []
+    for workspace in workspaces:
+        found += [tuple(row) for row in await tx.all(sql, workspace, newest, before or "", limit, *statuses)]
+    return [run for _, run in sorted(found, reverse=True)[:limit]]
+
+
+async def brief(tx: Tx, run: str) -> Brief:
+    request = await views.request(tx, run)
+    ((session_id, status, queue, created, text, root),) = await tx.all(
+        "SELECT r.session, r.status, r.queue, r.created, r.state, t.status"
+        " FROM runs r JOIN tasks t ON t.run = r.id AND t.name = $2 WHERE r.id = $1",
+        *(run, ROOT),
+    )
+    state = read_run_state(text)
+    counts = {kind: count - (kind == root) for kind, count in state.counts.items()}
+    return Brief(
+        run_id=run,
+        session_id=session_id,
+        status=status,
+        answer="",
+        error=state.error,
+        gaps=await _first_gaps(tx, run, state),
+        usage=sum(state.usage.values(), Usage()),
+        usage_by_model=state.usage,
+        tasks=(),
+        questions=await unanswered(tx, run),
+        checks=(),
+        request=line(request.text, BRIEF_REQUEST),
+        workspace=request.workspace,
+        model=request.options.model if request.has_root_agent else None,
+        subagent_models=tuple(dict.fromkeys(request.reading_chain + request.writing_chain)),
+        limits=state.limits,
+        queue=queue,
+        created=created,
+        seconds=round(state.seconds, 3),
+        last_event=state.seq,
+        notice=await views.notice(tx, run, queue) if status in RUN_ACTIVE else None,
+        task_counts={kind: count for kind, count in counts.items() if count},
+    )
+
+
+async def questions(tx: Tx, workspaces: Collection[str]) -> list[Question]:
+    """The open questions of these workspaces' runs, oldest first."""
+    sql = "SELECT r.workspace, q.body FROM questions q JOIN runs r ON r.id = q.run WHERE q.answer IS NULL"
+    found = [msgspec.json.decode(body, type=Question) for where, body in await tx.all(sql) if where in workspaces]
+    return sorted(found, key=lambda question: (question.asked, question.id))
+
+
+async def fleet(tx: Tx) -> tuple[list[Serving], list[Queue]]:
+    """The live workers, and each queue that has a worker or work."""
+    busy = await tx.all("SELECT worker, COUNT(*) FROM tasks WHERE worker IS NOT NULL GROUP BY worker")
+    running, workers = {row[0]: row[1] for row in busy}, []
+    for seen, body in await tx.all("SELECT seen, body FROM workers WHERE expires > $1 ORDER BY id", tx.now):
+        info = msgspec.json.decode(body, type=WorkerInfo)
+        workers.append(Serving(info.id, info.queues, info.slots, running.get(info.id, 0), seen))
+    queues: dict[str, Queue] = {}
+    for name in (name for worker in workers for name in set(worker.queues)):
+        queues.setdefault(name, Queue(name)).workers += 1
+    sql = "SELECT queue, due, state FROM runs WHERE ended IS NULL AND queue IS NOT NULL AND status IN ($1, $2)"
+    for name, due, text in await tx.all(sql, *RUN_ACTIVE):
+        queue, counts = queues.setdefault(name, Queue(name)), read_run_state(text).counts
+        queue.ready += counts.get("ready", 0)
+        queue.running += counts.get("running", 0)
+        queue.oldest_seconds = max(queue.oldest_seconds, round(tx.now - (due or tx.now), 3))
+    return workers, [queues[name] for name in sorted(queues)]
+
+
+async def now(tx: Tx) -> float:
+    return tx.now
+
+
+async def tallies(tx: Tx, after: str, limit: int) -> dict[str, Tally]:
+    """One page of all runs, in the order of their ids."""
+    return _tallies(await tx.all(f"{_TALLY} id > $1 ORDER BY id LIMIT $2", after, limit))
+
+
+async def recent_tallies(tx: Tx, since: float) -> dict[str, Tally]:
+    """Of the runs that may have changed: those that have not ended, or ended after `since`."""
+    return _tallies(await tx.all(f"{_TALLY} ended IS NULL UNION ALL {_TALLY} ended >= $1", since))
+
+
+def _tallies(rows: Sequence[Row]) -> dict[str, Tally]:
+    return {run: _read_tally(state) for run, state in rows}
+
+
+async def _first_gaps(tx: Tx, run: str, state: RunState) -> tuple[Gap, ...]:
+    rows = await tx.all(
+        "SELECT name, status, state FROM tasks WHERE run = $1 AND status IN ($3, $4, $5, $6) LIMIT $2",
+        *(run, min(state.count(TASK_MISSING), BRIEF_GAPS), *TASK_MISSING),
+    )
+    return tuple(Gap(name, read_task_state(text).reason or status) for name, status, text in rows)

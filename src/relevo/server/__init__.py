@@ -1,0 +1,1 @@
+"""REST, WebSocket and the dashboard, over the Python API."""

@@ -1,0 +1,195 @@
+"""The routes that start, show and steer runs."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from starlette.requests import HTTPConnection
+
+from relevo.api import Run, overview
+from relevo.domain.errors import NotFoundError
+from relevo.domain.messages import Entry
+from relevo.domain.overview import Brief
+from relevo.domain.plan import ROOT
+from relevo.domain.results import RUN_ENDED, Event, Question, Result, RunStatus, Session
+from relevo.domain.text import clean
+from relevo.server.bodies import Budget, Cancel, Diff, Overview, Retry, Start, Tell, Text
+from relevo.server.scope import STEP, ForbiddenError, Scope
+from relevo.server.wire import paged, read, reply, route
+
+router = APIRouter()
+
+
+async def _scope(connection: HTTPConnection) -> Scope:
+    found: Scope = connection.app.state.scope
+    return found
+
+
+Within = Annotated[Scope, Depends(_scope)]
+
+
+async def _run(run_id: str, scope: Within) -> Run:
+    return await scope.run(run_id)
+
+
+TheRun = Annotated[Run, Depends(_run)]
+Key = Annotated[str | None, Header(alias="Idempotency-Key", description="The same key gives the same run.")]
+Before = Annotated[str | None, Query(description="The last id of the page before.")]
+After = Annotated[int, Query(ge=0, description="The last `seq` that you have.")]
+
+
+@router.post("/sessions", **route(Result, Start, 202))
+async def start(request: Request, scope: Within, key: Key = None) -> Response:
+    """Start a run in a new session."""
+    return await _start(request, scope, None, key)
+
+
+@router.post("/sessions/{session_id}/runs", **route(Result, Start, 202))
+async def follow_up(request: Request, scope: Within, session_id: str, key: Key = None) -> Response:
+    """Start a run that continues the session's conversation."""
+    return await _start(request, scope, session_id, key)
+
+
+@router.get("/sessions/{session_id}", **route(Session))
+async def session(scope: Within, session_id: str) -> Response:
+    await scope.session(session_id)
+    return reply(await scope.relevo.session(session_id))
+
+
+@router.get("/runs", **route(list[Result]))
+async def runs(
+    request: Request,
+    scope: Within,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 20,
+    before: Before = None,
+    status: Annotated[tuple[RunStatus, ...], Query()] = (),
+    dead: Annotated[bool, Query(description="Only runs with a failed task.")] = False,
+    brief: Annotated[bool, Query(description=f"{Brief.__doc__} Adds `task_counts`, by status.")] = False,
+) -> Response:
+    """Runs, newest first."""
+    before = before and (await scope.run(before)).id
+    found = await overview.runs(
+        scope.relevo, scope.workspaces, limit=limit, before=before, dead=dead, statuses=set(status), brief=brief
+    )
+    return paged(request, found, limit, before=found and found[-1].run_id)
+
+
+@router.get("/runs/{run_id}", **route(Result))
+async def result(run: TheRun) -> Response:
+    return reply(await run.show())
+
+
+@router.get("/runs/{run_id}/events", **route(list[Event]))
+async def events(
+    request: Request, run: TheRun, after: After = 0, limit: Annotated[int, Query(ge=1, le=10_000)] = 1000
+) -> Response:
+    """Events in order. To follow them as they come, open a WebSocket to `/runs/{run_id}/stream`."""
+    found = []
+    async for event in run.events(after, follow=False):
+        found.append(event)
+        if len(found) == limit:
+            break
+    return paged(request, found, limit, after=after + limit)
+
+
+@router.get("/runs/{run_id}/transcript", **route(list[Entry]))
+async def transcript(run: TheRun, task: str = ROOT) -> Response:
+    return reply(await run.transcript(task))
+
+
+@router.get("/runs/{run_id}/diff", **route(Diff))
+async def diff(run: TheRun, task: str | None = None) -> Response:
+    return reply(Diff(clean(await run.diff(task or None))))
+
+
+@router.post("/runs/{run_id}/resume", **route(Result, Budget))
+async def resume(request: Request, scope: Within, run: TheRun) -> Response:
+    """Go on after a pause or a limit."""
+    await run.resume(detach=True, **await scope.to_go_on(run, await read(request, Budget)))
+    return reply(await run.show())
+
+
+@router.post("/runs/{run_id}/retry", **route(Result, Retry))
+async def retry(request: Request, scope: Within, run: TheRun) -> Response:
+    """Try the failed tasks again, or one of them, with what they blocked."""
+    body = await read(request, Retry)
+    await run.retry(body.task, detach=True, **await scope.to_go_on(run, body))
+    return reply(await run.show())
+
+
+@router.post("/runs/{run_id}/cancel", **route(Result, Cancel))
+async def cancel(request: Request, scope: Within, run: TheRun) -> Response:
+    """Cancel the run, or one task."""
+    await run.cancel((await read(request, Cancel)).task)
+    if (await overview.standing(scope.relevo, run.id)).status != "paused":  # cancelling must not start any spending
+        with suppress(ForbiddenError):
+            await _hand_over(scope, run)
+    return reply(await run.show())
+
+
+@router.post("/runs/{run_id}/tell", **route(Result, Tell))
+async def tell(request: Request, scope: Within, run: TheRun) -> Response:
+    """Add a message before an agent's next model call."""
+    body = await read(request, Tell)
+    await scope.to_go_on(run, Budget())
+    await run.tell(body.text, body.task or ROOT)
+    await _hand_over(scope, run)
+    return reply(await run.show())
+
+
+@router.get("/questions", **route(list[Question]))
+async def questions(
+    request: Request, scope: Within, limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000, before: Before = None
+) -> Response:
+    """Open questions and approvals, oldest first."""
+    found = await overview.questions(scope.relevo, scope.workspaces)
+    if before:
+        last, _ = await _question(scope, before)
+        found = [each for each in found if (each.asked, each.id) > (last.asked, last.id)]
+    found = found[:limit]
+    return paged(request, found, limit, before=found and found[-1].id)
+
+
+@router.post("/questions/{question_id}/answer", **route(Result, Text))
+async def answer(request: Request, scope: Within, question_id: str) -> Response:
+    _, run = await _question(scope, question_id)
+    body = await read(request, Text)
+    await scope.to_go_on(run, Budget())
+    await scope.relevo.answer(question_id, body.text, detach=True)
+    await _hand_over(scope, run)
+    return reply(await run.show())
+
+
+@router.get("/overview", **route(Overview))
+async def glance(scope: Within) -> Response:
+    """Workers, queues, and what this server allows."""
+    own = scope.own(scope.workspaces[0])
+    limits = {name: getattr(own, name) for name in Budget.__struct_fields__}
+    return reply(Overview(*await overview.fleet(scope.relevo), scope.workspaces, limits, STEP, own.model))
+
+
+async def _start(request: Request, scope: Scope, session: str | None, key: str | None) -> Response:
+    body = await read(request, Start)
+    plan = None if body.plan is None else msgspec.to_builtins(body.plan)
+    options = await scope.to_start(body, session)
+    run = await scope.relevo.start(
+        body.task, plan=plan, output=body.output_schema, session=session, key=key, detach=True, **options
+    )
+    return reply(await run.show(), 202, {"Location": f"/runs/{run.id}"})
+
+
+async def _question(scope: Scope, given: str) -> tuple[Question, Run]:
+    try:
+        found = await overview.question(scope.relevo, given)
+        return found, await scope.run(found.run_id)
+    except NotFoundError:
+        raise NotFoundError(f"There is no question {given!r}. See the open ones at /questions.") from None
+
+
+async def _hand_over(scope: Scope, run: Run) -> None:
+    """Give workers a run that has work left and nobody to do it."""
+    now = await overview.standing(scope.relevo, run.id)
+    in_a_terminal = now.status == "running" and not now.notice
+    if now.status == "paused" or (now.queue is None and now.status not in RUN_ENDED and not in_a_terminal):
+        await run.resume(detach=True, **await scope.to_go_on(run, Budget()))

@@ -1,0 +1,128 @@
+"""What a request may see and ask for: the server's workspaces, within the server's limits and permissions."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from relevo.api import Relevo, Run, overview
+from relevo.domain.errors import NotFoundError, UsageError
+from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Options
+from relevo.domain.text import clean, line
+from relevo.server.bodies import Budget, Start
+
+STEP = Budget(max_cost=DEFAULT_COST, max_tokens=DEFAULT_TOKENS)
+BRANCHES = "relevo/"
+
+
+class ForbiddenError(UsageError):
+    """The request asks for more than the server was given."""
+
+
+class Scope:
+    def __init__(
+        self, relevo: Relevo, flags: Mapping[str, Any], workspaces: Sequence[Path | str], queues: Sequence[str]
+    ) -> None:
+        """`flags` are the options that `relevo` was made with. The first workspace and queue are the usual ones."""
+        self.relevo, self.queues, self._flags = relevo, queues, flags
+        self.workspaces = list(dict.fromkeys(str(Path(folder).expanduser().resolve()) for folder in workspaces))
+        for workspace in self.workspaces:
+            if clean(workspace) != workspace:
+                raise UsageError(f"The workspace's path, {clean(workspace)}, is not valid UTF-8. Rename the folder.")
+            self.own(workspace)
+
+    def own(self, workspace: str) -> Options:
+        """The server's options in a workspace, whose settings file may narrow them."""
+        return Relevo(workspace=workspace, env=self.relevo.env, **self._flags).settings.options
+
+    async def run(self, given: str) -> Run:
+        """A run of another workspace is answered as one that does not exist."""
+        run = await self.relevo.get(given)
+        if (await overview.standing(self.relevo, run.id)).workspace not in self.workspaces:
+            raise NotFoundError(f"There is no run {given!r}. See the runs with: relevo list")
+        return run
+
+    async def session(self, given: str) -> tuple[str, dict[str, float | None]]:
+        """The workspace of the session's last run, and the session's limits."""
+        workspaces, limits = await overview.session(self.relevo, given)
+        if not workspaces or not set(workspaces) <= set(self.workspaces):
+            raise NotFoundError(f"There is no session {given!r}. See the runs and sessions with: relevo list")
+        return str(workspaces[-1]), limits
+
+    async def to_start(self, body: Start, session: str | None) -> dict[str, Any]:
+        """The workspace and options of a new run."""
+        usual, of_session = await self.session(session) if session else (self.workspaces[0], {})
+        workspace = body.workspace or usual
+        if workspace not in self.workspaces:
+            raise ForbiddenError(f"{line(workspace)!r} is not a workspace of this server. See them at /overview.")
+        own = self.own(workspace)
+        self._check_choices(body, own)
+        options = _within(body, own, None) | {"workspace": workspace, "queue": body.queue or self.queues[0]}
+        for name, limit in of_session.items():  # or the server's own would quietly replace a lower one
+            if limit is not None and getattr(own, name) is not None:
+                options.setdefault(name, min(limit, getattr(own, name)))
+        for name in ("model", "subagent_model", "agent", "flow", "branch", "read_only", "unattended", "review"):
+            options[name] = getattr(body, name) or None  # so `false` never switches off what the server has on
+        return options | {"check": own.check + body.check}
+
+    async def to_go_on(self, run: Run, budget: Budget) -> dict[str, Any]:
+        """The changes that hand a run to workers. Steering a run uses its permissions, so they must be the server's."""
+        standing, has = await overview.standing(self.relevo, run.id), await overview.options(self.relevo, run.id)
+        own = self.own(str(standing.workspace))
+        wider = _wider(has, own)
+        if standing.queue and standing.queue not in self.queues:
+            wider.append("queue")
+        if wider:
+            raise ForbiddenError(
+                f"Run {run.id} was started with other permissions than this server's ({', '.join(wider)})."
+                " Go on with it in a terminal, or start the server with the same ones."
+            )
+        queue = standing.queue or (has.queue if has.queue in self.queues else self.queues[0])
+        return _within(budget, own, has) | {"queue": queue}
+
+    def _check_choices(self, body: Start, own: Options) -> None:
+        models = {own.model, *own.subagent_model, *self.relevo.settings.models}
+        for model in filter(None, (body.model, *body.subagent_model)):
+            if model not in models:
+                raise ForbiddenError(
+                    f"The model {model!r} is not one of this server's. Name it in the server's --model or"
+                    " --subagent-model, or under [models] in its config.toml."
+                )
+        if body.queue and body.queue not in self.queues:
+            raise ForbiddenError(f"The queue {body.queue!r} is not this server's. Use: {', '.join(self.queues)}")
+        if body.branch not in (None, own.branch) and not str(body.branch).startswith(BRANCHES):
+            raise ForbiddenError(f"Over HTTP a branch's name must start with {BRANCHES}, so that yours are left alone.")
+        if own.flow and (body.flow not in (None, own.flow) or body.plan or body.check or body.agent):
+            raise ForbiddenError(
+                f"This server is held to the flow {own.flow!r}. Leave out flow, plan, check and agent."
+            )
+
+
+def _within(budget: Budget, own: Options, has: Options | None) -> dict[str, Any]:
+    """The limits that a request gives, none above its ceiling. `has` are those of a run that goes on."""
+    given = {name: value for name in Budget.__struct_fields__ if (value := getattr(budget, name)) is not None}
+    for name, value in given.items():
+        if (most := _ceiling(name, own, has)) is not None and value > most * (1 + 1e-12):
+            flag = f"--{name.replace('_', '-')}"
+            raise ForbiddenError(f"{name} may be at most {most:,.15g} here. For more, start the server with {flag}.")
+    return given
+
+
+def _ceiling(name: str, own: Options, has: Options | None) -> float | None:
+    most: float | None = getattr(own, name)
+    so_far: float | None = getattr(has, name) if has else 0
+    if most is not None:
+        return max(most, so_far or 0)
+    step: float | None = getattr(STEP, name)
+    if step is None or so_far is None or (own.max_cost is not None and has is None):
+        return None  # the run has no such limit, so any value narrows it
+    return so_far + step
+
+
+def _wider(has: Options, own: Options) -> list[str]:
+    """The options by which a run may do more than one that this server starts."""
+    return [
+        *(name for name in ("allow_network", "no_sandbox") if getattr(has, name) > getattr(own, name)),
+        *(name for name in ("allow_write", "pass_env") if set(getattr(has, name)) - set(getattr(own, name))),
+        *(name for name in ("read_only", "branch") if getattr(own, name) and not getattr(has, name)),
+        *(["flow"] if own.flow not in (None, has.flow) else []),
+    ]
