@@ -1,0 +1,53 @@
+// Calls to the server, and what they tell about the connection.
+import { useLayoutEffect, useState } from "../vendor/htm-preact.js";
+
+const READ_TIMEOUT_MS = 30_000;
+
+/** Announces `connection` when its state changes, and `wrote` after each change that this page makes. */
+export const news = new EventTarget();
+let connection = "online";
+
+export function useConnection() {
+  const [state, setState] = useState(connection);
+  useLayoutEffect(() => {
+    const update = () => setState(connection);
+    news.addEventListener("connection", update);
+    return () => news.removeEventListener("connection", update);
+  }, []);
+  return state;
+}
+
+export const get = (path) => request(path, { signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
+
+export async function post(path, body = {}, headers = {}) {
+  const options = { method: "POST", headers: { "Content-Type": "application/json", ...headers } };
+  const answer = await request(path, { ...options, body: JSON.stringify(body) });
+  news.dispatchEvent(new Event("wrote"));
+  return answer;
+}
+
+/** `path` with those of `values` that are set as its query. An array repeats its name. */
+export function withQuery(path, values) {
+  const pairs = Object.entries(values).flatMap(([name, value]) => [value ?? []].flat().map((each) => [name, each]));
+  return pairs.length ? `${path}?${new URLSearchParams(pairs)}` : path;
+}
+
+async function request(path, options) {
+  const response = await fetch(path, options).catch(() => null);
+  if (!response || response.status === 502 || response.status === 504) {
+    if (connection !== "signed-out") setConnection("offline");
+    throw new Error("The server is not answering. Check that relevo serve is running, then try again.");
+  }
+  if (response.status === 401) setConnection("signed-out");
+  else if (response.ok || connection === "offline") setConnection("online");
+  const isJson = response.status !== 204 && response.headers.get("Content-Type")?.includes("json");
+  const body = isJson ? await response.json() : null;
+  if (!response.ok) throw new Error(body?.detail ?? `The server answered ${response.status}. See its log.`);
+  return body;
+}
+
+function setConnection(state) {
+  if (state === connection) return;
+  connection = state;
+  news.dispatchEvent(new Event("connection"));
+}

@@ -1,0 +1,62 @@
+// One run, followed live: its result, and its history with no hole across reconnections.
+import { useLayoutEffect, useMemo, useState } from "../vendor/htm-preact.js";
+import { get } from "./api.js";
+import { History } from "./history.js";
+import { POLL_MS, repeat, useResource } from "./resource.js";
+import { hasEnded } from "./status.js";
+
+const PAGE = 10_000;
+const REDRAW_MS = 120;
+
+export function useLiveRun(id) {
+  const result = useResource(`/runs/${id}`, { settled: (run) => hasEnded(run.status) });
+  const history = useMemo(() => new History(), []);
+  const [, setDrawn] = useState(0);
+  const run = result.value;
+
+  useLayoutEffect(() => {
+    if (!run) return undefined;
+    let timer = null;
+    const redraw = () => {
+      timer = null;
+      setDrawn((count) => count + 1);
+    };
+    return follow(run.run_id, history, () => (timer ??= setTimeout(redraw, history.events.length && REDRAW_MS)));
+  }, [run?.run_id]);
+
+  useLayoutEffect(() => {
+    if (run && history.seq > run.last_event) result.refresh();
+  }, [history.seq]);
+
+  return { ...result, history };
+}
+
+/** Catches up over HTTP, then listens on a WebSocket while the run is going. Returns the function that stops it. */
+function follow(id, history, changed) {
+  let socket = null;
+  let stopped = false;
+  const add = (event) => {
+    changed();
+    history.add(event);
+  };
+  const loop = repeat(async () => {
+    if (socket && socket.readyState !== WebSocket.CLOSED) return POLL_MS;
+    const page = await get(`/runs/${id}/events?after=${history.seq}&limit=${PAGE}`).catch(() => null);
+    if (stopped || !page) return POLL_MS; // the banner says that the server is away
+    page.forEach(add);
+    if (page.length === PAGE) return 0;
+    if (!hasEnded(history.runStatus)) {
+      socket = new WebSocket(
+        `${location.origin.replace("http", "ws")}/runs/${id}/stream?after=${history.seq}&text=true`,
+      );
+      socket.onmessage = (message) => add(JSON.parse(message.data));
+    }
+    return POLL_MS;
+  });
+  return () => {
+    stopped = true;
+    loop.stop();
+    if (socket?.readyState === WebSocket.CONNECTING) socket.onopen = () => socket.close();
+    else socket?.close();
+  };
+}
