@@ -7,11 +7,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from relevo.api.output import Output
+from relevo.domain.changes import Undone
 from relevo.domain.errors import NotFoundError
 from relevo.domain.messages import Entry
 from relevo.domain.plan import ROOT
 from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Result
 from relevo.domain.text import clean
+from relevo.engine import changes
 from relevo.engine.foreground import Foreground
 from relevo.engine.submit import amend, safe_text
 from relevo.ledger import runs, steps, views
@@ -90,6 +92,22 @@ class Run:
         """Add a message before the task's next model call."""
         text = await safe_text(self._runtime, self.id, text)
         await self._store.write(runs.tell, self.id, text, await self._require(task))
+
+    async def diff(self, task: str | None = None) -> bytes:
+        """What the run's agents changed, as a git patch with secrets masked. A task's has what was held back too."""
+        return await changes.diff(self._runtime, self.id, task and await self._require(task))
+
+    async def held_back(self) -> list[str]:
+        """The tasks whose patch is kept, not merged."""
+        return await changes.held_back(self._runtime, self.id)
+
+    async def apply(self, task: str) -> tuple[str, ...]:
+        """Write a patch that was held back, with no check. Returns the files that changed."""
+        return await changes.apply(self._runtime, self.id, await self._require(task))
+
+    async def undo(self, *, unsure_too: bool = False) -> Undone:
+        """Revert the run's own changes. `unsure_too` adds those made during long commands, which may be yours."""
+        return await changes.undo(self._runtime, self.id, unsure_too=unsure_too)
 
     async def _reopen(self, retry: bool, task: str | None, detach: bool, options: dict[str, Any]) -> "Run":
         if await self._store.read(views.status, self.id) == "complete" and task is None:

@@ -1,11 +1,14 @@
 """One claim, from its job to its outcome: run it, check it, and prepare its report."""
 
+from msgspec.structs import replace
+
 from relevo.agent.job import Deadline, Job
 from relevo.agent.journal import Journal
 from relevo.domain.errors import LedgerError, RelevoError
 from relevo.domain.plan import OWN_AGENT, ROOT
 from relevo.domain.runs import Outcome
-from relevo.engine import checks, reports
+from relevo.engine import reports
+from relevo.engine.changes import surrounding
 from relevo.engine.runtime import Runtime
 from relevo.ledger import steps
 from relevo.runners.command import run_command
@@ -22,22 +25,26 @@ async def attempt(runtime: Runtime, journal: Journal) -> Outcome:
 
 
 async def _run_root(runtime: Runtime, job: Job) -> Outcome:
+    await surrounding.tidy(runtime, job)
     if job.request.has_root_agent:
-        outcome = await runtime.runners[OWN_AGENT](job)
+        outcome = await surrounding.run_task(runtime, job, runtime.runners[OWN_AGENT])
     else:  # a plan alone: its reports are the answer, and only the gates are left to do
         job.journal.take_notes()
         outcome = Outcome("succeeded")
-    return outcome if outcome.status == "failed" else await checks.gate(job, outcome)
+    if outcome.status != "failed":
+        return await surrounding.gate(runtime, job, outcome)
+    return replace(outcome, status="partial") if outcome.report else outcome  # only its patch was held back
 
 
 async def _run_task(runtime: Runtime, job: Job) -> Outcome:
     runner = run_command if job.spec.command else runtime.runners.get(job.spec.agent or OWN_AGENT)
     if runner is None:
         raise RelevoError(f"This worker has no runner {job.spec.agent!r}. Send the run to a queue whose workers do.")
-    outcome = await runner(job)
-    if outcome.status == "succeeded" and job.spec.check:
-        outcome = await checks.check_in_place(job, outcome, job.spec.check)
-    return outcome if job.spec.command else await reports.prepare(job, outcome)
+    outcome = await surrounding.run_task(runtime, job, runner)
+    if job.spec.command:
+        return outcome
+    async with surrounding.for_review(runtime, job) as reviewed:
+        return await reports.prepare(reviewed, outcome)
 
 
 async def _job(runtime: Runtime, journal: Journal) -> Job:

@@ -1,5 +1,7 @@
 """Deterministic checks. A task's can hold back its dependents; the run's gates only mark the answer."""
 
+from collections.abc import Awaitable, Callable
+
 from msgspec.structs import replace
 
 from relevo.agent.commands import approve_command, approve_unconfined, feedback
@@ -14,6 +16,14 @@ from relevo.domain.text import ends, line
 from relevo.engine.flows import regex_found
 from relevo.ledger import claims, views
 from relevo.workspace import Finished, Workspace
+
+RunCheck = Callable[[str], Awaitable[Finished]]
+
+
+def of_task(job: Job) -> tuple[str, ...]:
+    """A task's own checks. `--agent` gives its one task all of the run's, joined."""
+    check, of_run = job.spec.check, job.request.options.check
+    return () if not check else of_run if check == " && ".join(of_run) else (check,)
 
 
 async def run_check(job: Job, command: str, workspace: Workspace) -> Finished:
@@ -43,18 +53,25 @@ def judged(outcome: Outcome, task: str, command: str, finished: Finished) -> Out
     return replace(outcome, status="failed", error=error, feedback=again)
 
 
-async def check_in_place(job: Job, outcome: Outcome, command: str) -> Outcome:
-    await job.journal.store.write(claims.leave_slot, job.claim)
-    return judged(outcome, job.claim.task, command, await _run_in_place(job, command))
+async def check_in_place(job: Job, outcome: Outcome) -> Outcome:
+    for command in of_task(job):
+        if outcome.status == "succeeded":
+            await job.journal.store.write(claims.leave_slot, job.claim)
+            outcome = judged(outcome, job.claim.task, command, await run_in_place(job, command))
+    return outcome
 
 
-async def gate(job: Job, outcome: Outcome) -> Outcome:
+async def gate(job: Job, outcome: Outcome, run: RunCheck) -> Outcome:
     """Evaluate `--check` and the flows' gates on the result. A root that finished may repair what they find."""
     gates = [*(Gate(command=command) for command in job.request.options.check), *job.request.narrowing.gates]
     if not gates:
         return outcome
-    answer = outcome.report or verdict.answer(await job.journal.store.read(views.parts, job.claim.run), ended=True)
-    results = [await _evaluate(job, each, answer) for each in gates]
+    parts = await job.journal.store.read(views.parts, job.claim.run)
+    answer, passed = outcome.report or verdict.answer(parts, ended=True), _just_passed(job, parts[1:])
+    results = [
+        (passed[each.command], None) if each.command in passed else await _evaluate(job, each, answer, run)
+        for each in gates
+    ]
     outcome = replace(outcome, checks=tuple(check for check, _ in results))
     failed = [(check, again) for check, again in results if not check.passed]
     if not failed or outcome.status != "succeeded":
@@ -64,10 +81,17 @@ async def gate(job: Job, outcome: Outcome) -> Outcome:
     return replace(outcome, status="partial", error=error, feedback="\n\n".join(repairs) or None)
 
 
-async def _evaluate(job: Job, gate: Gate, answer: str) -> tuple[Check, str | None]:
+def _just_passed(job: Job, tasks: list[verdict.Part]) -> dict[str | None, Check]:
+    """Where one task is the whole run, what it passed was checked on the result."""
+    if job.request.has_root_agent or len(tasks) != 1 or tasks[0].status != "succeeded" or not tasks[0].outcome:
+        return {}
+    return {check.name: replace(check, task=None) for check in tasks[0].outcome.checks}
+
+
+async def _evaluate(job: Job, gate: Gate, answer: str, run: RunCheck) -> tuple[Check, str | None]:
     """The gate's verdict, and what to tell the root if a repair could help."""
     if gate.command is not None:
-        return await _evaluate_command(job, gate.command)
+        return await _evaluate_command(job, gate.command, run)
     if gate.contains is not None:
         name, fault = f"contains {gate.contains}", None if gate.contains in answer else f"it lacks {gate.contains!r}"
     elif gate.regex is not None:
@@ -81,19 +105,19 @@ async def _evaluate(job: Job, gate: Gate, answer: str) -> tuple[Check, str | Non
     return Check(name, fault is None, fault or ""), again
 
 
-async def _evaluate_command(job: Job, command: str) -> tuple[Check, str | None]:
+async def _evaluate_command(job: Job, command: str, run: RunCheck) -> tuple[Check, str | None]:
     options = job.request.options
     widened = options.no_sandbox or options.allow_network or options.allow_write or options.pass_env
     try:
         if widened and command not in options.check and not job.settings.trusted:
             await approve_command(job, command, "a flow would run it in the sandbox that you widened")
-        finished = await _run_in_place(job, command)
+        finished = await run(command)
     except ToolError as refusal:
         return Check(command, False, str(refusal)), None
     return as_check(command, finished, None), feedback("the check", command, finished)[1]
 
 
-async def _run_in_place(job: Job, command: str) -> Finished:
+async def run_in_place(job: Job, command: str) -> Finished:
     """Others who share the folder must not write while a check reads it."""
     assert job.workspace is not None
     async with job.locked(job.workspace.root, shared=True):

@@ -12,15 +12,18 @@ from msgspec.structs import replace
 
 from relevo.agent.delegation import cast
 from relevo.domain.errors import UsageError
-from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS
+from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Options
 from relevo.domain.plan import OWN_AGENT, TaskSpec
 from relevo.domain.runs import Request
 from relevo.domain.text import clean, line
+from relevo.engine.changes.target import in_thread
 from relevo.engine.flows import load_flows, narrow, narrowed
 from relevo.engine.runtime import Runtime, Site
 from relevo.ledger import runs, views
 from relevo.settings import amended
 from relevo.workspace import read_secrets
+from relevo.workspace.git.branches import check_usable
+from relevo.workspace.git.repository import Repository
 
 MOST_TEXT = 4_000_000  # characters: about the largest context window
 Plan = Path | str | Sequence[Mapping[str, object]]
@@ -56,10 +59,13 @@ async def submit(
         workspace=None if root is None else str(root),
         options=options,
         has_root_agent=bool(text) and (plan is not None or not tasks),
+        own_tools=runtime.own_tools,
         narrowing=narrow(load_flows(root, site.settings, runtime.toolbox.names), text, options.flow),
         output_schema=schema,
     )
     _check(request, tasks)
+    if options.branch is not None:
+        await _check_branch(runtime, root, options)
     needs_model = request.has_root_agent or options.review or any(task.agent == OWN_AGENT for task in tasks)
     request = _limited(await _with_models(runtime, site, request) if needs_model else request)
     fingerprint = hashlib.sha256(msgspec.json.encode([text, request.workspace, tasks, options, schema, session]))
@@ -82,8 +88,10 @@ async def amend(runtime: Runtime, run: str, changes: Mapping[str, object], *, he
     """The run's request with the user's changes. `here` means that this process will do the work."""
     request = await runtime.store.read(views.request, run)
     options = amended(request.options, changes, runtime.env)
-    site = runtime.site(Path(request.workspace) if request.workspace else None)
-    request = replace(request, options=options)
+    root = Path(request.workspace) if request.workspace else None
+    site = runtime.site_of(request) if here else runtime.site(root if root and root.is_dir() else None)
+    cost_given = request.cost_given or any(changes.get(name) is not None for name in ("max_cost", "session_max_cost"))
+    request = replace(request, options=options, cost_given=cost_given)
     if request.facts and (here or changes.get("model") or changes.get("subagent_model")):
         request = await _with_models(runtime, site, request)
     if changes.get("max_cost") is not None or options.max_tokens is None:
@@ -128,6 +136,16 @@ def _check(request: Request, tasks: Sequence[TaskSpec]) -> None:
         raise UsageError("A typed output needs a root agent to write it. Give a text as well as the plan.")
 
 
+async def _check_branch(runtime: Runtime, root: Path | None, options: Options) -> None:
+    if options.read_only or options.no_worktrees:
+        flag = "--read-only" if options.read_only else "--no-worktrees"
+        raise UsageError(f"--branch commits what agents write in worktrees, so it cannot go with {flag}. Drop one.")
+    if root is None:
+        raise UsageError("A branch needs a workspace. Give one, as in Relevo(workspace='.').")
+    repo = await in_thread(Repository, root, runtime.settings.home, runtime.env)
+    await in_thread(check_usable, repo, options.branch or "")
+
+
 async def _with_models(runtime: Runtime, site: Site, request: Request) -> Request:
     """Choose the models, see that they can be called, and look up their windows and prices."""
     models, options = runtime.models, request.options
@@ -150,13 +168,13 @@ def _limited(request: Request) -> Request:
     """The request with a ceiling on all that it can spend: money where prices are known, and otherwise tokens."""
     options, priced = request.options, [bool(facts.prices) for facts in request.facts.values()]
     given = narrowed(options, request.narrowing)
-    if given.max_cost is not None or options.session_max_cost is not None:
+    if cost_given := given.max_cost is not None or options.session_max_cost is not None:
         _need_prices(request)
     if options.max_cost is None and (any(priced) or not priced):
         options = replace(options, max_cost=DEFAULT_COST)
     if options.max_tokens is None and not (priced and all(priced)):
         options = replace(options, max_tokens=DEFAULT_TOKENS)
-    return replace(request, options=narrowed(options, request.narrowing))
+    return replace(request, options=narrowed(options, request.narrowing), cost_given=cost_given)
 
 
 def _need_prices(request: Request) -> None:

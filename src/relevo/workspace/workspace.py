@@ -43,6 +43,7 @@ class Workspace:
     cache: Path  # for the sandbox's own toolchain caches
     hidden: tuple[Path, ...] = ()  # Relevo's own folders, which no command sees
     checkout: Path | None = None  # when root is in a worktree: the user's folder that it stands for
+    history: Path | None = None  # then also the user's git folder, whose objects the worktree borrows
     read_only: bool = False
     allow_network: bool = False
     allow_write: tuple[Path, ...] = ()
@@ -140,7 +141,7 @@ class Workspace:
     @cached_property
     def _repository(self) -> list[Path]:
         top = repository(self.root)
-        return [path for path in (top, git_folder(top)) if path]
+        return [path for path in (top, git_folder(top), self.history) if path]
 
     @cached_property
     def _variables(self) -> dict[str, str]:

@@ -1,0 +1,59 @@
+"""What a run's agents changed. The ledger holds these records, and git holds the contents that they name."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from relevo.domain.results import Check
+
+Version = str | None  # a file's mode and object id, as git writes them; None where there is no file
+
+
+class Edit(Struct, frozen=True, array_like=True):
+    path: bytes  # from the top of the repository
+    before: Version
+    after: Version
+    sure: bool = True  # False if the user may have made it, while a command ran
+    undone: bool = False
+
+
+class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One writing call or one merge. It is recorded before it starts, and again when it is over."""
+
+    id: str
+    run: str
+    task: str
+    kind: Literal["file", "command", "merge"]
+    private: bool = False  # the workspace had no repository, so the contents are in Relevo's own
+    edits: tuple[Edit, ...] = ()
+    started: float = 0
+    # While a command runs:
+    tree: str = ""  # the files before it
+    unseen: tuple[bytes, ...] = ()  # what existed then, but is not in that tree
+    named: tuple[str, ...] = ()  # the paths that it says it writes
+    follows: int = 0  # how many of the run's changes were over by then
+    # For a merge:
+    branch: str | None = None
+    commit: str = ""
+    checks: tuple[Check, ...] = ()
+    evidence: tuple[str, ...] = ()
+
+
+class Work(Struct, frozen=True, omit_defaults=True):
+    """What a task has in its worktree, kept from one claim to the next."""
+
+    claim: int
+    base: str  # the tree that it started from
+    tree: str
+    patch: tuple[Edit, ...] = ()  # its unmerged changes, as they last stood with no open conflict
+    conflicts: tuple[bytes, ...] = ()
+    conflicted: str = ""  # the tree in which those were handed back
+
+
+class Undone(Struct, frozen=True):
+    """What `undo` did. Paths are relative to the workspace."""
+
+    restored: tuple[str, ...] = ()
+    clashes: tuple[str, ...] = ()  # left alone: you changed the same lines
+    unsure: tuple[str, ...] = ()  # left alone: changed during a long command, so perhaps by you
+    saved: str | None = None  # the folder with a copy of each file that was overwritten

@@ -1,0 +1,137 @@
+"""Where a run's changes go: the user's files, or a branch. A merge gets there whole and once."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from msgspec.structs import replace
+
+from relevo.domain.changes import Change, Edit
+from relevo.domain.results import Check
+from relevo.domain.runs import Request
+from relevo.domain.text import line, start
+from relevo.engine.runtime import Runtime
+from relevo.ledger import Store, changes
+from relevo.workspace.filelock import file_lock
+from relevo.workspace.git import branches, writing
+from relevo.workspace.git.merging import Merged, carry
+from relevo.workspace.git.program import GitError
+from relevo.workspace.git.repository import Repository
+from relevo.workspace.git.snapshots import snapshot
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+async def to_the_end(work: Awaitable[T]) -> T:
+    """A cancellation waits for `work`, so that no lock or folder is given up under it."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await to_the_end(asyncio.gather(task, return_exceptions=True))
+        raise
+
+
+async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    try:
+        return await to_the_end(asyncio.to_thread(work, *args, **kwargs))
+    except OSError as error:
+        raise GitError(
+            f"{error.filename2 or error.filename or 'Files could not be used'}: {error.strerror}."
+        ) from error
+
+
+@dataclass(frozen=True)
+class Target:
+    store: Store
+    repo: Repository
+    run: str
+    branch: str | None
+
+    @classmethod
+    async def open(cls, runtime: Runtime, run: str, request: Request, private: bool | None = None) -> "Target":
+        assert request.workspace is not None
+        repo = await in_thread(Repository, Path(request.workspace), runtime.settings.home, runtime.env, private)
+        return cls(runtime.store, repo, run, request.options.branch)
+
+    def change(self, task: str) -> Change:
+        return Change(id=secrets.token_hex(6), run=self.run, task=task, kind="merge", private=not self.repo.shared)
+
+    async def keep(self, *objects: str) -> None:
+        await in_thread(self.repo.keep, self.run, objects)
+
+    async def current(self, also: Collection[bytes] = ()) -> str:
+        """Its tree, never with half a merge in it."""
+        async with file_lock(self.repo.root):
+            return await self.current_under_lock(also)
+
+    async def current_under_lock(self, also: Collection[bytes] = ()) -> str:
+        await self.finish_merges()
+        if branch := self.branch:
+            return await in_thread(lambda: branches.tree_of(self.repo, branches.tip(self.repo, branch)))
+        return await in_thread(snapshot, self.repo, also)
+
+    async def obstructed(self, edits: Sequence[Edit]) -> list[bytes]:
+        return [] if self.branch else await in_thread(writing.obstructed, self.repo, edits)
+
+    async def message(self, task: str, about: str, report: str, evidence: Sequence[str]) -> str:
+        """A commit message, with the task's report and cost."""
+        usage = await self.store.read(changes.usage, self.run, task)
+        money = "unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+        trailers = f"Relevo-Run: {self.run}\nRelevo-Task: {task}\nRelevo-Cost: {money}, {usage.total_tokens:,} tokens\n"
+        parts = line(f"{task}: {about}", 72), start(report, 20_000), "\n".join(f"- {each}" for each in evidence)
+        return "\n\n".join([*filter(None, parts), trailers])
+
+    async def land(
+        self, task: str, merged: Merged, message: str, checks: tuple[Check, ...] = (), evidence: tuple[str, ...] = ()
+    ) -> bool:
+        """Record the intent, then write. The caller holds the file lock. False if the branch moved meanwhile."""
+        change = replace(self.change(task), edits=merged.edits, checks=checks, evidence=evidence, branch=self.branch)
+        if self.branch:
+            parent = await in_thread(branches.tip, self.repo, self.branch)
+            commit = await in_thread(branches.commit, self.repo, merged.tree, parent, message, as_user=True)
+            change = replace(change, commit=commit)
+        await self.keep(merged.tree)
+
+        async def record_and_write() -> bool:
+            await self.store.write(changes.begin, str(self.repo.root), change)
+            return await self._write(change)
+
+        return await to_the_end(record_and_write())
+
+    async def finish_merges(self) -> None:
+        """Finish what a killed process of any run left half written. The caller holds the file lock."""
+        for change in await self.store.read(changes.unfinished, str(self.repo.root)):
+            if change.kind == "merge":
+                await to_the_end(self._write(change))
+
+    async def _write(self, change: Change) -> bool:
+        try:
+            written = await in_thread(self._write_files if change.branch is None else self._commit, change)
+        except GitError:
+            await self.store.write(changes.end, replace(change, edits=()))
+            raise
+        await self.store.write(changes.end, written)
+        return bool(written.edits)
+
+    def _commit(self, change: Change) -> Change:
+        return change if branches.advance(self.repo, change.branch or "", change.commit) else replace(change, edits=())
+
+    def _write_files(self, change: Change) -> Change:
+        """After a kill some are written already, and the user may have changed others."""
+        repo, to_write, made, evidence = self.repo, [], [], list(change.evidence)
+        obstructed = set(writing.obstructed(repo, change.edits))
+        for edit in change.edits:
+            after, clean = carry(repo, edit, now := repo.version(edit.path))
+            if not clean or edit.path in obstructed:
+                evidence.append(f"left {line(repo.name(edit.path))} alone: it was changed during the merge")
+            elif now == after:
+                made.append(edit)
+            else:
+                to_write.append(Edit(edit.path, now, after))
+        writing.write(repo, to_write)
+        return replace(change, edits=(*made, *to_write), evidence=tuple(evidence))

@@ -1,0 +1,61 @@
+"""Commits, and the branch that `--branch` puts them on."""
+
+import os
+
+from relevo.domain.errors import UsageError
+from relevo.workspace.git.program import GitError
+from relevo.workspace.git.repository import Repository
+
+_NOBODY = {"name": "Relevo", "email": "relevo@localhost"}
+
+
+def head(repo: Repository, branch: str | None = None) -> str | None:
+    return repo.refs.lookup("rev-parse", "--verify", "-q", f"refs/heads/{branch}" if branch else "HEAD")
+
+
+def tip(repo: Repository, branch: str) -> str:
+    """The branch's last commit. A new branch starts at HEAD."""
+    if (found := head(repo, branch)) is None:
+        repo.refs.attempt("update-ref", f"refs/heads/{branch}", "HEAD", "")  # another task may be first
+    return found or repo.refs.text("rev-parse", "--verify", f"refs/heads/{branch}")
+
+
+def tree_of(repo: Repository, commit: str) -> str:
+    return repo.git.text("rev-parse", f"{commit}^{{tree}}")
+
+
+def commit(repo: Repository, tree: str, parent: str | None, message: str, *, as_user: bool = False) -> str:
+    who = {key: (as_user and repo.refs.lookup("config", f"user.{key}")) or ours for key, ours in _NOBODY.items()}
+    git = repo.git.using(**{f"GIT_{role}_{key.upper()}": who[key] for role in ("AUTHOR", "COMMITTER") for key in who})
+    return git.text("commit-tree", "--no-gpg-sign", *(["-p", parent] if parent else []), tree, stdin=message.encode())
+
+
+def advance(repo: Repository, branch: str, new: str) -> bool:
+    """Put the commit on the branch, if it is not there yet. False if the branch has moved past its parent."""
+    if repo.refs.lookup("merge-base", "--is-ancestor", new, f"refs/heads/{branch}") is not None:
+        return True
+    if _is_checked_out(repo, branch):
+        raise GitError(f"The branch {branch} is checked out, so it cannot take a commit. Switch to another, and retry.")
+    if head(repo, branch) != repo.refs.lookup("rev-parse", f"{new}^"):
+        return False
+    repo.refs("update-ref", "-m", "relevo", f"refs/heads/{branch}", new, f"{new}^")
+    return True
+
+
+def check_usable(repo: Repository, branch: str) -> None:
+    if repo.shared is None:
+        raise UsageError(f"--branch needs a git repository, and {repo.root} is in none. Run git init, and commit.")
+    ref = f"refs/heads/{branch}"
+    if branch.startswith("-") or branch in ("HEAD", "@") or repo.refs.lookup("check-ref-format", ref) is None:
+        raise UsageError(f"{branch!r} cannot name a git branch. Choose a name such as relevo/fix-tests.")
+    for other in repo.refs.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines():
+        if other.startswith(f"{branch}/") or branch.startswith(f"{other}/"):
+            raise UsageError(f"Git cannot have both the branches {other} and {branch}. Choose another name.")
+    if _is_checked_out(repo, branch):
+        raise UsageError(f"The branch {branch} is checked out, and --branch leaves your files alone. Name another.")
+    if not (head(repo, branch) or head(repo)):
+        raise UsageError("--branch starts from your last commit, and there is none. Make one first.")
+
+
+def _is_checked_out(repo: Repository, branch: str) -> bool:
+    return os.fsencode(f"branch refs/heads/{branch}") in repo.refs("worktree", "list", "--porcelain").splitlines()

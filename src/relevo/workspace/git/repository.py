@@ -1,0 +1,165 @@
+"""Where a workspace's snapshots are kept: among its repository's objects or, if it has none, in Relevo's own."""
+
+import hashlib
+import os
+import re
+import secrets
+import shutil
+import stat
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from relevo.domain.changes import Edit, Version
+from relevo.workspace.files import shown
+from relevo.workspace.git.program import Git, terminated
+from relevo.workspace.ignored import git_folder, repository
+from relevo.workspace.sandbox.policy import real
+
+FILE, PROGRAM, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+_EXACT_BYTES = "* -text -filter -ident -working-tree-encoding\n"
+
+
+class Repository:
+    """`git` has a git folder of Relevo's own, so the user's index, filters and hooks play no part."""
+
+    def __init__(self, root: Path, home: Path, env: Mapping[str, str], private: bool | None = None) -> None:
+        top = repository(root)
+        shared, theirs = git_folder(top), Git.of(top, env)
+        if private is None:
+            private = shared is None or (top != root and theirs.lookup("check-ignore", root) is not None)
+        self.root, self.home, self.env = root, real(home), env
+        self.shared = None if private else shared  # the user's git folder
+        self.top = top if self.shared else root
+        config = self.shared / "config" if self.shared else Path(os.devnull)
+        self.hash = "sha256" if re.search(rb"(?i)objectformat\s*=\s*sha256", config.read_bytes()) else "sha1"
+        name = hashlib.sha256(os.fsencode(f"{self.top} {self.shared} {self.hash}")).hexdigest()[:16]
+        self.folder = self.home / "changes/git" / name
+        self.objects = (self.shared or self.folder) / "objects"
+        self.git = Git.of(self.top, env).using(GIT_DIR=self.folder, GIT_OBJECT_DIRECTORY=self.objects)
+        self.refs = theirs if self.shared else self.git
+        if not self.folder.exists():
+            self._create()
+
+    def _create(self) -> None:
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(dir=self.folder.parent))
+        self.init(draft, "ref: refs/heads/main")
+        try:
+            draft.rename(self.folder)
+        except OSError:  # another process was first
+            shutil.rmtree(draft)
+
+    def init(self, folder: Path, head: str) -> None:
+        for name in "objects/info", "refs", "info":
+            (folder / name).mkdir(parents=True)
+        config = f"[core]\nrepositoryformatversion = {int(self.hash != 'sha1')}\nfilemode = true\nsymlinks = true\n"
+        (folder / "config").write_text(
+            config + ("" if self.hash == "sha1" else "[extensions]\nobjectformat = sha256\n")
+        )
+        (folder / "HEAD").write_text(head + "\n")
+        (folder / "info/attributes").write_text(_EXACT_BYTES)
+
+    def path(self, file: Path) -> bytes:
+        return os.fsencode(file.relative_to(self.top))
+
+    def file(self, path: bytes) -> Path:
+        return self.top / os.fsdecode(path)
+
+    def name(self, path: bytes) -> str:
+        """The path as agents and users know it."""
+        return shown(os.fsencode(os.path.relpath(self.file(path), self.root)))
+
+    def store(self, data: bytes) -> str:
+        """Write a loose object, without the cost of a process: a file tool does this twice in each call."""
+        blob = b"blob %d\0%b" % (len(data), data)
+        name = hashlib.new(self.hash, blob).hexdigest()
+        target = self.objects / name[:2] / name[2:]
+        try:
+            os.utime(target)  # or git may prune it as old
+        except OSError:
+            target.parent.mkdir(exist_ok=True)
+            draft = target.with_name(f"tmp_obj_{secrets.token_hex(6)}")
+            draft.write_bytes(zlib.compress(blob, 1))
+            draft.replace(target)
+        return name
+
+    def version(self, path: bytes) -> Version:
+        """Store the user's file as it is now."""
+        file = self.file(path)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            mode = file.lstat().st_mode if real(file.parent) == file.parent else 0
+            if stat.S_ISLNK(mode):
+                return f"{LINK} {self.store(os.readlink(bytes(file)))}"  # noqa: PTH115 (Path would tidy it)
+            if stat.S_ISREG(mode):
+                return f"{PROGRAM if mode & stat.S_IXUSR else FILE} {self.store(file.read_bytes())}"
+        return None
+
+    def contents(self, versions: Iterable[Version]) -> dict[Version, bytes]:
+        wanted = [version for version in set(versions) if version]
+        asked = "".join(f"{version[7:]}\n" for version in wanted).encode()
+        data, place = self.git("cat-file", "--batch=%(objectsize)", stdin=asked), 0
+        found: dict[Version, bytes] = {None: b""}
+        for version in wanted:
+            start = data.index(b"\n", place) + 1
+            if not data[place : start - 1].isdigit():
+                raise FileNotFoundError(0, f"git no longer has the object {version[7:]}")
+            place = start + int(data[place:start]) + 1
+            found[version] = data[start : place - 1]
+        return found
+
+    def files(self, tree: str) -> dict[bytes, Version]:
+        entries = (record.split(b"\t", 1) for record in self.git.records("ls-tree", "-r", "-z", tree))
+        return {path: b" ".join(facts.split()[::2]).decode() for facts, path in entries}
+
+    def edits(self, before: str, after: str) -> tuple[Edit, ...]:
+        records = [] if before == after else self.git.records("diff-tree", "-r", "-z", "--no-renames", before, after)
+        found = []
+        for facts, path in zip(records[::2], records[1::2], strict=True):
+            old_mode, new_mode, old, new, _ = facts[1:].decode().split()
+            found.append(
+                Edit(
+                    path, f"{old_mode} {old}" if int(old_mode) else None, f"{new_mode} {new}" if int(new_mode) else None
+                )
+            )
+        return tuple(found)
+
+    def tree(self, base: str | None, files: Mapping[bytes, Version]) -> str:
+        """`base`, or the empty tree, with these files."""
+        if base and not files:
+            return base
+        gone = "0 " + "0" * len(hashlib.new(self.hash).hexdigest())
+        removals_first = sorted(files.items(), key=lambda item: item[1] is not None)
+        lines = terminated(f"{version or gone}\t".encode() + path for path, version in removals_first)
+        with self.scratch() as folder:
+            git = self.git.at(folder, folder / "index")
+            git("read-tree", base or "--empty")
+            git("update-index", "-z", "--index-info", stdin=lines)
+            return git.text("write-tree")
+
+    def patch(self, edits: Sequence[Edit], *, binary: bool) -> bytes:
+        if not edits:
+            return b""
+        before = self.tree(None, {edit.path: edit.before for edit in edits})
+        after = self.tree(None, {edit.path: edit.after for edit in edits})
+        return self.git(
+            "diff-tree", "-p", "-M", "--no-ext-diff", "--no-textconv", *["--binary"][:binary], before, after
+        )
+
+    def keep(self, run: str, objects: Iterable[str]) -> None:
+        """Refs to trees and blobs keep them from `git gc`, and show in no log."""
+        if lines := "".join(f"update refs/relevo/{run}/{name} {name}\n" for name in sorted(set(objects))):
+            self.refs("update-ref", "--stdin", stdin=lines.encode())
+
+    def release(self, run: str) -> None:
+        lines = self.refs("for-each-ref", "--format=delete %(refname)", f"refs/relevo/{run}/")
+        self.refs("update-ref", "--stdin", stdin=lines)
+        if not self.shared:  # what is younger may belong to a call in flight
+            self.git("prune", "--expire=1.day.ago")
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="scratch-", dir=self.folder) as folder:
+            yield Path(folder)
