@@ -1,25 +1,146 @@
-"""The commands that only read."""
+"""The commands that only read runs."""
 
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from textwrap import indent
 
-from relevo.api import Relevo
-from relevo.cli.printing import say_json
+from relevo.cli import ending, tables, wording
+from relevo.cli.opening import anywhere
+from relevo.cli.printing import say, say_json, warn
+from relevo.domain.messages import Entry, Prefix, Reply, ToolResult, User
+from relevo.domain.plan import ROOT
+from relevo.domain.results import Check, Result, TaskResult
+from relevo.domain.text import ends, line
 
 
 async def show(arguments: Namespace) -> int:
-    async with Relevo(workspace=arguments.folder) as relevo:
-        say_json(await (await relevo.get(arguments.run)).show())
+    name = arguments.task or ROOT
+    async with anywhere(arguments) as relevo:
+        found = await relevo.get(arguments.run)
+        result = await found.show()
+        task = next((task for task in result.tasks if task.name == name), None)
+        unknown = task is None and name != ROOT  # asking for its transcript gives the error
+        entries = await found.transcript(name) if arguments.transcript or unknown else []
+    if arguments.json:
+        say_json(entries if arguments.transcript else task or result)
+        return 0
+    sections = _task(result, task) if task else _run(result)
+    if arguments.transcript:
+        sections.append(_section(f"Transcript of {name}", "\n\n".join(_transcript(entries)) or "It made no calls."))
+    say("\n\n".join(filter(None, sections)))
     return 0
 
 
 async def runs(arguments: Namespace) -> int:
-    async with Relevo(workspace=arguments.folder) as relevo:
-        say_json(await relevo.runs(dead=arguments.dead))
+    async with anywhere(arguments) as relevo:
+        found = await relevo.runs(limit=arguments.limit, before=arguments.before, dead=arguments.dead)
+    if arguments.json:
+        say_json(found)
+    elif not found:
+        warn("No task has failed." if arguments.dead else 'There are no runs. Start one with: relevo run "TEXT"')
+    else:
+        say(tables.dead_table(found) if arguments.dead else tables.run_table(found))
+        steps = [("Try one again", "relevo retry RUN TASK")] if arguments.dead else []
+        if len(found) == arguments.limit:
+            steps.append(("Older ones", f"relevo list{' --dead' * arguments.dead} --before {found[-1].run_id}"))
+        for step in ending.laid_out(steps):
+            warn(step)
     return 0
 
 
 async def events(arguments: Namespace) -> int:
-    async with Relevo(workspace=arguments.folder) as relevo:
-        async for event in (await relevo.get(arguments.run)).events(follow=arguments.follow):
-            say_json(event)
+    async with anywhere(arguments) as relevo:
+        stream = (await relevo.get(arguments.run)).events(follow=arguments.follow)
+        if not arguments.json and not arguments.follow:
+            say(tables.event_table([event async for event in stream]))
+            return 0
+        async for event in stream:
+            if arguments.json:
+                say_json(event)
+            else:
+                start = f"{event.seq:>4}  {tables.clock(event.time)}  {event.task or '':<16}  {event.type:<13}"
+                say(f"{start}  {tables.event_details(event)}".rstrip())
     return 0
+
+
+def facts(named: dict[str, object]) -> str:
+    width = max(map(len, named)) + 2
+    return "\n".join(f"{name:<{width}}{value}" for name, value in named.items() if value)
+
+
+def _run(result: Result) -> list[str]:
+    head: dict[str, object] = {
+        "Run": f"{result.run_id}, started {tables.clock(result.created, '%Y-%m-%d %H:%M')}",
+        "Status": result.status,
+        "Notice": result.notice,
+        "Error": result.error,
+        "Request": line(result.request, 400),
+        "Workspace": result.workspace,
+        "Session": result.session_id if result.session_id != result.run_id else None,
+        "Queue": result.queue,
+        "Models": wording.models(result),
+        "Limits": wording.limits(result),
+        "Spent": f"{wording.bill(result.usage)}, {wording.duration(result.seconds)}",
+    }
+    return [
+        facts(head),
+        ending.delivered(result),
+        _section("Checks", _checks(result.checks)),
+        tables.task_table(result) if result.tasks else "",
+        tables.model_table(result) if result.usage_by_model else "",
+        "\n".join(ending.open_questions(result)),
+        "\n".join(ending.laid_out(ending.next_steps(result))),
+    ]
+
+
+def _task(result: Result, task: TaskResult) -> list[str]:
+    head: dict[str, object] = {
+        "Task": f"{task.name}, of run {result.run_id}",
+        "Status": f"{task.status}, {wording.count(task.attempts, 'attempt')}",
+        "Error": task.error,
+        "Role": task.role,
+        "Model": task.model,
+        "Needs": ", ".join(task.depends_on),
+        "Tools": ", ".join(task.tools_used),
+        "Spent": wording.bill(task.usage),
+    }
+    return [
+        facts(head),
+        _section("Objective", task.objective),
+        _section("Report", task.summary),
+        _section("Evidence", "\n".join(task.evidence)),
+        _section("Checks", _checks([check for check in result.checks if check.task == task.name])),
+        _section("Review", task.review or ""),
+    ]
+
+
+def _checks(checks: Sequence[Check]) -> str:
+    lines = []
+    for check in checks:
+        lines.append(f"{'passed' if check.passed else 'FAILED'}  {check.name}{f' ({check.task})' * bool(check.task)}")
+        if not check.passed and check.output.strip():
+            lines.append(indent(ends(check.output.strip(), 500, 1500), " " * 8))
+    return "\n".join(lines)
+
+
+def _transcript(entries: Sequence[Entry]) -> Iterator[str]:
+    system, tools = "", dict[str, str]()
+    for entry in entries:
+        match entry:
+            case Prefix():
+                if entry.system != system:
+                    yield _section("system", system := entry.system)
+                if entry.summary:
+                    yield _section("summary of the above", entry.summary)
+            case User():
+                yield _section(f"user ({entry.kind})", entry.text)
+            case Reply():
+                tools |= {call.id: call.name for call in entry.calls}
+                calls = [f"-> {call.name} {call.arguments}" for call in entry.calls]
+                yield _section(entry.model or "assistant", "\n".join([entry.text, *calls]).strip() or "(blank)")
+            case ToolResult():
+                yield _section(f"{tools.get(entry.call_id, 'tool')} ({entry.status})", entry.text or "(blank)")
+
+
+def _section(title: str, body: str) -> str:
+    return f"{title}:\n{indent(body.strip(), '  ')}" if body.strip() else ""

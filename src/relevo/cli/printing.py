@@ -7,11 +7,17 @@ import msgspec
 
 from relevo.domain.text import clean
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_UNSEEN = "\x7f-\x9f\u202a-\u202e\u2066-\u2069"  # controls that JSON lets through, and marks that reorder text
+_CONTROL = re.compile(f"[\x00-\x08\x0b-\x1f{_UNSEEN}]")
 
 
 def harmless(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], clean(text).replace("\r\n", "\n"))
+
+
+def exact(text: str) -> str:
+    """For a call to approve: in ASCII, so that nothing can hide, change places or pass for another letter."""
+    return harmless(text).encode("ascii", "backslashreplace").decode()
 
 
 def say(text: str) -> None:
@@ -23,5 +29,6 @@ def warn(text: str) -> None:
 
 
 def say_json(value: object) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    text = re.sub(f"[{_UNSEEN}]", lambda found: f"\\u{ord(found[0]):04x}", msgspec.json.encode(value).decode())
+    sys.stdout.buffer.write(text.encode() + b"\n")
     sys.stdout.flush()

@@ -1,0 +1,74 @@
+"""What a workspace brings to a run: its roles, its flows, and what of it is trusted."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from relevo import settings
+from relevo.agent.roles import ignored_roles
+from relevo.api.client import Relevo
+from relevo.domain.flows import Narrowing
+from relevo.domain.roles import Role
+from relevo.domain.text import clean
+from relevo.engine.flows import Flow, load_flows, narrow
+from relevo.workspace import read_secrets
+
+
+class FlowInfo(Struct, frozen=True):
+    name: str
+    description: str
+    triggers: str
+    steps: int
+    gates: int
+    source: str
+
+
+def ignored(relevo: Relevo) -> list[str]:
+    """A line for each setting and role of the workspace that counts only after `trust`."""
+    return [*relevo.settings.ignored, *ignored_roles(relevo.workspace, relevo.settings)]
+
+
+def roles(relevo: Relevo) -> list[Role]:
+    found = relevo.runtime.site(relevo.workspace).roles
+    return [replace(found[name], source=clean(found[name].source)) for name in sorted(found)]
+
+
+def flows(relevo: Relevo) -> list[FlowInfo]:
+    """Every flow, validated: a broken one raises UsageError."""
+    return [
+        FlowInfo(
+            clean(name),
+            flow.description,
+            flow.triggers,
+            len(flow.definition.steps),
+            len(flow.definition.gates),
+            clean(flow.source),
+        )
+        for name, flow in sorted(_flows(relevo).items())
+    ]
+
+
+def narrowing(relevo: Relevo, text: str, flow: str | None = None) -> Narrowing:
+    """What the flows would make of this request."""
+    return narrow(_flows(relevo), clean(text), flow or relevo.settings.options.flow)
+
+
+def trust(workspace: str | Path, env: Mapping[str, str] = os.environ) -> list[str]:
+    """Trust the workspace's settings and roles as they stand. Returns a line for each thing that this allows."""
+    return settings.trust(Path(workspace).expanduser().resolve(), env)
+
+
+def distrust(workspace: str | Path, env: Mapping[str, str] = os.environ) -> None:
+    settings.distrust(Path(workspace).expanduser().resolve(), env)
+
+
+def masked(relevo: Relevo, text: str) -> str:
+    """`text` without the secrets of the environment and the workspace."""
+    return read_secrets(relevo.env, relevo.workspace).mask(clean(text))
+
+
+def _flows(relevo: Relevo) -> Mapping[str, Flow]:
+    return load_flows(relevo.workspace, relevo.settings, relevo.runtime.toolbox.names)

@@ -1,0 +1,191 @@
+"""Every command and its arguments, as data. A handler is `module:function` in this package."""
+
+from argparse import Action, ArgumentParser, Namespace
+from typing import Any, NamedTuple
+
+Argument = tuple[str, dict[str, Any]]  # a name, and the rest of what `add_argument` takes
+
+
+class Command(NamedTuple):
+    handler: str
+    about: str
+    arguments: tuple[Argument, ...] = ()
+    groups: tuple[str, ...] = ()
+
+
+class _Words(Action):
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None) -> None:
+        setattr(namespace, self.dest, " ".join(values))
+
+
+def _switch(name: str, about: str) -> Argument:
+    return name, {"action": "store_true", "help": about}
+
+
+def _value(name: str, metavar: str, about: str, **more: Any) -> Argument:
+    return name, {"metavar": metavar, "help": about, **more}
+
+
+def _values(name: str, metavar: str, about: str, **more: Any) -> Argument:
+    return _value(name, metavar, f"{about}; may repeat", action="append", **more)
+
+
+def _text(about: str, nargs: str = "*") -> Argument:
+    return _value("text", "TEXT", about, nargs=nargs, action=_Words, default="")
+
+
+def _task(about: str) -> Argument:
+    return _value("task", "TASK", about, nargs="?")
+
+
+RUN = _value("run", "RUN", "a run's id, a unique prefix of one, or `last`")
+FOLDER = _value("-C", "DIR", "the workspace (this folder)", dest="folder", default=".")
+JSON = _switch("--json", "print JSON alone")
+SESSION = _value("--session", "ID", "follow up in this session, or in that of a run, such as `last`")
+DETACHING = (_switch("--detach", "queue the run for workers"), _value("--queue", "NAME", "with --detach (default)"))
+WORKING = (
+    _value("--slots", "N", "tasks at once (8)", type=int, default=8),
+    _values("--queue", "NAME", "a queue to serve (default)", dest="queues"),
+    _values("--tools", "MODULE", "load the @tool functions of a module or .py file"),
+)
+
+GROUPS = {
+    "models and limits": (
+        _value("--model", "P/NAME", "the root's model"),
+        _value("--subagent-model", "A,B", "subagents' models, tried in order"),
+        _value("--max-cost", "USD", "for the whole run ($5 where prices are known)"),
+        _value("--max-tokens", "N", "for the whole run (2,000,000 where prices are unknown)"),
+        _value("--max-turns", "N", "for each agent (200)"),
+        _value("--timeout", "SECONDS", "of work (8 hours)"),
+        _value("--concurrency", "N", "tasks at once (3)"),
+        _value("--max-tasks", "N", "in one delegation (6)"),
+        _value("--session-max-cost", "USD", "for all the runs of the session"),
+        _value("--session-max-tokens", "N", "for all the runs of the session"),
+    ),
+    "sandbox": (
+        _switch("--allow-network", "let commands use the network"),
+        _values("--allow-write", "DIR", "let commands write there too"),
+        _values("--pass-env", "NAME", "let commands see this secret variable"),
+        _switch("--no-sandbox", "run commands with all of your access"),
+    ),
+    "way of working": (
+        _value("--agent", "NAME", "give the request to claude-code or codex, as one checked task"),
+        _switch("--read-only", "change nothing in the workspace"),
+        _switch("--no-worktrees", "let subagents edit in place, under locks"),
+        _value("--branch", "NAME", "leave your files alone, and commit each checked change there"),
+        _switch("--unattended", "ask nobody, and refuse calls that need approval"),
+        _values("--check", "CMD", "a command that the result must pass"),
+        _switch("--review", "have each subagent's report reviewed"),
+        _value("--flow", "NAME", "narrow the run with this flow"),
+    ),
+}
+GOING_ON = ("models and limits", "sandbox")  # a run takes these when it starts, and again when it goes on
+
+CHAT = Command("chat:chat", "An orchestrator for AI agents that you can leave running.", (SESSION,), tuple(GROUPS))
+COMMANDS = {
+    "run": Command(
+        "running:run",
+        "do the work and print the answer",
+        (
+            _text("what you want; - reads it from stdin"),
+            _value("--plan", "FILE", "run the tasks of this plan file"),
+            SESSION,
+            _value("--key", "KEY", "the same key gives the same run"),
+            *DETACHING,
+        ),
+        tuple(GROUPS),
+    ),
+    "resume": Command("running:resume", "go on after a crash, Ctrl-C or a limit", (RUN, *DETACHING), GOING_ON),
+    "retry": Command(
+        "running:retry",
+        "try failed tasks again, with what they blocked",
+        (RUN, _task("only this one"), *DETACHING),
+        GOING_ON,
+    ),
+    "answer": Command(
+        "running:answer",
+        "answer a question or an approval, then go on",
+        (
+            _value("question", "QUESTION", "the question's id"),
+            _text("your answer; `yes` approves a call; - reads it from stdin", "+"),
+            _switch("--detach", "only record the answer"),
+        ),
+    ),
+    "tell": Command(
+        "running:tell",
+        "add a message before an agent's next call",
+        (
+            RUN,
+            _text("the message; - reads it from stdin", "+"),
+            _value("--task", "NAME", "tell this subagent, not the root", default="root"),
+        ),
+    ),
+    "wait": Command("running:wait", "wait for the result without working", (RUN,)),
+    "cancel": Command("running:cancel", "cancel a run or one task", (RUN, _task("only this one"))),
+    "show": Command(
+        "looking:show",
+        "print a run or one task as it stands",
+        (RUN, _task("this task's report and evidence"), _switch("--transcript", "every message of TASK, or the root")),
+    ),
+    "list": Command(
+        "looking:runs",
+        "list runs, newest first",
+        (
+            _value("--limit", "N", "how many (20)", type=int, default=20),
+            _value("--before", "RUN", "start after this run"),
+            _switch("--dead", "the dead-letter queue: each failed task, with its cause"),
+        ),
+    ),
+    "events": Command(
+        "looking:events", "print a run's events", (RUN, _switch("--follow", "go on until the run ends, pauses or asks"))
+    ),
+    "diff": Command("changes:diff", "show what a run changed", (RUN, _task("this task's patch"))),
+    "undo": Command("changes:undo", "revert a run's own changes", (RUN,)),
+    "apply": Command("changes:apply", "apply a patch that was held back", (RUN, _value("task", "TASK", "its task"))),
+    "worker": Command("worker:worker", "claim tasks until stopped", WORKING),
+    "serve": Command(
+        "serve:serve",
+        "REST, WebSocket and the dashboard, with a worker inside",
+        (
+            _value("--host", "HOST", "the address to listen on (127.0.0.1)", default="127.0.0.1"),
+            _value("--port", "N", "the port (8765)", type=int, default=8765),
+            _values("--allow-host", "NAME", "another name that it is reached by"),
+            _values("--workspace", "DIR", "offer this workspace too", dest="workspaces"),
+            _switch("--no-worker", "leave the work to other workers"),
+            *WORKING,
+        ),
+        GOING_ON,
+    ),
+    "recall": Command(
+        "recall:recall",
+        "search the results of earlier runs by meaning",
+        (
+            _text("what to look for"),
+            _value("--limit", "N", "how many (5)", type=int, default=5),
+            _switch("--rebuild", "make the index again from the ledger"),
+        ),
+    ),
+    "roles": Command(
+        "inspecting:roles", "list the roles, or print one", (_value("name", "NAME", "a role", nargs="?"),)
+    ),
+    "flows": Command(
+        "inspecting:flows",
+        "list and validate the flows, or see what they make of a request",
+        (_text("a request to try them on"), _value("--flow", "NAME", "select this flow too")),
+    ),
+    "trust": Command(
+        "inspecting:trust",
+        "let this workspace's settings and roles widen a run",
+        (_switch("--revoke", "stop trusting it"),),
+    ),
+    "doctor": Command("inspecting:doctor", "check the settings, ledger, keys and sandbox"),
+    "gc": Command(
+        "retention:gc",
+        "remove old runs that have ended",
+        (
+            _value("--older-than", "DAYS", "how long ago they ended (retention_days: 30)", type=float),
+            _switch("--dry-run", "only say what would be removed"),
+        ),
+    ),
+    "demo": Command("demo:demo", "see the whole product work, with no key"),
+}

@@ -1,0 +1,115 @@
+"""The commands about the workspace and the machine."""
+
+from argparse import Namespace
+from textwrap import fill
+
+import msgspec
+
+from relevo.api import Relevo, inspection
+from relevo.api.doctor import examine
+from relevo.cli.looking import facts
+from relevo.cli.opening import stdout_width
+from relevo.cli.printing import say, say_json, warn
+from relevo.cli.tables import table
+from relevo.domain.errors import UsageError
+from relevo.domain.flows import Narrowing
+from relevo.domain.roles import Role
+
+
+async def roles(arguments: Namespace) -> int:
+    async with Relevo(workspace=arguments.folder) as relevo:
+        found = {role.name: role for role in inspection.roles(relevo)}
+        for ignored in inspection.ignored(relevo):
+            warn(f"relevo: {ignored}")
+    chosen = found.get(arguments.name.lower()) if arguments.name else None
+    if arguments.name and chosen is None:
+        raise UsageError(f"There is no role {arguments.name!r}. Choose from: {', '.join(found)}")
+    if arguments.json:
+        say_json(chosen or list(found.values()))
+    elif chosen:
+        say(_role(chosen))
+    else:
+        rows = [(name, role.access, _origin(role.source), role.description) for name, role in found.items()]
+        say(table(("ROLE", "ACCESS", "FROM", "DOES"), rows))
+    return 0
+
+
+async def flows(arguments: Namespace) -> int:
+    async with Relevo(workspace=arguments.folder) as relevo:
+        found = inspection.flows(relevo)
+        tried = arguments.text or arguments.flow
+        merged = inspection.narrowing(relevo, arguments.text, arguments.flow) if tried else None
+    if arguments.json:
+        say_json(found if merged is None else msgspec.structs.asdict(merged))
+    elif merged is not None:
+        say(_narrowing(merged))
+    else:
+        rows = [(flow.name, _origin(flow.source), flow.triggers, flow.description) for flow in found]
+        say(table(("FLOW", "FROM", "SELECTED", "DOES"), rows))
+    return 0
+
+
+async def trust(arguments: Namespace) -> int:
+    allowed = []
+    if arguments.revoke:
+        inspection.distrust(arguments.folder)
+    else:
+        allowed = inspection.trust(arguments.folder)
+    if arguments.json:
+        say_json({"trusted": not arguments.revoke, "allows": allowed})
+    elif arguments.revoke:
+        say("This workspace is not trusted: its settings and roles can only narrow a run.")
+    elif allowed:
+        say("\n  ".join(["This workspace is trusted with these, until they change:", *allowed]))
+        warn("To take that back: relevo trust --revoke")
+    else:
+        say("This workspace has no setting or role that needs trust.")
+    return 0
+
+
+async def doctor(arguments: Namespace) -> int:
+    findings, width = [], stdout_width() or 10_000
+    async for finding in examine(arguments.folder):
+        findings.append(finding)
+        margin = f"{finding.health:<8}{finding.part:<10}"
+        for text in () if arguments.json else finding.lines:
+            blank = " " * len(margin)
+            say(fill(text, width, initial_indent=margin, subsequent_indent=blank, break_on_hyphens=False))
+            margin = blank
+    if arguments.json:
+        say_json(findings)
+    return int(any(finding.health == "broken" for finding in findings))
+
+
+def _origin(source: str) -> str:
+    return "" if source == "built-in" else "workspace" if "/.relevo/" in source else "user"
+
+
+def _role(role: Role) -> str:
+    head: dict[str, object] = {
+        "Role": role.name,
+        "Does": role.description,
+        "From": role.source,
+        "Access": role.access,
+        "Tools": ", ".join(role.tools),
+        "Commands": ", ".join(role.commands or ()),
+        "Keywords": ", ".join(role.keywords),
+        "Model": role.model,
+        "Agent": role.agent,
+        "Max tokens": role.max_tokens,
+        "Max turns": role.max_turns,
+    }
+    return f"{facts(head)}\n\n{role.prompt.strip()}"
+
+
+def _narrowing(merged: Narrowing) -> str:
+    if merged == Narrowing():
+        return "No flow matches this request."
+    gates = [f"{kind} {value}" for gate in merged.gates for kind, value in msgspec.to_builtins(gate).items()]
+    head: dict[str, object] = {
+        "Steps": ", ".join(merged.steps) or "none",
+        "Tools": "as usual" if merged.tools is None else ", ".join(merged.tools) or "none",
+        "Limits": ", ".join(f"{name} {value:,.10g}" for name, value in merged.limits.items()),
+        "Gates": "; ".join(gates),
+    }
+    return "\n\n".join([facts(head), *merged.instructions])

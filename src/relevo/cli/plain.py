@@ -1,0 +1,46 @@
+"""A run without a terminal: a few lines of progress on stderr."""
+
+from relevo.cli import ending, wording
+from relevo.cli.board import Board
+from relevo.cli.following import PAUSING, Follower, signals
+from relevo.cli.printing import warn
+from relevo.domain.plan import ROOT
+from relevo.domain.results import RUN_ACTIVE, TASK_ENDED, Event, Result
+
+LISTED_TASKS = 50  # of a larger run, only trouble and each tenth of the way are told
+_TROUBLE = ("retry", "model-retry", "model-changed", "lease-expired")
+
+
+async def follow(board: Board, *, works: bool) -> Result:
+    follower, result = Follower(board, works=works), board.result
+
+    def interrupt() -> None:
+        first = not follower.interrupted
+        follower.interrupt()
+        if works and first:
+            warn(PAUSING)
+
+    with signals(interrupt, interrupt):
+        if result.status in RUN_ACTIVE:
+            warn(f"Run {result.run_id}: {wording.terms(result)}")
+        return await follower.follow(lambda event: _tell(board, event))
+
+
+def close(result: Result, *, changed: bool = False) -> None:
+    state = f"Run {result.run_id} is {result.status}" if result.status != "failed" else f"Run {result.run_id} failed"
+    lines = [f"{state}." if result.status == "queued" else f"{state}: {ending.summary(result)}"]
+    lines += filter(None, [result.error, result.notice])
+    lines += ending.open_questions(result)
+    warn("\n".join(lines + ending.laid_out(ending.next_steps(result, changed=changed))))
+
+
+def _tell(board: Board, event: Event) -> None:
+    if event.task is None or (event.task == ROOT and event.type not in _TROUBLE):
+        return
+    row, total = board.rows.get(event.task, board.root), len(board.rows)
+    if event.type in _TROUBLE:
+        warn(f"{row.name}: {row.doing}")
+    elif event.type == "failed" or (event.type in TASK_ENDED and total <= LISTED_TASKS):
+        warn(f"[{board.ended}/{total}] {row.name}: {event.type}{row.doing and f' ({row.doing})'}")
+    elif event.type in TASK_ENDED and board.ended % (total // 10) == 0:
+        warn(f"[{board.ended}/{total}] {wording.spend(board.usage)}")
