@@ -1,7 +1,6 @@
 """Getting a subagent's report ready for its readers."""
 
 import zlib
-from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
@@ -17,19 +16,27 @@ MOST_TO_SHORTEN = 100_000  # bytes
 
 
 async def prepare(job: Job, outcome: Outcome) -> Outcome:
-    if outcome.status == "succeeded" and await _needs_shortening(job, outcome.report):
-        text = ends(outcome.report, MOST_TO_SHORTEN // 2, MOST_TO_SHORTEN // 2)
-        summary = await once(job, "summary", outcome.report, lambda: ask_aside(job, prompt("shorten"), text))
-        outcome = replace(outcome, summary=summary if summary and len(summary) < len(outcome.report) else None)
+    if outcome.status != "succeeded":
+        return outcome
+    outcome = replace(outcome, report=job.journal.safe(outcome.report))
+    if await _needs_shortening(job, outcome.report):
+        outcome = replace(outcome, summary=await _summary(job, outcome.report))
+    if job.request.options.review:
+        from relevo.engine.review import review
+
+        outcome = replace(outcome, review=await review(job, outcome))
     return outcome
 
 
-async def once(job: Job, kind: str, report: str, make: Callable[[], Awaitable[str | None]]) -> str | None:
-    """What `make` gives for this report, paid for once however often the task is claimed."""
-    key = f"{kind} {zlib.crc32(report.encode())}"
-    if (text := job.journal.memo(key)) is None:
-        job.journal.add(Memo(key, text := await make() or ""))
-    return text or None
+async def _summary(job: Job, report: str) -> str | None:
+    """Paid for once, however often the task is claimed."""
+    key = f"summary {zlib.crc32(report.encode())}"
+    if (summary := job.journal.memo(key)) is None:
+        window = min((job.request.facts[model].context_window for model in job.request.reading_chain[:1]), default=0)
+        half = min(MOST_TO_SHORTEN // 2, window)  # a window's tokens, taken as bytes at each end, fill about half of it
+        summary = await ask_aside(job, prompt("shorten"), ends(report, half, half)) or ""
+        job.journal.add(Memo(key, summary))
+    return summary if 0 < len(summary) < len(report) else None
 
 
 async def _needs_shortening(job: Job, report: str) -> bool:
