@@ -1,0 +1,76 @@
+import json
+import os
+import re
+import signal
+
+import pytest
+
+STORY = [
+    *("inventory claimed", "inventory lease-expired", "inventory claimed", "inventory succeeded"),
+    *("test claimed", "test retry", "test claimed", "test succeeded", "review claimed", "review succeeded"),
+]
+
+
+@pytest.fixture
+def temp(site):
+    (folder := site.folder / "temp").mkdir()
+    site.env["TMPDIR"] = str(folder)
+    return folder
+
+
+def assert_workers_are_gone(narration, count):
+    workers = re.findall(r"process (\d+)", narration)
+    assert len(workers) == count
+    for pid in workers:
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(pid), 0)
+
+
+def test_the_demo_tells_its_story_whatever_the_users_settings_and_leaves_only_its_run(fleet, provider, temp):
+    site = fleet
+    site.configure('max_tokens = 0\nread_only = true\nreview = true\n[mcp.mine]\ncommand = "false"')
+    site.env |= {"RELEVO_MAX_TURNS": "1", "RELEVO_CHECK": "false"}
+    done = site.cli("demo")
+    assert "Only the model's replies are scripted" in done.stderr and "kill -9" in done.stderr
+    run = re.search(r"relevo events (\w+)", done.stdout)[1]
+    assert "lease-expired" in done.stdout and "researcher" in done.stdout and "relevo run" in done.stdout
+    result = site.json("show", run)
+    assert [(task["name"], task["attempts"]) for task in result["tasks"]] == [
+        ("inventory", 2),
+        ("test", 2),
+        ("review", 1),
+    ]
+    events = map(json.loads, site.cli("events", run, "--json").stdout.splitlines())
+    assert [told for event in events if (told := f"{event['task']} {event['type']}") in STORY] == STORY
+    assert_workers_are_gone(done.stderr, 2)
+    assert not [*provider.requests, *site.workspace.iterdir(), *temp.iterdir(), *site.home.rglob("prices.py")]
+
+
+def test_the_demo_needs_neither_git_nor_bubblewrap(site):
+    site.env["PATH"] = str(site.folder / "home")
+    assert site.json("demo")["status"] == "complete"
+
+
+def test_the_demo_ends_where_no_sandbox_works(site):
+    site.write("sitecustomize.py", "from relevo.workspace.sandbox import probe\nprobe._candidates = lambda env: []")
+    site.env["PYTHONPATH"] = str(site.workspace)
+    assert site.json("demo")["status"] == "complete"
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_demo_that_is_stopped_leaves_no_worker_folder_or_open_run(site, temp, stop):
+    process, told = site.spawn("demo"), ""
+    while "another worker" not in told:
+        told += process.stderr.readline() or pytest.fail(told)
+    process.send_signal(stop)
+    assert "Traceback" not in process.communicate(timeout=30)[1] and process.returncode == 130
+    assert_workers_are_gone(told, 2)
+    assert site.json("show", "last")["status"] == "cancelled" and not list(temp.iterdir())
+
+
+def test_a_worker_that_cannot_start_ends_the_demo_with_its_last_words(site):
+    site.write(
+        "sitecustomize.py", "import os, sys\nif 'worker' in sys.orig_argv: os.write(2, b'No room.'); os._exit(9)"
+    )
+    site.env["PYTHONPATH"] = str(site.workspace)
+    assert "The demo's worker ended (9): No room." in site.cli("demo", status=1).stderr
