@@ -45,6 +45,10 @@ class Toolbox:
         if flows is not None and role is None:
             wanted += flows  # a flow may offer the root any built-in tool, such as `git`
         tools = builtin_tools(workspace, settings, role)
+        if settings.memory.store != "off":
+            from relevo.engine.memory.tool import recall_tool
+
+            tools["recall"] = recall_tool(request, settings, self._env)
         if any(covers(server, name) or covers(name, server) for server in servers for name in wanted):
             tools = await self._served(settings, workspace) | tools
         may_write = not request.options.read_only and (role is None or role.access == "write")

@@ -1,0 +1,23 @@
+"""`relevo recall`."""
+
+from argparse import Namespace
+from textwrap import indent
+
+from relevo.api import Relevo, memory
+from relevo.cli.printing import say, say_json, warn
+
+
+async def recall(arguments: Namespace) -> int:
+    searching = arguments.text or not arguments.rebuild
+    async with Relevo(workspace=arguments.folder) as relevo:
+        if arguments.rebuild:
+            await memory.rebuild(relevo)
+            warn("The index was made again from the ledger.")
+        hits = await memory.recall(relevo, arguments.text, limit=arguments.limit) if searching else []
+    if arguments.json:
+        say_json(hits)
+    elif hits:
+        say("\n\n".join(f"{hit.heading}\n{indent(hit.passage, '    ')}" for hit in hits))
+    elif searching:
+        warn(f"No run has ended in {relevo.workspace} yet. For another workspace, use -C DIR.")
+    return 0
