@@ -11,6 +11,7 @@ from relevo import settings
 from relevo.agent.roles import ignored_roles
 from relevo.api.client import Relevo
 from relevo.domain.flows import Narrowing
+from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Limits
 from relevo.domain.roles import Role
 from relevo.domain.text import clean
 from relevo.engine.flows import Flow, load_flows, narrow
@@ -63,6 +64,23 @@ def trust(workspace: str | Path, env: Mapping[str, str] = os.environ) -> list[st
 
 def distrust(workspace: str | Path, env: Mapping[str, str] = os.environ) -> None:
     settings.distrust(Path(workspace).expanduser().resolve(), env)
+
+
+def model(relevo: Relevo, name: str | None = None) -> str:
+    """The root's model: `name`, or the one that a run would choose. UsageError if it could not be called."""
+    models = relevo.runtime.models
+    name = name or relevo.settings.options.model or models.default_model()
+    models.check(name)
+    return name
+
+
+async def limits(relevo: Relevo) -> Limits:
+    """The limits of a run on the root's model, with the default ceiling filled in."""
+    given = relevo.settings.options
+    name = None if given.agent else model(relevo)
+    if name and (await relevo.runtime.models.facts(name, relevo.settings.models.get(name))).prices:
+        return given if given.max_cost is not None else replace(given, max_cost=DEFAULT_COST)
+    return given if given.max_tokens is not None else replace(given, max_tokens=DEFAULT_TOKENS)
 
 
 def masked(relevo: Relevo, text: str) -> str:

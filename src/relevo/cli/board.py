@@ -1,7 +1,6 @@
 """A run as it goes, kept up from its events at a cost that does not grow with its size."""
 
 import time
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -17,7 +16,6 @@ _STATUS_AFTER = {status: status for status in get_args(TaskStatus)} | {
     "handed-back": "ready",
     "lease-expired": "ready",
 }
-_WRITERS = ("write_file", "edit_file")
 
 
 @dataclass
@@ -34,10 +32,10 @@ class Board:
     def __init__(self, run: Run, result: Result) -> None:
         self.run, self.result, self.seq = run, result, result.last_event
         self.usage, self.questions = result.usage, list[Question](result.questions)
-        self.root = Row(ROOT, status="running", doing="thinking" if result.model else "")
+        self.root = Row(ROOT, status="running", doing="working")
         self.rows: dict[str, Row] = {}
         self.by_status: dict[str, dict[str, Row]] = {status: {} for status in get_args(TaskStatus)}
-        self.changed = False
+        self.uses_models = bool(result.model) or any(task.agent for task in result.tasks)
         self._began = time.monotonic()
         for task in result.tasks:
             self._add(Row(task.name, task.role or "", task.status, task.error or "", task.attempts, task.usage))
@@ -47,33 +45,29 @@ class Board:
         return time.monotonic() - self._began
 
     @property
-    def counts(self) -> Counter[str]:
-        return +Counter({status: len(rows) for status, rows in self.by_status.items()})
-
-    @property
     def ended(self) -> int:
         return sum(len(self.by_status[status]) for status in TASK_ENDED)
 
     async def see(self, event: Event) -> None:
-        self.seq = event.seq
         if event.task is None:
+            self.seq = event.seq
             return
         if event.task != ROOT and event.task not in self.rows:  # events do not say what a new task's role is
             for task in (await self.run.show()).tasks:
                 if task.name not in self.rows:
                     self._add(Row(task.name, task.role or ""))
+        if event.type == "asked":
+            self.questions = list((await self.run.show()).questions)
+        self.seq = event.seq  # only now: a reader that is cancelled above sees the event again
         row, detail = self.root if event.task == ROOT else self.rows[event.task], event.detail
         if status := _STATUS_AFTER.get(event.type):
             self._move(row, status)
         if (doing := _doing(event)) is not None:
             row.doing = doing
         row.attempt = detail.get("attempt", row.attempt)
-        self.changed |= event.type == "tool-result" and detail["tool"] in _WRITERS and detail["status"] == "ok"
         if event.type == "model-call":
             used = Usage.of(Tokens(detail["input_tokens"], detail["output_tokens"]), detail.get("cost_usd"))
             row.usage, self.usage = row.usage + used, self.usage + used
-        elif event.type == "asked":
-            self.questions = list((await self.run.show()).questions)
         elif event.type == "answered":
             self.questions = [each for each in self.questions if each.id != detail["question"]]
         elif status in TASK_ENDED:
@@ -105,6 +99,12 @@ def _doing(event: Event) -> str | None:
             return f"changing to {detail['model']}: {detail['reason']}"
         case "waiting":
             return "waiting for you" if detail.get("on") == "a person" else "waiting for its tasks"
+        case "reviewing":
+            return "being reviewed"
+        case "merged":
+            return "merged"
+        case "conflict":
+            return "its patch conflicts"
         case "lease-expired":
             return "its worker was lost"
     return str(detail.get("reason", "")) if event.type in _STATUS_AFTER else None

@@ -140,7 +140,11 @@ COMMANDS = {
         "looking:events", "print a run's events", (RUN, _switch("--follow", "go on until the run ends, pauses or asks"))
     ),
     "diff": Command("changes:diff", "show what a run changed", (RUN, _task("this task's patch"))),
-    "undo": Command("changes:undo", "revert a run's own changes", (RUN,)),
+    "undo": Command(
+        "changes:undo",
+        "revert a run's own changes",
+        (RUN, _switch("--all", "also what changed during long commands, which may be yours")),
+    ),
     "apply": Command("changes:apply", "apply a patch that was held back", (RUN, _value("task", "TASK", "its task"))),
     "worker": Command("worker:worker", "claim tasks until stopped", WORKING),
     "serve": Command(

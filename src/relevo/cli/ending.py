@@ -1,9 +1,13 @@
 """What is said when a run stops: its gaps, its cost, and what to do next."""
 
 import re
+import shlex
+from contextlib import suppress
 
+from relevo.api import Run
 from relevo.cli import wording
 from relevo.cli.printing import exact
+from relevo.domain.errors import RelevoError
 from relevo.domain.results import RUN_ACTIVE, Question, Result
 
 EXIT = {"complete": 0, "queued": 0, "running": 0, "partial": 3, "waiting": 4, "paused": 130}
@@ -43,7 +47,7 @@ def open_questions(result: Result) -> list[str]:
     return lines
 
 
-def next_steps(result: Result, *, changed: bool = False) -> list[Step]:
+async def next_steps(handle: Run, result: Result) -> list[Step]:
     run, steps = result.run_id, []
     failed = [task.name for task in result.tasks if task.status == "failed"]
     if result.status == "paused":
@@ -58,9 +62,15 @@ def next_steps(result: Result, *, changed: bool = False) -> list[Step]:
     if result.status in ("failed", "aborted", "cancelled") or (failed and result.status == "partial"):
         steps.append(("Try again", f"relevo retry {run}"))
     if failed:
-        steps.append(("See what failed", f"relevo show {run} {_quoted(failed[0])}"))
-    if changed:
-        steps.append(("See the changes", f"relevo diff {run}"))
+        steps.append(("See what failed", f"relevo show {run} {shlex.quote(failed[0])}"))
+    if result.status not in RUN_ACTIVE and (
+        result.tasks or result.usage.model_calls > 1 or result.status != "complete"
+    ):
+        with suppress(RelevoError):  # such as a workspace that is on another machine
+            if await handle.diff():
+                steps.append(("See the changes", f"relevo diff {run}"))
+            if held := await handle.held_back():
+                steps.append(("See a held-back patch", f"relevo diff {run} {shlex.quote(held[0])}"))
     return steps
 
 
@@ -84,9 +94,3 @@ def higher_limits(result: Result) -> str:
     if "the session's limit" in reasons:
         flags.append("--session-max-tokens N" if result.usage.cost_usd is None else "--session-max-cost USD")
     return " ".join(flags)
-
-
-def _quoted(name: str) -> str:
-    import shlex
-
-    return shlex.quote(name)

@@ -5,10 +5,10 @@ from textwrap import fill
 
 import msgspec
 
-from relevo.api import Relevo, inspection
+from relevo.api import inspection
 from relevo.api.doctor import examine
 from relevo.cli.looking import facts
-from relevo.cli.opening import stdout_width
+from relevo.cli.opening import here, stdout_width
 from relevo.cli.printing import say, say_json, warn
 from relevo.cli.tables import table
 from relevo.domain.errors import UsageError
@@ -17,10 +17,8 @@ from relevo.domain.roles import Role
 
 
 async def roles(arguments: Namespace) -> int:
-    async with Relevo(workspace=arguments.folder) as relevo:
+    async with here(arguments) as relevo:
         found = {role.name: role for role in inspection.roles(relevo)}
-        for ignored in inspection.ignored(relevo):
-            warn(f"relevo: {ignored}")
     chosen = found.get(arguments.name.lower()) if arguments.name else None
     if arguments.name and chosen is None:
         raise UsageError(f"There is no role {arguments.name!r}. Choose from: {', '.join(found)}")
@@ -35,7 +33,7 @@ async def roles(arguments: Namespace) -> int:
 
 
 async def flows(arguments: Namespace) -> int:
-    async with Relevo(workspace=arguments.folder) as relevo:
+    async with here(arguments) as relevo:
         found = inspection.flows(relevo)
         tried = arguments.text or arguments.flow
         merged = inspection.narrowing(relevo, arguments.text, arguments.flow) if tried else None

@@ -21,10 +21,10 @@ async def show(arguments: Namespace) -> int:
         task = next((task for task in result.tasks if task.name == name), None)
         unknown = task is None and name != ROOT  # asking for its transcript gives the error
         entries = await found.transcript(name) if arguments.transcript or unknown else []
-    if arguments.json:
-        say_json(entries if arguments.transcript else task or result)
-        return 0
-    sections = _task(result, task) if task else _run(result)
+        if arguments.json:
+            say_json(entries if arguments.transcript else task or result)
+            return 0
+        sections = _task(result, task) if task else _run(result, await ending.next_steps(found, result))
     if arguments.transcript:
         sections.append(_section(f"Transcript of {name}", "\n\n".join(_transcript(entries)) or "It made no calls."))
     say("\n\n".join(filter(None, sections)))
@@ -68,7 +68,7 @@ def facts(named: dict[str, object]) -> str:
     return "\n".join(f"{name:<{width}}{value}" for name, value in named.items() if value)
 
 
-def _run(result: Result) -> list[str]:
+def _run(result: Result, steps: list[ending.Step]) -> list[str]:
     head: dict[str, object] = {
         "Run": f"{result.run_id}, started {tables.clock(result.created, '%Y-%m-%d %H:%M')}",
         "Status": result.status,
@@ -79,7 +79,7 @@ def _run(result: Result) -> list[str]:
         "Session": result.session_id if result.session_id != result.run_id else None,
         "Queue": result.queue,
         "Models": wording.models(result),
-        "Limits": wording.limits(result),
+        "Limits": wording.limits(result.limits),
         "Spent": f"{wording.bill(result.usage)}, {wording.duration(result.seconds)}",
     }
     return [
@@ -89,7 +89,7 @@ def _run(result: Result) -> list[str]:
         tables.task_table(result) if result.tasks else "",
         tables.model_table(result) if result.usage_by_model else "",
         "\n".join(ending.open_questions(result)),
-        "\n".join(ending.laid_out(ending.next_steps(result))),
+        "\n".join(ending.laid_out(steps)),
     ]
 
 

@@ -4,11 +4,21 @@ import os
 import sys
 from argparse import Namespace
 
-from relevo.api import Relevo
+from relevo.api import Relevo, inspection
+from relevo.cli.arguments import options
+from relevo.cli.printing import warn
 from relevo.domain.errors import UsageError
 from relevo.domain.watch import Watcher
 
 MOST_INPUT = 16_000_000  # bytes; more than any text that a run accepts
+
+
+def here(arguments: Namespace, watcher: Watcher | None = None) -> Relevo:
+    """For new work in this workspace, with a word on what of it is ignored."""
+    relevo = Relevo(workspace=arguments.folder, watcher=watcher, **options(arguments))
+    for ignored in inspection.ignored(relevo):
+        warn(f"relevo: {ignored}")
+    return relevo
 
 
 def anywhere(arguments: Namespace, watcher: Watcher | None = None) -> Relevo:

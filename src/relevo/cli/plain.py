@@ -26,12 +26,12 @@ async def follow(board: Board, *, works: bool) -> Result:
         return await follower.follow(lambda event: _tell(board, event))
 
 
-def close(result: Result, *, changed: bool = False) -> None:
+def close(result: Result, steps: list[ending.Step]) -> None:
     state = f"Run {result.run_id} is {result.status}" if result.status != "failed" else f"Run {result.run_id} failed"
     lines = [f"{state}." if result.status == "queued" else f"{state}: {ending.summary(result)}"]
     lines += filter(None, [result.error, result.notice])
     lines += ending.open_questions(result)
-    warn("\n".join(lines + ending.laid_out(ending.next_steps(result, changed=changed))))
+    warn("\n".join(lines + ending.laid_out(steps)))
 
 
 def _tell(board: Board, event: Event) -> None:

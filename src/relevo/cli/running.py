@@ -1,58 +1,50 @@
 """The commands that start, continue and steer a run."""
 
+import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 
-from relevo.api import Relevo, Run, inspection
+from relevo.api import Relevo, Run
 from relevo.cli import ending, plain
 from relevo.cli.arguments import options
 from relevo.cli.board import Board
-from relevo.cli.opening import anywhere, given_text
+from relevo.cli.opening import anywhere, given_text, here, is_terminal
 from relevo.cli.printing import say, say_json, warn
+from relevo.cli.stream import Stream
 from relevo.domain.errors import UsageError
 from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Result
 
+Start = Callable[[Relevo], Awaitable[Run]]
+
 
 async def run(arguments: Namespace) -> int:
-    relevo, text = Relevo(workspace=arguments.folder, **options(arguments)), given_text(arguments)
-
-    async def start() -> Run:
-        for ignored in inspection.ignored(relevo):
-            warn(f"relevo: {ignored}")
-        return await relevo.start(
-            text, plan=arguments.plan, session=arguments.session, key=arguments.key, detach=arguments.detach
-        )
-
-    return await _attend(relevo, start, arguments)
+    text = given_text(arguments)
+    given = {name: getattr(arguments, name) for name in ("plan", "session", "key", "detach")}
+    return await _attend(lambda relevo: relevo.start(text, **given), arguments, new=True)
 
 
 async def resume(arguments: Namespace) -> int:
-    relevo = anywhere(arguments)
-
-    async def start() -> Run:
+    async def start(relevo: Relevo) -> Run:
         return await (await relevo.get(arguments.run)).resume(detach=arguments.detach, **options(arguments))
 
-    return await _attend(relevo, start, arguments)
+    return await _attend(start, arguments)
 
 
 async def retry(arguments: Namespace) -> int:
-    relevo = anywhere(arguments)
-
-    async def start() -> Run:
+    async def start(relevo: Relevo) -> Run:
         found = await relevo.get(arguments.run)
         return await found.retry(arguments.task, detach=arguments.detach, **options(arguments))
 
-    return await _attend(relevo, start, arguments)
+    return await _attend(start, arguments)
 
 
 async def answer(arguments: Namespace) -> int:
-    relevo, text = anywhere(arguments), given_text(arguments)
-    return await _attend(relevo, lambda: relevo.answer(arguments.question, text, detach=arguments.detach), arguments)
+    text = given_text(arguments)
+    return await _attend(lambda relevo: relevo.answer(arguments.question, text, detach=arguments.detach), arguments)
 
 
 async def wait(arguments: Namespace) -> int:
-    relevo = anywhere(arguments)
-    return await _attend(relevo, lambda: relevo.get(arguments.run), arguments, works=False)
+    return await _attend(lambda relevo: relevo.get(arguments.run), arguments, works=False)
 
 
 async def tell(arguments: Namespace) -> int:
@@ -75,26 +67,35 @@ async def cancel(arguments: Namespace) -> int:
     return 0
 
 
-async def _attend(relevo: Relevo, start: Callable[[], Awaitable[Run]], arguments: Namespace, works: bool = True) -> int:
+async def _attend(start: Start, arguments: Namespace, *, new: bool = False, works: bool = True) -> int:
+    """Start or find a run, stay with it until it stops, and deliver it."""
     detach = getattr(arguments, "detach", False)
     if getattr(arguments, "queue", None) and not detach:
         raise UsageError("--queue names the workers for a detached run. Add --detach, or leave it out.")
-    async with relevo:
-        started = await start()
+    stream = Stream() if is_terminal(2) and not detach else None
+    async with here(arguments, stream) if new else anywhere(arguments, stream) as relevo:
+        started = await start(relevo)
         board = Board(started, result := await started.show())
         if not works and result.notice:
             warn(result.notice)
-        if not detach:
+        if stream:
+            from relevo.cli.terminal import live
+
+            result = await live.follow(relevo, stream, board, works=works, reads=works and is_terminal(0))
+        elif not detach:
             result = await plain.follow(board, works=works)
         try:
             if arguments.json:
                 say_json(result)
             elif detach and result.status not in RUN_ENDED:
                 say(result.run_id)
-            elif text := ending.delivered(result):
+            elif not (stream and sys.stdout.isatty()) and (text := ending.delivered(result)):
                 say(text)
         finally:
-            plain.close(result, changed=board.changed)
+            if not stream:
+                plain.close(result, await ending.next_steps(started, result))
+    if detach and result.status == "paused" and not new:  # an answer was recorded, as asked
+        return 0
     return 130 if result.status in RUN_ACTIVE and not detach else ending.exit_status(result)
 
 

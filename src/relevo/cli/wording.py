@@ -1,5 +1,6 @@
 """Figures, limits and events in words."""
 
+from relevo.domain.options import Limits
 from relevo.domain.results import Event, Result
 from relevo.domain.text import line
 from relevo.domain.usage import Usage
@@ -46,8 +47,7 @@ def models(result: Result) -> str:
     return "; ".join(named)
 
 
-def limits(result: Result) -> str:
-    given = result.limits
+def limits(given: Limits) -> str:
     cost = [] if given.max_cost is None else [money(given.max_cost)]
     tokens = [] if given.max_tokens is None else [count(given.max_tokens, "token")]
     return ", ".join([*cost, *tokens, duration(given.timeout), f"{count(given.concurrency, 'task')} at once"])
@@ -55,7 +55,7 @@ def limits(result: Result) -> str:
 
 def terms(result: Result) -> str:
     """The models and limits in force."""
-    return "; ".join(filter(None, [models(result), f"up to {limits(result)}"]))
+    return "; ".join(filter(None, [models(result), f"up to {limits(result.limits)}"]))
 
 
 def details(event: Event) -> str:

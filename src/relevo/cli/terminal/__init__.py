@@ -1,0 +1,1 @@
+"""What is drawn when a person watches. Only this package imports rich and prompt_toolkit."""
