@@ -1,9 +1,13 @@
 """The ways to do a task, behind one interface."""
 
-from collections.abc import Awaitable, Callable
+import shutil
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
 
 from relevo.agent.job import Job
 from relevo.agent.loop import Agent
+from relevo.domain.errors import UsageError
 from relevo.domain.plan import OWN_AGENT
 from relevo.domain.runs import Outcome
 
@@ -15,4 +19,45 @@ async def run_agent(job: Job) -> Outcome:
     return await Agent(job).run()
 
 
-BUILT_IN: dict[str, Runner] = {OWN_AGENT: run_agent}
+@dataclass(frozen=True)
+class Outside:
+    """A runner that drives a coding program. Its code is imported on use."""
+
+    executable: str
+    package: str
+    module: str
+    kind: str
+
+    def find(self, env: Mapping[str, str]) -> str | None:
+        return shutil.which(self.executable, path=env.get("PATH"))
+
+    def require(self, env: Mapping[str, str]) -> str:
+        if path := self.find(env):
+            return path
+        raise UsageError(f"`{self.executable}` is not on PATH. Install it with: npm install -g {self.package}")
+
+    async def __call__(self, job: Job) -> Outcome:
+        from relevo.runners.driver import Driver
+
+        if job.workspace is None:
+            raise UsageError(f"`{self.executable}` needs a workspace. Give one, as in Relevo(workspace='.').")
+        kind = getattr(import_module(f"{__name__}.{self.module}"), self.kind)
+        return await Driver(job, kind(job, self.require(job.workspace.env))).run()
+
+
+OUTSIDE = {
+    "claude-code": Outside("claude", "@anthropic-ai/claude-code", "claude_code", "ClaudeCode"),
+    "codex": Outside("codex", "@openai/codex", "codex", "Codex"),
+}
+BUILT_IN: dict[str, Runner] = {OWN_AGENT: run_agent, **OUTSIDE}
+
+
+def check_runner(name: str, env: Mapping[str, str], runners: Mapping[str, Runner] = BUILT_IN) -> None:
+    """Raise UsageError if the runner needs a program that is not installed."""
+    if isinstance(runner := runners.get(name), Outside):
+        runner.require(env)
+
+
+def installed_runners(env: Mapping[str, str]) -> dict[str, str]:
+    """The coding programs that are installed, with their paths."""
+    return {name: path for name, runner in OUTSIDE.items() if (path := runner.find(env))}

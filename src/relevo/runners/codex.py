@@ -1,0 +1,123 @@
+"""Codex. Its commands run in its own sandbox, under our rules. Its usage is read from its log of the conversation."""
+
+import json
+import re
+import shlex
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
+
+from msgspec.structs import astuple
+
+from relevo.domain.errors import UsageError
+from relevo.domain.messages import Observation, ToolCall
+from relevo.domain.usage import Tokens
+from relevo.runners import codex_config
+from relevo.runners import program as told
+from relevo.runners.program import Command, Event, Program, Record, Turn
+from relevo.runners.tail import Tail
+
+FLAGS = ("exec", "--json", "--ignore-user-config", "--ignore-rules", "--skip-git-repo-check")
+PLACEHOLDERS = (".git", ".agents", ".codex", ".relevo")  # its sandbox can leave empty folders of these names
+COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
+REFUSED = re.compile(r"\b40[0-4]\b|invalid_request|usage limit|log ?in|Missing environment variable", re.IGNORECASE)
+
+
+class Codex(Program):
+    title, provider, bills, no_session = "Codex", "openai", False, "no rollout found"
+
+    @asynccontextmanager
+    async def command(self, turn: Turn) -> AsyncIterator[Command]:
+        self._check_permissions()
+        self._charged, self._answered = turn.charged, False
+        self._session: str | None = None
+        self._log: Tail | None = None
+        self._begun = set[str]()
+        config, secrets = codex_config.of_user(self.workspace.env)
+        config |= codex_config.confining(self.workspace, turn.terms, self.executable, "shell" in self.job.tools)
+        model = self.role.model or config.get("model")
+        argv = [self.executable, *FLAGS, *codex_config.as_flags(config | ({"model": model} if model else {}))]
+        argv += ["resume", turn.session, "-"] if turn.session else ["-"]
+        absent = [path for name in PLACEHOLDERS if not (path := self.workspace.root / name).exists()]
+        try:
+            yield Command(argv, turn.terms.variables | self.login("OPENAI_", "CODEX_", "HTTP", "http") | secrets)
+        finally:
+            for path in absent:
+                with suppress(OSError):
+                    path.rmdir()
+
+    def _check_permissions(self) -> None:
+        """Codex does all its work through commands, and has no list of allowed ones."""
+        if self.role.commands is not None:
+            fault = f"the role {self.role.name} allows only some commands"
+        elif "shell" in self.job.tools:
+            return
+        elif not self.workspace.read_only or self.job.request.narrowing.tools is not None:
+            fault = "this task may not use `shell`"
+        else:
+            return
+        raise UsageError(f"Codex cannot be held to its limits: {fault}. Give the task to claude-code or relevo.")
+
+    def read(self, record: Record) -> Iterator[Event]:
+        match record:
+            case {"type": "thread.started", "thread_id": str(session)}:
+                self._session = session
+                yield told.Session(session)
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
+                yield from self.poll()
+                yield told.Said(text)
+            case {"type": "item.started" | "item.completed", "item": {"type": "command_execution" | "file_change"}}:
+                yield from self._read_call(record["item"], ended=record["type"] == "item.completed")
+            case {"type": "turn.completed"}:
+                yield from self.poll()
+                yield from self._used(record.get("usage") or {}, last=True)
+                yield told.Done()
+            case {"type": "turn.failed", "error": {"message": message}}:
+                yield told.Done(message, final=bool(REFUSED.search(message)))
+
+    def poll(self) -> Iterator[Event]:
+        """Its output gives usage only at the end of a turn, which is too late to stop it."""
+        if self._session and not self._log:
+            found = codex_config.folder(self.workspace.env).glob(f"sessions/*/*/*/rollout-*{self._session}.jsonl")
+            self._log = next(map(Tail, found), None)
+        for record in self._log.records() if self._log else ():
+            match record:
+                case {"type": "turn_context", "payload": {"model": str(model)}}:
+                    self._answered = False
+                    yield told.Calling(model)
+                case {"type": "response_item", "payload": payload}:
+                    self._answered = payload.get("role") == "assistant" and payload.get("phase") != "commentary"
+                case {"type": "token_usage_record", "payload": {"thread_token_usage": total}}:
+                    yield from self._used(total, last=self._answered)
+
+    def _used(self, total: Record, *, last: bool) -> Iterator[Event]:
+        """Its counts are of the whole conversation, so what was charged before a crash is not charged again."""
+        counts = Tokens(*(total.get(name) or 0 for name in COUNTS))
+        if counts.input > self._charged.input:
+            new = Tokens(*(max(0, now - was) for now, was in zip(astuple(counts), astuple(self._charged), strict=True)))
+            self._charged = counts
+            yield told.Used(new, last)
+
+    def _read_call(self, item: Record, *, ended: bool) -> Iterator[Event]:
+        ok = item.get("status") == "completed"
+        if item["type"] == "file_change":
+            paths = [self.relative(change["path"]) for change in item["changes"]]
+            name, subject, output = "apply_patch", ", ".join(paths), item["status"]
+            observed = [Observation("changed", path) for path in paths if ok]
+        else:
+            name, subject, output = "exec_command", _unwrapped(item["command"]), item.get("aggregated_output", "")
+            observed = (
+                [Observation("ran", subject, f"exit {code}")] if (code := item.get("exit_code")) is not None else []
+            )
+        if item["id"] not in self._begun:
+            self._begun.add(item["id"])
+            yield told.Began(ToolCall(item["id"], name, json.dumps({"input": subject}, ensure_ascii=False)), subject)
+        if ended:
+            yield told.Ended(item["id"], output, ok, tuple(observed))
+
+
+def _unwrapped(command: str) -> str:
+    with suppress(ValueError):
+        match shlex.split(command):
+            case [_, "-c" | "-lc", inner]:
+                return inner
+    return command

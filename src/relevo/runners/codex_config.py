@@ -1,0 +1,98 @@
+"""The configuration that Codex is started with: the user's model and login, and our rules."""
+
+import json
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from relevo.domain.errors import UsageError
+from relevo.workspace import Workspace
+from relevo.workspace.outside import Terms
+from relevo.workspace.sandbox.policy import SHARED, Access, home, real
+
+Config = dict[str, Any]
+
+# The rest of the user's file, such as MCP servers and sandbox settings, could widen the task.
+KEPT = """
+    model model_provider model_reasoning_effort model_context_window service_tier openai_base_url chatgpt_base_url
+    cli_auth_credentials_store forced_login_method forced_chatgpt_workspace_id analytics
+""".split()  # noqa: SIM905
+FEATURES_OFF = """
+    apps browser_use computer_use goals hooks image_generation memories plugins shell_snapshot tool_suggest
+    daemon_auto_start unbounded_connection_retries
+""".split()  # noqa: SIM905
+WORDS = {Access.NONE: "none", Access.READ: "read", Access.WRITE: "write"}
+
+
+def folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("CODEX_HOME") or home(env) / ".codex")
+
+
+def of_user(env: Mapping[str, str]) -> tuple[Config, dict[str, str]]:
+    """What is kept of the user's configuration, and the variables that its provider needs."""
+    file = folder(env) / "config.toml"
+    try:
+        own = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.exists() else {}
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{file} cannot be read: {error}. Repair it.") from None
+    config = {name: own[name] for name in KEPT if name in own}
+    if not (provider := own.get("model_providers", {}).get(config.get("model_provider"))):
+        return config, {}
+    headers = provider.setdefault("env_http_headers", {})
+    variables = {name: env[name] for name in (provider.get("env_key"), *headers.values()) if name in env}
+    # Anyone can read a command line, so secrets in the file travel as variables.
+    if token := provider.pop("experimental_bearer_token", None):
+        provider["env_key"], variables["RELEVO_CODEX_TOKEN"] = "RELEVO_CODEX_TOKEN", token
+    for number, (header, value) in enumerate(provider.pop("http_headers", {}).items()):
+        headers[header] = f"RELEVO_CODEX_HEADER_{number}"
+        variables[headers[header]] = value
+    return config | {"model_providers": {config["model_provider"]: provider}}, variables
+
+
+def confining(workspace: Workspace, terms: Terms, executable: str, has_shell: bool) -> Config:
+    config: Config = {
+        "approval_policy": "never",
+        "allow_login_shell": False,
+        "check_for_update_on_startup": False,
+        "project_doc_max_bytes": 0,  # the prompt holds the project's instructions
+        "web_search": "disabled",
+        "agents": {"enabled": False},  # their usage would go uncounted
+        "features": dict.fromkeys(FEATURES_OFF, False),
+        "shell_environment_policy": {
+            "ignore_default_excludes": True,
+            "include_only": list(terms.variables),
+            "set": {"PATH": terms.variables.get("PATH", os.defpath)},
+        },
+    }
+    if workspace.no_sandbox and not workspace.read_only:
+        return config | {"sandbox_mode": "danger-full-access"}
+    rules = terms.rules | {real(executable).parent: Access.READ}  # its sandbox starts it again, inside
+    filesystem = {str(path): WORDS[access] for path, access in _mountable(rules).items()}
+    profile = {"filesystem": filesystem, "network": {"enabled": workspace.allow_network and has_shell}}
+    return config | {"default_permissions": "relevo", "permissions": {"relevo": profile}}
+
+
+def as_flags(config: Config) -> Iterator[str]:
+    for name, value in config.items():
+        yield from ("--config", f"{name}={_toml(value)}")
+
+
+def _mountable(rules: dict[Path, Access]) -> dict[Path, Access]:
+    """Its sandbox cannot hide a path, show one inside it, and hide another inside that. A shared folder gives way."""
+
+    def around(path: Path) -> Access | None:
+        return next((rules[parent] for parent in path.parents if parent in rules), None)
+
+    needed = {path: access for path, access in rules.items() if path.is_absolute() and access is not around(path)}
+    hidden = [path for path, access in needed.items() if access is Access.NONE]
+    in_the_way = {shared for shared in map(real, SHARED) if any(shared in path.parents for path in hidden)}
+    kept = {path: access for path, access in rules.items() if path not in in_the_way}
+    return _mountable(kept) if kept != rules else needed
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(name)}={_toml(each)}" for name, each in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)

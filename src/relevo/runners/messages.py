@@ -1,0 +1,45 @@
+"""What a runner with a conversation of its own is told."""
+
+from relevo.agent import briefing
+from relevo.agent.job import Job
+from relevo.domain.messages import User
+from relevo.domain.schemas import report_fault
+
+GO_ON = "You were interrupted. Look at what is already done before you repeat anything, and go on with the task."
+
+
+async def read_news(job: Job) -> list[User]:
+    """Record and return what the runner has not been told yet: at first its task, and then the waiting notes."""
+    journal = job.journal
+    is_new = not any(isinstance(entry, User) for entry in journal.entries)
+    news = []
+    if is_new or any(note.kind == "reassigned" for note in journal.notes):
+        task = await briefing.assignment(job)
+        news.append(User(task if is_new else f"Your task has changed. It is now:\n\n{task}"))
+    for note in journal.take_notes():
+        if note.kind == "person":
+            news.append(User(f"The user adds: {note.text}", "person"))
+        elif note.kind == "retry":
+            news.append(User(note.text, "news"))
+        elif note.kind == "resume" and not is_new:
+            news.append(User(GO_ON, "resume"))
+    for message in news:
+        journal.add(message)
+    return news
+
+
+def all_told(job: Job) -> str:
+    """All that a conversation must hear if it starts now."""
+    told = (entry for entry in job.journal.entries if isinstance(entry, User))
+    return "\n\n".join(entry.text for entry in told if entry.kind in ("task", "person", "news"))
+
+
+def fault_in(job: Job, report: str) -> str | None:
+    if not report.strip():
+        return "its report was blank"
+    fault = report_fault(report, job.spec.output_schema) if job.spec.output_schema else None
+    return fault and f"its report did not match the schema: {fault}"
+
+
+def correction(fault: str) -> str:
+    return f"Your work was not accepted, because {fault.replace('its', 'your', 1)}. Give your whole report again."
