@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import shutil
+import subprocess
 import sys
 from asyncio.subprocess import DEVNULL, Process
 from collections.abc import Mapping
@@ -63,11 +64,18 @@ class Stage:
         if git := shutil.which("git"):
             author = "-c", "user.name=Relevo", "-c", "user.email=demo@relevo.invalid"
             for arguments in ("init", "-q"), ("add", "."), (*author, "commit", "-qm", "Add the prices"):
-                await (await self._start(git, *arguments)).wait()
+                await asyncio.to_thread(
+                    subprocess.run, [git, *arguments], cwd=self.project, env=self.env, capture_output=True
+                )
 
     async def start_worker(self) -> Process:
-        self._workers.append(await self._start(sys.executable, "-m", "relevo", "worker", "--queue", self.queue))
-        return self._workers[-1]
+        command = sys.executable, "-m", "relevo", "worker", "--queue", self.queue
+        with self._log.open("ab") as log:
+            worker = await asyncio.create_subprocess_exec(
+                *command, cwd=self.project, env=self.env, stdin=DEVNULL, stdout=log, stderr=log
+            )
+        self._workers.append(worker)
+        return worker
 
     def failure(self, worker: Process) -> RelevoError:
         """Why a worker ended by itself."""
@@ -84,9 +92,3 @@ class Stage:
                 with suppress(ProcessLookupError):
                     worker.kill()
             await worker.wait()
-
-    async def _start(self, *command: str) -> Process:
-        with self._log.open("ab") as log:
-            return await asyncio.create_subprocess_exec(
-                *command, cwd=self.project, env=self.env, stdin=DEVNULL, stdout=log, stderr=log
-            )
