@@ -8,7 +8,7 @@ export function rootTask(run, history) {
   const track = history.track(ROOT);
   return {
     name: ROOT,
-    role: run.model ? "lead agent" : "final checks",
+    role: run.model ? "root agent" : "final checks",
     objective: run.request,
     depends_on: [],
     status: track.status,

@@ -1,9 +1,10 @@
 // The boxes that start a run, follow one up, or send it a message.
 import { html, useRef } from "../vendor/htm-preact.js";
 import { post } from "../data/api.js";
+import { clip } from "../data/format.js";
 import { useServer } from "../data/resource.js";
 import { runLink } from "../data/route.js";
-import { hasEnded } from "../data/status.js";
+import { ROOT, hasEnded } from "../data/status.js";
 import { Field, Form } from "./forms.js";
 
 /** Starts a run and opens it. The same request, sent again after a lost answer, carries the same key. */
@@ -34,7 +35,8 @@ export function NewRun() {
       unattended: unattended && true,
     });
   return html`
-    <${Form} class="card composer" label="Start a run" send=${send}>
+    <${Form} class="card composer new-run" label="New run" send=${send}>
+      <h2>New run</h2>
       <textarea name="text" rows="2" required aria-label="What should be done?" placeholder="What should be done?" />
       <button class="primary">Start run</button>
       <details>
@@ -65,7 +67,7 @@ export function NewRun() {
 export function Reply({ run, task }) {
   const start = useStart();
   const ended = hasEnded(run.status);
-  const label = ended ? "Follow up in this session" : `Send a message to ${task ?? "the lead agent"}`;
+  const label = ended ? "Follow up in this session" : `Send a message to ${task ?? "the root agent"}`;
   const send = ({ text }) =>
     ended
       ? start(`/sessions/${run.session_id}/runs`, { task: text })
@@ -73,7 +75,7 @@ export function Reply({ run, task }) {
   return html`
     <${Form} class="card composer" send=${send} done=${!ended && "Sent. It is read before the next model call."}>
       <textarea name="text" rows="2" required aria-label=${label} placeholder=${label} />
-      <button class="primary">${ended ? "Follow up" : "Send message"}</button>
+      <button class="primary">${ended ? "Follow up" : `Tell ${clip(task ?? ROOT, 24)}`}</button>
     <//>
   `;
 }

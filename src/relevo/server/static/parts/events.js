@@ -9,7 +9,9 @@ const COLUMNS = ["Time", "Task", "Event", "Detail"];
 export function Events({ id, events }) {
   const row = ({ time, task, type, worker, detail }) => {
     const told = type === "claimed" || type === "lease-expired" ? { ...detail, worker } : detail;
-    const facts = Object.entries(told).map(([name, value]) => `${name.replaceAll("_", " ")}: ${shown(value)}`);
+    const facts = Object.entries(told)
+      .filter(([, value]) => value !== "")
+      .map(([name, value]) => `${name.replaceAll("_", " ")}: ${shown(value)}`);
     const link = task !== null && html`<a href=${runLink(id, { task })}>${task}</a>`;
     return [clock(time), link, capital(type.replaceAll("-", " ")), facts.join(" · ")];
   };

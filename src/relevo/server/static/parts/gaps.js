@@ -1,6 +1,5 @@
 // What a run left undone, with the ways to go on: retry, or add budget.
 import { html } from "../vendor/htm-preact.js";
-import { capital } from "../data/format.js";
 import { useServer } from "../data/resource.js";
 import { runLink } from "../data/route.js";
 import { ROOT, byUrgency, canRetry, hasEnded } from "../data/status.js";
@@ -16,7 +15,7 @@ export function Gaps({ run, tasks }) {
   const row = ({ name, status, error }) => html`
     <li key=${name}>
       <${Status} status=${status} />
-      <p><a href=${runLink(run.run_id, { task: name })}>${name}</a> <span class="muted">${capital(error ?? "")}</span></p>
+      <p><a href=${runLink(run.run_id, { task: name })}>${name}</a> <span class="muted">${error}</span></p>
       ${
         canRetry(status) &&
         name !== ROOT &&

@@ -35,7 +35,7 @@ function Boxes({ id, all }) {
   return html`
     <div class="scrolls">
       <svg class="graph" width=${size("x", WIDTH)} height=${size("y", HEIGHT)}>
-        <g>${boxes.flatMap((to) => to.task.depends_on.map((need) => html`<path class="edge" d=${arrow(places.get(need), to)} />`))}</g>
+        <g>${boxes.flatMap((to) => to.task.depends_on.map((need) => html`<path class="edge" d=${arrow(places.get(need), to, boxes)} />`))}</g>
         ${boxes.map(({ task, x, y }) => html`<${Box} key=${task.name} id=${id} task=${task} x=${x} y=${y} />`)}
       </svg>
     </div>
@@ -57,12 +57,13 @@ function Box({ id, task, x, y }) {
   `;
 }
 
-/** An arrow that skips a stage runs between the rows, so that it never seems to touch a box on its way. */
-function arrow(from, to) {
+/** An arrow with a box in its way runs between the rows, so that it never seems to touch that box. */
+function arrow(from, to, boxes) {
   const [x, y, endX, endY] = [from.x + WIDTH, from.y + HEIGHT / 2, to.x - 2, to.y + HEIGHT / 2];
   const bend = (startX, startY, nextY) =>
     `C${startX + GAP_X / 2} ${startY} ${startX + GAP_X / 2} ${nextY} ${startX + GAP_X - 8} ${nextY}`;
-  const lane = from.y + HEIGHT + GAP_Y / 2;
+  const inTheWay = boxes.some((box) => box.y === from.y && box.x > from.x && box.x < to.x);
+  const lane = inTheWay ? from.y + HEIGHT + GAP_Y / 2 : y;
   const route =
     to.x - x > GAP_X ? `${bend(x, y, lane)} H${to.x - GAP_X} ${bend(to.x - GAP_X, lane, endY)}` : bend(x, y, endY);
   return `M${x} ${y} ${route} H${endX} m-5 -4 l5 4 l-5 4`;

@@ -1,5 +1,6 @@
 // An open question or approval, answered in place.
 import { html } from "../vendor/htm-preact.js";
+import { get } from "../data/api.js";
 import { revealed, title } from "../data/format.js";
 import { useResource } from "../data/resource.js";
 import { runLink } from "../data/route.js";
@@ -46,7 +47,10 @@ function Question({ question, withRun }) {
   `;
 }
 
+const titles = new Map(); // a title never changes, and the result that holds it can be large
+
 function RunName({ id }) {
-  const run = useResource(`/runs/${id}`, { settled: () => true }).value;
-  return html`<a href=${runLink(id)}>${run ? title(run) : id}</a>`;
+  const load = async (path) => titles.get(id) ?? titles.set(id, title(await get(path))).get(id);
+  const name = useResource(`/runs/${id}`, { settled: () => true, load }).value;
+  return html`<a href=${runLink(id)}>${name ?? id}</a>`;
 }

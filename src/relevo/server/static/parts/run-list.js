@@ -1,6 +1,6 @@
 // Runs, one a row, with those of one session together.
 import { html } from "../vendor/htm-preact.js";
-import { capital, duration, plural, spent, sum, title, totalSpent } from "../data/format.js";
+import { duration, plural, spent, sum, title, totalSpent } from "../data/format.js";
 import { runLink } from "../data/route.js";
 import { Ago, Loaded, Status, StatusBar } from "./basics.js";
 
@@ -50,7 +50,7 @@ function RunRow({ run, action }) {
 /** The one line that says why a run needs a look, if it does. */
 function trouble({ status, questions, error, gaps, notice }) {
   if (questions.length) return `${questions[0].task} is waiting for you`;
-  if (error) return capital(error);
-  if (gaps.length && status !== "cancelled") return `${gaps[0].task}: ${gaps[0].reason}`;
-  return notice;
+  if (error) return error;
+  const cause = gaps.find((gap) => !gap.reason.startsWith("it depends on")) ?? gaps[0];
+  return cause && status !== "cancelled" ? `${cause.task}: ${cause.reason}` : notice;
 }

@@ -12,7 +12,7 @@ export function SpendTile({ usage, limits }) {
     limits.max_tokens != null && [usage.total_tokens / limits.max_tokens, tokens(limits.max_tokens)],
   ].filter(Boolean);
   const [share, limit] = bounds.sort(([a], [b]) => b - a)[0] ?? [];
-  const words = limit ? `${Math.round(100 * share || 0)}% of the limit of ${limit}` : "No limit is set";
+  const words = limit ? `${Math.round(100 * share || 0)}% of the limit of ${limit}` : "Each run has its own limit";
   return html`
     <${Tile} label="Spent" value=${spent(usage)}>
       ${limit && html`<${Meter} share=${share} label=${words} tone=${share > NEARLY_SPENT ? "warn" : "busy"} />`}

@@ -14,7 +14,15 @@ const ENDINGS = {
   ready: { tone: "good", words: "then went on" },
   "handed-back": { tone: "good", words: "handed back" },
 };
-const LEGEND = { good: "Worked", busy: "Working", bad: "Failed", lost: "Worker lost", ask: "Waiting for you" };
+const LEGEND = {
+  good: "Worked",
+  busy: "Working",
+  bad: "Failed",
+  warn: "Partial",
+  lost: "Worker lost",
+  idle: "Cancelled",
+  ask: "Waiting for you",
+};
 
 export function Timeline({ run, tasks, history }) {
   const [search, setSearch] = useState("");
@@ -24,14 +32,15 @@ export function Timeline({ run, tasks, history }) {
     return long ? found.sort((a, b) => byUrgency(a, b) || b.attempts - a.attempts) : found;
   }, [tasks, search]);
   const scale = timeScale(history, hasEnded(run.status));
+  const legend = html`<${Legend} spans=${tasks.flatMap((task) => history.track(task.name).spans)} />`;
   const aside = long
     ? html`<input type="search" aria-label="Find a task" placeholder="Find by name or status" onInput=${(e) => setSearch(e.target.value)} />`
-    : html`<${Legend} />`;
+    : legend;
   const row = (task) =>
     html`<${Row} key=${task.name} id=${run.run_id} task=${task} track=${history.track(task.name)} scale=${scale} />`;
   return html`
     <${Card} title="Timeline" aside=${aside}>
-      ${long && html`<${Legend} />`}
+      ${long && legend}
       <div class="lane axis muted">
         <p><span>${clock(scale.start)}</span>${scale.shortened && html`<span>Long waits are shortened</span>`}<span>${clock(scale.end)}</span></p>
       </div>
@@ -41,9 +50,14 @@ export function Timeline({ run, tasks, history }) {
   `;
 }
 
-const Legend = () => html`
-  <p class="legend muted">${Object.entries(LEGEND).map(([tone, words]) => html`<span class=${tone}>${words}</span>`)}</p>
-`;
+function Legend({ spans }) {
+  const tones = new Set(spans.map(toneOf));
+  const used = Object.entries(LEGEND).filter(([tone]) => tones.has(tone));
+  return html`<p class="legend muted">${used.map(([tone, words]) => html`<span class=${tone}>${words}</span>`)}</p>`;
+}
+
+const toneOf = ({ kind, outcome }) =>
+  kind === "person" ? "ask" : (ENDINGS[outcome]?.tone ?? TONES[outcome] ?? "busy");
 
 function Row({ id, task, track, scale }) {
   const worked = sum(
@@ -55,7 +69,7 @@ function Row({ id, task, track, scale }) {
     track.retries && (track.retries === 1 ? "1 retry" : `${track.retries} retries`),
     track.takeovers && plural(track.takeovers, "takeover"),
   ];
-  const status = task.name === ROOT && task.status === "waiting" && !track.open ? "pending" : task.status;
+  const delegated = task.name === ROOT && task.status === "waiting" && !track.open;
   return html`
     <li class="lane">
       <div class="what">
@@ -66,7 +80,7 @@ function Row({ id, task, track, scale }) {
         <line x2="100%" y1="50%" y2="50%" />
         ${track.spans.map((span) => html`<${Span} span=${span} scale=${scale} />`)}
       </svg>
-      <${Status} status=${status} />
+      ${delegated ? html`<span class="status idle">Delegated</span>` : html`<${Status} status=${task.status} />`}
     </li>
   `;
 }
@@ -74,9 +88,8 @@ function Row({ id, task, track, scale }) {
 function Span({ span, scale }) {
   const [from, to] = [scale.at(span.start), scale.at(span.end ?? scale.end)];
   const waits = span.kind === "person";
-  const tone = waits ? "ask" : (ENDINGS[span.outcome]?.tone ?? TONES[span.outcome] ?? "busy");
   return html`
-    <rect class=${tone} x="${Math.min(from, 99.3)}%" width="${Math.max(to - from, 0.7)}%" y=${waits ? 7 : 2} height=${waits ? 6 : 16} rx="3">
+    <rect class=${toneOf(span)} x="${Math.min(from, 99.3)}%" width="${Math.max(to - from, 0.7)}%" y=${waits ? 7 : 2} height=${waits ? 6 : 16} rx="3">
       <title>${inWords(span, scale)}</title>
     </rect>
   `;

@@ -20,21 +20,25 @@ export function Home({ filter, questions }) {
   const runs = latest.value?.runs ?? [];
   const group = GROUPS.get(filter);
   const scope = `${latest.value?.hasOlder ? "The latest " : ""}${plural(runs.length, "run")}`;
-  const empty = html`<${Empty} title="No runs yet">Say what you want done in the box above. The work goes on after you close this page.<//>`;
+  const empty = html`<${Empty} title="No runs yet">Start one by saying what should be done. The work goes on after you close this page.<//>`;
   return html`
     <header class="heading">
       <h1>Runs</h1>
       ${runs.length > 0 && html`<p class="muted">${scope} since ${moment(runs.at(-1).created)}</p>`}
     </header>
     ${runs.length > 0 && html`<${Summary} runs=${runs} filter=${filter} waiting=${questions.length} />`}
-    <${Questions} key="questions" questions=${questions.slice(0, MOST_QUESTIONS)} withRun />
-    ${questions.length > MOST_QUESTIONS && html`<a href="#/inbox">${questions.length - MOST_QUESTIONS} more in the inbox</a>`}
-    <${NewRun} key="new" />
-    ${
-      group
-        ? html`<${Filtered} key=${filter} group=${group} />`
-        : html`<${Card} key="latest" title="Latest runs"><${RunList} resource=${latest} empty=${empty} /><//>`
-    }
+    <div class="split" key="split">
+      <div class="stack">
+        <${Questions} key="questions" questions=${questions.slice(0, MOST_QUESTIONS)} withRun />
+        ${questions.length > MOST_QUESTIONS && html`<a href="#/inbox">${questions.length - MOST_QUESTIONS} more in the inbox</a>`}
+        <${NewRun} key="new" />
+      </div>
+      ${
+        group
+          ? html`<${Filtered} key=${filter} group=${group} />`
+          : html`<${Card} key="latest" title="Latest runs"><${RunList} resource=${latest} empty=${empty} /><//>`
+      }
+    </div>
   `;
 }
 

@@ -45,7 +45,7 @@ function Whole({ run, tasks, history, tab }) {
     <${Heading} run=${run} />
     <${Summary} run=${run} />
     ${run.notice && html`<p class="note warn">${run.notice}</p>`}
-    ${run.error && !said && html`<p class="note bad">${capital(run.error)}</p>`}
+    ${run.error && !said && html`<p class="note bad">${run.error}</p>`}
     <${Questions} key="questions" questions=${run.questions} />
     <${Gaps} key="gaps" run=${run} tasks=${tasks} />
     <${Tabs} key="tabs" label="Run" tabs=${tabs} />
@@ -101,7 +101,7 @@ function Overview({ run, tasks, history }) {
   const writing = history.track(ROOT).liveText;
   const rootWorks = run.model || !run.tasks.length;
   const rows = useMemo(() => (rootWorks ? tasks : run.tasks), [tasks]);
-  // Without a lead agent the answer is every report in a row, which can be very long: it goes last.
+  // Without a root agent the answer is every report in a row, which can be very long: it goes last.
   const answer =
     run.answer &&
     html`<${Card} key="answer" title="Answer"><div class="answer" tabindex="0"><${Markdown} text=${run.answer} /></div><//>`;

@@ -31,14 +31,14 @@ export function Task({ run, tasks, history, name, tab }) {
   const source = { key: `${current} ${ended}`, id, task: name, ended };
   return html`
     <${Heading} run=${run} task=${task} />
-    ${task.error && html`<p class="note bad">${capital(task.error)}</p>`}
+    ${task.error && html`<p class="note bad">${task.error}</p>`}
     <${Questions} key="questions" questions=${run.questions.filter((question) => question.task === name)} />
     <${Tabs} key="tabs" label="Task" tabs=${tabs} />
     ${current === "report" && html`<${Report} run=${run} task=${task} writing=${track.liveText} />`}
     ${current === "changes" && html`<${Diff} ...${source} />`}
     ${current === "transcript" && html`<${Transcript} ...${source} />`}
     ${current === "events" && html`<${Events} id=${id} events=${track.events} />`}
-    ${task.role && html`<${Reply} key="reply" run=${run} task=${ended ? undefined : name} />`}
+    ${task.role && (!ended || run.model) && html`<${Reply} key="reply" run=${run} task=${ended ? undefined : name} />`}
   `;
 }
 

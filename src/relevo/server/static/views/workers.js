@@ -2,7 +2,7 @@
 import { html } from "../vendor/htm-preact.js";
 import { duration, number, title } from "../data/format.js";
 import { useResource, useRuns } from "../data/resource.js";
-import { Ago, Card, Empty, Loaded, Meter, Table } from "../parts/basics.js";
+import { Ago, Card, Empty, Loaded, Table } from "../parts/basics.js";
 import { Action } from "../parts/forms.js";
 import { RunList } from "../parts/run-list.js";
 
@@ -24,16 +24,15 @@ function Live({ workers }) {
   const row = ({ id, queues, slots, running, seen }) => [
     html`<code>${id}</code>`,
     queues.join(", ") || "Its own run",
-    html`<${Meter} share=${running / slots} label="${running} of ${slots} slots" />`,
     `${number(running)} of ${number(slots)}`,
     html`<${Ago} time=${seen} />`,
   ];
-  const columns = ["Worker", "Queues", "Load", "Slots in use", "Last seen"];
+  const columns = ["Worker", "Queues", "Slots in use", "Last seen"];
   return html`
     <${Card} title="Live workers">
       ${
         workers.length
-          ? html`<${Table} label="Live workers" columns=${columns} rows=${workers.map(row)} numeric=${3} />`
+          ? html`<${Table} label="Live workers" columns=${columns} rows=${workers.map(row)} numeric=${2} />`
           : html`<${Empty} title="No worker is running">Queued runs wait until you start one with <code>relevo worker</code>.<//>`
       }
     <//>
