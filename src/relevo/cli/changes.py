@@ -4,12 +4,12 @@ import shlex
 import sys
 from argparse import Namespace
 
-from relevo.api import Relevo
+from relevo.cli.opening import anywhere
 from relevo.cli.printing import say, say_json, warn
 
 
 async def diff(arguments: Namespace) -> int:
-    async with Relevo(workspace=arguments.folder) as relevo:
+    async with anywhere(arguments) as relevo:
         run = await relevo.get(arguments.run)
         patch, held_back = await run.diff(arguments.task), await run.held_back()
     if arguments.json:
@@ -32,7 +32,7 @@ async def diff(arguments: Namespace) -> int:
 
 
 async def undo(arguments: Namespace) -> int:
-    async with Relevo(workspace=arguments.folder) as relevo:
+    async with anywhere(arguments) as relevo:
         run = await relevo.get(arguments.run)
         undone = await run.undo(unsure_too=arguments.all)
     if arguments.json:
@@ -51,7 +51,7 @@ async def undo(arguments: Namespace) -> int:
 
 
 async def apply(arguments: Namespace) -> int:
-    async with Relevo(workspace=arguments.folder) as relevo:
+    async with anywhere(arguments) as relevo:
         changed = await (await relevo.get(arguments.run)).apply(arguments.task)
     if arguments.json:
         say_json({"changed": changed})

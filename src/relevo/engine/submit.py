@@ -20,6 +20,7 @@ from relevo.engine.changes.target import in_thread
 from relevo.engine.flows import load_flows, narrow, narrowed
 from relevo.engine.runtime import Runtime, Site
 from relevo.ledger import runs, views
+from relevo.runners import check_runner
 from relevo.settings import amended
 from relevo.workspace import read_secrets
 from relevo.workspace.git.branches import check_usable
@@ -64,6 +65,8 @@ async def submit(
         output_schema=schema,
     )
     _check(request, tasks)
+    for agent in () if detach else dict.fromkeys(task.agent for task in tasks if task.agent):
+        check_runner(agent, runtime.env, runtime.runners)
     if options.branch is not None:
         await _check_branch(runtime, root, options)
     needs_model = request.has_root_agent or options.review or any(task.agent == OWN_AGENT for task in tasks)
@@ -172,7 +175,7 @@ def _limited(request: Request) -> Request:
         _need_prices(request)
     if options.max_cost is None and (any(priced) or not priced):
         options = replace(options, max_cost=DEFAULT_COST)
-    if options.max_tokens is None and not (priced and all(priced)):
+    if options.max_tokens is None and not all(priced):
         options = replace(options, max_tokens=DEFAULT_TOKENS)
     return replace(request, options=narrowed(options, request.narrowing), cost_given=cost_given)
 

@@ -60,6 +60,11 @@ class Workspace:
         """Whether changing `path` needs approval, because `diff` would not show it."""
         return self._protection.covers(path) or bool(self._loan and self._loan.covers(self.root / path))
 
+    def borrow(self) -> None:
+        """Link the checkout's ignored folders into a worktree now, and not when its first command runs."""
+        with self._loan.linked() if self._loan else ExitStack():
+            pass
+
     async def run(
         self, command: str | Sequence[str], *, timeout: float, network: bool = False, stdin: str | None = None
     ) -> Finished:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from relevo.domain.changes import Work
 from relevo.domain.errors import RelevoError, UsageError
 from relevo.domain.results import TASK_ENDED
 from relevo.engine.changes import worktrees
@@ -59,9 +60,9 @@ async def apply(runtime: Runtime, run: str, task: str) -> tuple[str, ...]:
         raise UsageError(f"Task {task} has no patch that was held back: it changed nothing, or is already merged.")
     repo = target.repo
     async with file_lock(repo.root):
-        patch = (await target.store.read(changes.work, run, task))[task].patch
-        current = await target.current_under_lock([edit.path for edit in patch])
-        merged = await in_thread(merge, repo, patch, current)
+        work = (await target.store.read(changes.work, run, task))[task]
+        current = await target.current_under_lock([edit.path for edit in work.patch])
+        merged = await in_thread(merge, repo, work.patch, current)
         if conflicts := merged.conflicts or await target.obstructed(merged.edits):
             names = ", ".join(map(repo.name, conflicts))
             raise RelevoError(
@@ -71,7 +72,9 @@ async def apply(runtime: Runtime, run: str, task: str) -> tuple[str, ...]:
         evidence = ("applied by hand, with no check",)
         message = await target.message(task, part.spec.command or part.spec.objective, part.report, evidence)
         await target.keep(current)
-        if merged.edits and not await target.land(task, merged, message, evidence=evidence):
+        if not merged.edits:
+            await target.store.write(changes.save_work, run, task, Work(work.claim, current, current))
+        elif not await target.land(task, merged, message, evidence=evidence):
             raise RelevoError("Nothing was applied, because the files changed meanwhile. Try again.")
     return tuple(repo.name(edit.path) for edit in merged.edits)
 

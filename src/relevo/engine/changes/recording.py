@@ -17,9 +17,10 @@ from relevo.engine.runtime import Runtime
 from relevo.ledger import changes
 from relevo.workspace.filelock import file_lock
 from relevo.workspace.files import MAX_WHOLE_BYTES
-from relevo.workspace.git import snapshots
 from relevo.workspace.git.program import GitError
 from relevo.workspace.git.repository import Repository
+from relevo.workspace.git.snapshots import Unrecordable
+from relevo.workspace.git.survey import survey
 from relevo.workspace.sandbox.policy import real
 
 BRIEF_SECONDS = 1  # what changes during a longer command may be the user's doing
@@ -32,6 +33,7 @@ class Recorder:
     def __init__(self, runtime: Runtime, job: Job) -> None:
         self._runtime, self._job = runtime, job
         self._target: Target | None = None
+        self._unrecordable = False
 
     async def target(self) -> Target:
         self._target = self._target or await Target.open(self._runtime, self._job.claim.run, self._job.request)
@@ -81,19 +83,28 @@ class Recorder:
         if path != repo.root:
             edits = await in_thread(self._file_before, repo, path)
             return replace(change, kind="file", edits=edits) if edits else None
+        if self._unrecordable:
+            return None
         try:
             async with file_lock(repo.root):
                 await target.finish_merges()
                 follows = await target.store.read(changes.count, target.run)
-                tree, unseen = await in_thread(snapshots.snapshot_and_rest, repo)
+                found = await in_thread(survey, repo)
         except GitError as error:
-            job.journal.event("unrecorded", reason=f"diff and undo will not cover this command: {error}")
+            job.journal.event("unrecorded", reason=f"diff and undo will not cover commands: {error}")
+            self._unrecordable = True
             return None
         calls = open_calls(job.journal.entries)
         command = job.journal.safe(job.spec.command or (calls[0].arguments if calls else ""))
-        named = re.findall(r"[\w./-]+", " ".join(_WRITES.findall(command)))
+        named = tuple(re.findall(r"[\w./-]+", " ".join(_WRITES.findall(command))))
         return replace(
-            change, kind="command", tree=tree, unseen=unseen, named=tuple(named), follows=follows, started=time.time()
+            change,
+            kind="command",
+            tree=found.tree,
+            unseen=found.unseen,
+            named=named,
+            follows=follows,
+            started=time.time(),
         )
 
     def _file_before(self, repo: Repository, file: Path) -> tuple[Edit, ...]:
@@ -125,8 +136,8 @@ async def _end(target: Target, change: Change, *, watched: bool) -> None:
     brief = watched and time.time() - change.started < BRIEF_SECONDS
     async with file_lock(repo.root):
         try:
-            tree = await target.current_under_lock()
-        except snapshots.Unrecordable:
+            tree = (await in_thread(survey, repo)).tree
+        except Unrecordable:
             tree = change.tree
         meanwhile = await target.store.read(changes.made, target.run, None, change.follows)
         if edits := await in_thread(_command_edits, repo, change, tree, meanwhile, brief):

@@ -71,7 +71,11 @@ async def claimed(job: Job, target: Target) -> AsyncIterator[Job]:
         workspace = _workspace(job, worktree)
         if failed := await set_up(job, workspace):
             raise RelevoError(feedback("the setup command", job.settings.setup_command or "", failed)[0])
-        await in_thread(_begin, worktree, claim.task, work, bool(job.settings.setup_command), target)
+        await in_thread(_begin, worktree, claim.task, work, bool(job.settings.setup_command))
+        if (kept := ignored_of(target, claim.task)).exists():
+            await in_thread(workspace.borrow)
+            await in_thread(move_into, kept, worktree.top)
+            await in_thread(remove_folder, kept)
         yield with_fields(job, workspace=workspace, around_write=around_write)
     finally:
         await to_the_end(_leave(target, worktree))
@@ -142,14 +146,11 @@ async def _starting_work(job: Job, target: Target) -> Work:
     return work
 
 
-def _begin(worktree: Worktree, task: str, work: Work, was_set_up: bool, target: Target) -> None:
+def _begin(worktree: Worktree, task: str, work: Work, was_set_up: bool) -> None:
     prepared, ignored = (worktree.snapshot(), worktree.ignored()) if was_set_up else (work.tree, [])
     draft = worktree.folder / "draft"
     draft.write_bytes(msgspec.json.encode(_Start(task, work, prepared, list(map(os.fsencode, ignored)))))
     draft.replace(worktree.folder / "start")
-    if (kept := ignored_of(target, task)).exists():
-        move_into(kept, worktree.top)
-        remove_folder(kept)
 
 
 async def _save(target: Target, worktree: Worktree) -> _Start:
@@ -176,7 +177,7 @@ def _set_aside(worktree: Worktree, start: _Start, target: Target) -> None:
     """Keep what no patch holds: ignored files that commands made, and commits."""
     kept = ignored_of(target, start.task)
     for path in worktree.ignored():
-        if os.fsencode(path) not in start.ignored:
+        if {os.fsencode(each) for each in (path, *path.parents)}.isdisjoint(start.ignored):
             move_into(worktree.top / path, kept / path)
     if worktree.has_commits():
         move_into(worktree.top / ".git", kept.with_name(f"commits-{start.work.claim}.git"))

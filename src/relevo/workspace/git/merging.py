@@ -37,7 +37,7 @@ def carry(repo: Repository, edit: Edit, current: Version) -> tuple[Version, bool
             (folder / name).write_bytes(data)
         done = repo.git.attempt("merge-file", "-p", *_LABELS, folder / "now", folder / "before", folder / "after")
     clean = done.returncode == 0
-    if done.returncode not in range(128) or (clean and None in (current, edit.after)):  # binary, or nothing to mark
+    if done.returncode not in range(128) or (clean and None in sides):  # binary, or nothing to mark
         return current, False
     return f"{mode} {repo.store(done.stdout)}", clean
 

@@ -29,7 +29,8 @@ class Repository:
         top = repository(root)
         shared, theirs = git_folder(top), Git.of(top, env)
         if private is None:
-            private = shared is None or (top != root and theirs.lookup("check-ignore", root) is not None)
+            usable = shared is not None and shutil.which("git", path=env.get("PATH"))
+            private = not usable or (top != root and theirs.lookup("check-ignore", root) is not None)
         self.root, self.home, self.env = root, real(home), env
         self.shared = None if private else shared  # the user's git folder
         self.top = top if self.shared else root

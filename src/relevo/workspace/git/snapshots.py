@@ -29,11 +29,10 @@ def snapshot(repo: Repository, also: Collection[bytes] = ()) -> str:
     return _snapshot(repo, _sizes(repo, repo.top, _listed(repo, repo.refs)), also)
 
 
-def snapshot_and_rest(repo: Repository) -> tuple[str, tuple[bytes, ...]]:
-    """A snapshot, and the outermost paths that it leaves out as ignored or too large."""
+def snapshot_and_large(repo: Repository) -> tuple[str, list[bytes]]:
+    """A snapshot, and the files that are too large for it."""
     sizes = _sizes(repo, repo.top, _listed(repo, repo.refs))
-    large = [path for path, (size, _) in sizes.items() if size > MOST_FILE_BYTES]
-    return _snapshot(repo, sizes, ()), (*_ignored(repo), *large)
+    return _snapshot(repo, sizes, ()), [path for path, (size, _) in sizes.items() if size > MOST_FILE_BYTES]
 
 
 def _snapshot(repo: Repository, sizes: dict[bytes, tuple[int, bool]], also: Collection[bytes]) -> str:
@@ -64,7 +63,8 @@ def worktree_snapshot(repo: Repository, git: Git, also: Collection[bytes]) -> st
     return _write_tree(git, _sizes(repo, git.folder, _listed(repo, git) | dict.fromkeys(also, True)).keys())
 
 
-def _ignored(repo: Repository) -> tuple[bytes, ...]:
+def ignored(repo: Repository) -> tuple[bytes, ...]:
+    """The outermost of the user's paths that a snapshot leaves out by name."""
     paths = repo.refs.records("ls-files", "-z", "--others", "--ignored", "--directory", *_excluding(repo))
     holders = {path[: place + 1] for path in paths for place, byte in enumerate(path[:-1]) if byte == ord("/")}
     return tuple(path for path in paths if path not in holders)

@@ -12,7 +12,7 @@ from relevo.workspace.git import branches
 from relevo.workspace.git.program import Git, terminated
 from relevo.workspace.git.repository import Repository
 from relevo.workspace.git.snapshots import CACHES, excluded, worktree_snapshot
-from relevo.workspace.ignored import kept_ignored
+from relevo.workspace.ignored import NODE_CACHES, kept_ignored
 
 
 class Worktree:
@@ -85,7 +85,15 @@ class Worktree:
     def ignored(self) -> list[Path]:
         """Its ignored files that are in no snapshot, apart from build output and what it borrows."""
         found = kept_ignored(self.top, Git.of(self.top, self.repo.env).at(self.top, self.folder / "index").env)
-        return [path for path in found if not os.path.lexists(self.repo.top / path)]
+        own = []
+        for path in found:
+            if not os.path.lexists(self.repo.top / path):
+                own.append(path)
+            elif (folder := self.top / path).is_dir() and not folder.is_symlink():  # new files beside the lent ones
+                found += [
+                    path / each.name for each in folder.iterdir() if each.name not in (".gitignore", *NODE_CACHES)
+                ]
+        return own
 
     def has_commits(self) -> bool:
         return any((self.top / ".git/objects").glob("??/*"))

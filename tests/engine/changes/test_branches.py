@@ -1,0 +1,76 @@
+import pytest
+from support.provider import call
+from support.repos import commit, edit, files, git, later, meanwhile, shell, worktrees, writer
+from support.site import delegate, task
+
+from relevo.domain.errors import UsageError
+
+
+async def test_everyone_works_on_the_branch_and_the_users_files_stay(site, provider):
+    commit(site, {"a.txt": "one\n"})
+    site.write("mine.txt", "uncommitted")
+    before = files(site.workspace), git(site, "status", "--porcelain", "--branch")
+    plan = delegate(writer("fix", check="grep three a.txt"), task("look", depends_on=["fix"]))
+    provider.on("[root]", edit("a.txt", "one", "two"), plan, shell("cp a.txt copy.txt"), "All done.")
+    provider.on("[fix]", edit("a.txt", "two", "three"), "Made it three.")
+    provider.on("[look]", call("read_file", path="a.txt"), "Seen.")
+    result = await site.run(branch="night/work", check=["grep three copy.txt"])
+    assert result.status == "complete" and "three" in provider.of("[look]")[-1].results[0]
+    assert (files(site.workspace), git(site, "status", "--porcelain", "--branch")) == before and not worktrees(site)
+    assert git(site, "ls-tree", "--name-only", "night/work").split() == ["a.txt", "copy.txt"]
+    subjects = git(site, "log", "--format=%s", "main..night/work").splitlines()
+    assert [subject.partition(":")[0] for subject in subjects] == ["root", "fix", "root"]
+    message = git(site, "log", "-1", "--format=%b", "night/work^")
+    assert "Made it three." in message and "- check `grep three a.txt` passed" in message
+    assert f"Relevo-Cost: unknown, {result.tasks[0].usage.total_tokens:,} tokens" in message
+    assert b"-one\n+three" in await later(site, "diff")
+    with pytest.raises(UsageError, match="on the branch night/work"):
+        await later(site, "undo")
+
+
+async def test_a_command_commits_too_and_a_failed_patch_only_when_applied(site, provider):
+    commit(site, {"a.txt": "one\n"})
+    git(site, "update-index", "--add", "--cacheinfo", f"160000,{git(site, 'rev-parse', 'HEAD')},vendor")
+    git(site, "commit", "-qm", "Add a submodule")
+    provider.on("[bad]", edit("a.txt", "one", "bad"), "Done.")
+    plan = [{"name": "make", "command": "echo x > made"}, writer("bad", check="false", max_attempts=1)]
+    await site.run("", plan=plan, branch="night")
+    assert git(site, "diff", "--name-only", "main", "night") == "made"
+    await later(site, "apply", "bad")
+    assert git(site, "diff", "--name-only", "main", "night").split() == ["a.txt", "made"]
+    assert files(site.workspace) == {"a.txt": (b"one\n", False)}
+
+
+async def test_a_root_whose_patch_fails_a_check_still_answers(site, provider):
+    commit(site, {"a.txt": "one\n"})
+    provider.on("[root]", edit("a.txt", "one", "two"), "My answer.")
+    result = await site.run(branch="night", check=["grep one a.txt"])
+    assert (result.status, result.answer, await later(site, "held_back")) == ("partial", "My answer.", ["root"])
+    assert git(site, "rev-list", "main..night") == ""
+
+
+async def test_a_branch_that_the_user_checks_out_meanwhile_takes_no_commit(site, provider):
+    commit(site, {"a.txt": "one\n"})
+    provider.on("[fix]", edit("a.txt", "one", "two"), meanwhile(lambda: git(site, "switch", "-q", "night"), "Done."))
+    result = await site.run("", plan=[writer("fix")], branch="night")
+    assert "is checked out" in result.tasks[0].error and git(site, "status", "--porcelain") == ""
+    git(site, "switch", "-q", "main")
+    assert await later(site, "apply", "fix") == ("a.txt",)
+
+
+async def test_what_cannot_work_is_refused_before_anything_is_spent(site, provider):
+    async def refused(why, branch="night", **options):
+        with pytest.raises(UsageError, match=why):
+            await site.run(branch=branch, **options)
+
+    await refused("needs a git repository")
+    git(site, "init", "-q", "-b", "main")
+    await refused("your last commit")
+    commit(site, {"a.txt": "a"})
+    for name in "a..b", "-f", "HEAD", "two words", "@{-1}", "x.lock":
+        await refused("cannot name a git branch", name)
+    await refused("is checked out", "main")
+    await refused("cannot have both", "main/more")
+    await refused("--read-only", read_only=True)
+    await refused("--no-worktrees", no_worktrees=True)
+    assert not provider.requests and git(site, "branch") == "* main"
