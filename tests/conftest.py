@@ -26,7 +26,12 @@ def postgres():
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def database_url(request):
-    return request.getfixturevalue("postgres").database() if request.param == "postgres" else None
+    if request.param == "sqlite":
+        yield None
+        return
+    server = request.getfixturevalue("postgres")
+    yield (url := server.database())
+    server.sql(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")  # or each restart would replay them all
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from relevo.domain.errors import LedgerError, NotFoundError
 from relevo.engine.runtime import Runtime
-from relevo.engine.worker import Worker
+from relevo.engine.worker import CLOSING_SECONDS, Worker
 from relevo.ledger import runs
 
 SLOTS = 10_000  # each run's own concurrency is the real limit
@@ -41,7 +41,8 @@ class Foreground:
         if self._worker is None:
             return
         try:
-            with suppress(LedgerError, NotFoundError):
-                await asyncio.gather(*(self.pause(run, cut=cut) for run in list(self._worker.runs)))
+            with suppress(LedgerError, NotFoundError, TimeoutError):
+                async with asyncio.timeout(CLOSING_SECONDS if cut else None):
+                    await asyncio.gather(*(self.pause(run, cut=cut) for run in list(self._worker.runs)))
         finally:
             await self._worker.close()

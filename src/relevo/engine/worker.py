@@ -75,8 +75,9 @@ class Worker:
             if self.info.queues:
                 await self.store.write(workers.beat, self.info)
             await self.sweep()  # before any claim, which would count a dead worker's time as the run's
-        finally:
-            self._loops = [asyncio.create_task(self._persist(loop)) for loop in (dispatch, Worker._supervise)]
+        except LedgerError as error:
+            self._report(error)
+        self._loops = [asyncio.create_task(self._persist(loop)) for loop in (dispatch, Worker._supervise)]
 
     def adopt(self, run: str) -> None:
         self.runs.add(run)

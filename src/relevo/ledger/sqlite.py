@@ -76,7 +76,7 @@ class SqliteStore:
         self._queued: list[_Write] = []
         self._writing: asyncio.Task[None] | None = None
         self._polling: asyncio.Task[None] | None = None
-        self._failed = 0.0  # when a write last did
+        self._failed = 0.0  # when a write last did, or was held up
 
     @classmethod
     async def open(cls, path: Path) -> Self:
@@ -175,14 +175,16 @@ class SqliteStore:
         self.changes.announce(topics)
 
     async def _when_free(self, sql: str) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        began = time.monotonic()
         while True:
             try:
                 self._writer.execute(sql).fetchall()
                 return
             except sqlite3.OperationalError as error:
-                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() - began > PATIENCE_SECONDS:
                     raise
+            if time.monotonic() - began > RETRY_SECONDS:
+                self._failed = self.clock()  # heartbeats are held up too
             await asyncio.sleep(random.uniform(0.001, 0.004))
 
     def _start_polling(self) -> None:

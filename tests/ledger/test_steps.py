@@ -1,0 +1,87 @@
+import asyncio
+
+import pytest
+from support.ledger import RUN, request, spec
+
+from relevo.domain.budget import Amount
+from relevo.domain.errors import UsageError
+from relevo.domain.messages import Started, User
+from relevo.domain.usage import Tokens, Usage
+from relevo.ledger import claims, runs, steps
+from relevo.ledger.locks import Lock
+from relevo.ledger.steps import Answer, Step
+
+
+def paid(tokens, *entries):
+    return Step(1, list(entries), charges=[("m", Usage.of(Tokens(tokens, 0), 0))], settled=True)
+
+
+async def test_racing_reservations_stay_under_the_ceiling(ledger, other):
+    await ledger.create(*(spec(f"t{n}") for n in range(8)), concurrency=8, max_tokens=3500)
+    held = await ledger.claim()
+    answers = await asyncio.gather(*((ledger, other)[n % 2].reserve(claim, 1000) for n, claim in enumerate(held)))
+    assert sum(answer.call is not None for answer in answers) == 3
+    assert answers.count(Answer()) == 5, "only calls in flight are in their way"
+
+
+async def test_settling_gives_back_what_was_not_used_and_a_hold_back_is_not_waited_for(ledger):
+    await ledger.create(spec("a"), spec("b"), max_tokens=2000)
+    a, b = await ledger.claim()
+    await ledger.reserve(a, 1000, hold=Amount(500, 0))
+    assert await ledger.reserve(b, 1000) == Answer()
+    await ledger.write(steps.record, a, paid(100))
+    assert (await ledger.reserve(b, 1600)).exhausted == "the limit of 2,000 tokens"
+    await ledger.finish(a)
+    assert (await ledger.reserve(b, 1600)).call
+
+
+@pytest.mark.parametrize("ending", [(claims.expire, RUN, "w", True), (runs.cancel, RUN)])
+async def test_a_call_whose_usage_never_came_is_charged_its_reservation(ledger, ending):
+    await ledger.create()
+    await ledger.reserve((await ledger.claim())[0], 1000)
+    await ledger.write(*ending)
+    usage = (await ledger.result()).usage
+    assert (usage.total_tokens, usage.unconfirmed_tokens, (await ledger.state()).in_flight) == (1000, 1000, Amount())
+
+
+async def test_a_repeated_step_changes_nothing(ledger):
+    await ledger.create()
+    (root,) = await ledger.claim()
+    said = User("$1 ' \\ \N{SYMBOL FOR NULL} \N{SNOWMAN}")
+    for _ in range(2):
+        await ledger.write(steps.begin, root, paid(70, said), Lock("/w"), Started("call"))
+    assert await ledger.read(steps.transcript, RUN, "root") == [said, Started("call")]
+    assert (await ledger.result()).usage.total_tokens == 70
+
+
+async def test_a_folders_lock_covers_its_files_across_runs_and_ends_with_its_claim(ledger, other):
+    held = [(await ledger.claim(run=await ledger.create(run=run)))[0] for run in ("a1", "a2")]
+
+    def take(side, path, shared=False):
+        return (ledger, other)[side].write(steps.begin, held[side], Step(0), Lock(path, shared), None)
+
+    taken = await asyncio.gather(take(0, "/w"), take(1, "/w/" + "deep/" * 800))
+    assert sorted(taken) == [False, True]
+    assert await take(0, "/shared", True) and await take(1, "/shared", True) and await take(1, "/work")
+    await ledger.write(claims.suspend, held[taken.index(True)])
+    assert await take(taken.index(False), "/w")
+
+
+async def test_the_runs_of_a_session_share_its_limit(ledger, other):
+    await ledger.create(max_tokens=600, session_max_tokens=1000)
+    await asyncio.gather(*(each.create(run=run, session=RUN) for each, run in ((ledger, "b1"), (other, "b2"))))
+    assert sorted([(await ledger.state(run)).ceiling.tokens for run in ("b1", "b2")]) == [0, 400]
+
+
+async def test_lowering_a_runs_limit_does_not_return_what_it_spent_to_the_session(ledger):
+    await ledger.create(session_max_tokens=1000)
+    await ledger.write(steps.record, (await ledger.claim())[0], paid(700))
+    await ledger.write(runs.reopen, RUN, request(max_tokens=100))
+    assert (await ledger.state(await ledger.create(run="b1", session=RUN))).ceiling.tokens == 300
+
+
+async def test_the_same_key_gives_one_run_and_refuses_another_request(ledger, other):
+    made = await asyncio.gather(*((ledger, other)[n % 2].create(run=f"a{n}", key="nightly") for n in range(6)))
+    assert len(set(made)) == 1
+    with pytest.raises(UsageError, match="different request"):
+        await ledger.write(runs.create, "b1", request(), key="nightly", fingerprint="other")
