@@ -73,6 +73,6 @@ def setting(load):
     return (
         f"Medians of interleaved repeats; nothing is subtracted. Relevo {version('relevo')}, "
         f"{', '.join(f'{name} {pins[name]}' for name in PACKAGES)}. "
-        f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, {platform.system()} {platform.machine()}, "
-        f"{os.cpu_count()} cores, load {load:.1f} at the start."
+        f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, load {load:.1f} at the start."
     )

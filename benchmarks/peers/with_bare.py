@@ -23,7 +23,7 @@ async def opened(tool):
     with closing(sqlite3.connect(work.STORE / "bare.db", isolation_level=None)) as database:
         database.executescript(SCHEMA)
         async with aiohttp.ClientSession(headers={"content-type": "application/json"}) as http:
-            yield Contestant(database, http, tool)
+            yield Contestant(database, http, work.awaitable(tool))
 
 
 class Contestant:

@@ -1,6 +1,10 @@
-"""LangGraph: `create_agent` on the SQLite checkpointer, synced at each step, with messages stored as deltas."""
+"""LangGraph: `create_agent` on the SQLite checkpointer, synced at each step, with messages stored as deltas.
+
+Its blocking interface, with a thread for each agent, measures faster than its async one.
+"""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Annotated
 
@@ -9,9 +13,8 @@ from langchain.agents.middleware import before_model
 from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langchain_openai import ChatOpenAI
 from langgraph.channels import DeltaChannel
-from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph.message import _messages_delta_reducer
-from openai import DefaultAioHttpClient
 
 from benchmarks.peers import work
 
@@ -24,8 +27,9 @@ class State(AgentState):
 @asynccontextmanager
 async def opened(tool):
     path = str(work.STORE / "checkpoints.db")
-    async with AsyncSqliteSaver.from_conn_string(path) as saver, DefaultAioHttpClient() as http:
-        model = ChatOpenAI(model=work.MODEL, use_responses_api=False, http_async_client=http)
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(max_workers=100))
+    with SqliteSaver.from_conn_string(path) as saver:
+        model = ChatOpenAI(model=work.MODEL, use_responses_api=False)
         yield Contestant(
             lambda *hooks: create_agent(model, [tool], middleware=hooks, state_schema=State, checkpointer=saver)
         )
@@ -46,7 +50,7 @@ class Contestant:
         counter = UsageMetadataCallbackHandler()
 
         @before_model(can_jump_to=["end"])
-        async def stop_at_limit(state, runtime):
+        def stop_at_limit(state, runtime):
             spent = sum(usage["total_tokens"] for usage in counter.usage_metadata.values())
             return {"jump_to": "end"} if spent >= tokens else None
 
@@ -56,5 +60,7 @@ class Contestant:
 
 async def _invoke(agent, name, prompt):
     config = {"configurable": {"thread_id": name}, "recursion_limit": 3 * work.MOST_TURNS}
-    state = await agent.ainvoke(prompt and {"messages": [("user", prompt)]}, config, durability="sync")
+    state = await asyncio.to_thread(
+        agent.invoke, prompt and {"messages": [("user", prompt)]}, config, durability="sync"
+    )
     return state["messages"][-1].content

@@ -5,11 +5,9 @@ import sqlite3
 from contextlib import asynccontextmanager, closing, suppress
 
 from dbos import DBOS, SetWorkflowID
-from openai import AsyncOpenAI, DefaultAioHttpClient
 from pydantic_ai import Agent, RunUsage, UsageLimitExceeded, UsageLimits
 from pydantic_ai.durable_exec.dbos import DBOSDurability
 from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.providers.openai import OpenAIProvider
 
 from benchmarks.peers import work
 
@@ -20,12 +18,13 @@ async def opened(tool):
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA journal_mode = WAL")  # as durable as the default journal, with fewer syncs
     DBOS(config={"name": "benchmark", "system_database_url": f"sqlite:///{path}", "log_level": "ERROR"})
-    async with AsyncOpenAI(http_client=DefaultAioHttpClient()) as client:
-        model = OpenAIChatModel(work.MODEL, provider=OpenAIProvider(openai_client=client))
-        contestant = Contestant(Agent(model, name="agent", tools=[DBOS.step()(tool)], capabilities=[DBOSDurability()]))
-        DBOS.launch()
-        yield contestant
-        DBOS.destroy()
+    tools = [DBOS.step()(work.awaitable(tool))]
+    contestant = Contestant(
+        Agent(OpenAIChatModel(work.MODEL), name="agent", tools=tools, capabilities=[DBOSDurability()])
+    )
+    DBOS.launch()
+    yield contestant
+    DBOS.destroy()
 
 
 class Contestant:

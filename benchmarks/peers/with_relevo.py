@@ -9,7 +9,7 @@ from benchmarks.peers import work
 
 @asynccontextmanager
 async def opened(tool):
-    tools = [relevo.tool(tool, read_only=tool is work.read_page)]
+    tools = [relevo.tool(work.awaitable(tool), read_only=tool is work.read_page)]
     async with relevo.Relevo(model=f"openai/{work.MODEL}", tools=tools, max_turns=work.MOST_TURNS, max_cost=100) as api:
         yield Contestant(api)
 

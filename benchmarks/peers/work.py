@@ -3,7 +3,8 @@
 import asyncio
 import json
 import os
-from functools import cache
+import time
+from functools import cache, wraps
 from pathlib import Path
 
 MODEL = "gpt-4.1"  # it has a listed price, and a window that 200 turns do not fill
@@ -25,15 +26,25 @@ def pages():
     return json.loads(Path(os.environ["BENCHMARK_PAGES"]).read_text())
 
 
-async def read_page(number: int) -> str:
+def read_page(number: int) -> str:
     """Return one page of the manual."""
     return pages()[number]
 
 
-async def place_order(number: int) -> str:
+def place_order(number: int) -> str:
     """Place an order with the supplier."""
     with (STORE / "orders.txt").open("a") as orders:
         orders.write(f"{number}\n")
     if "BENCHMARK_HANG" in os.environ:
-        await asyncio.sleep(600)
+        time.sleep(600)
     return "Placed."
+
+
+def awaitable(tool):
+    """The tool for an async contestant. Only the one that can hang pays for a thread."""
+
+    @wraps(tool)
+    async def call(number):
+        return await asyncio.to_thread(tool, number) if tool is place_order else tool(number)
+
+    return call
