@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 
 from relevo.api.client import Relevo
 from relevo.domain.errors import NotFoundError
-from relevo.domain.options import Options
 from relevo.domain.overview import Queue, Serving, Standing
 from relevo.domain.results import Question, Result, RunStatus
+from relevo.domain.runs import Request
 from relevo.domain.text import clean
 from relevo.domain.watch import Watcher
 from relevo.ledger import overview, views
@@ -22,8 +22,8 @@ async def standing(relevo: Relevo, run: str) -> Standing:
     return await relevo.runtime.store.read(overview.standing, run)
 
 
-async def options(relevo: Relevo, run: str) -> Options:
-    return (await relevo.runtime.store.read(views.request, run)).options
+async def request(relevo: Relevo, run: str) -> Request:
+    return await relevo.runtime.store.read(views.request, run)
 
 
 async def session(relevo: Relevo, given: str) -> tuple[list[str | None], dict[str, float | None]]:

@@ -1,6 +1,7 @@
 """`relevo serve`."""
 
 import asyncio
+import gc
 import ipaddress
 import signal
 from argparse import Namespace
@@ -36,6 +37,7 @@ async def serve(arguments: Namespace) -> int:
                 say_json({"url": link}) if arguments.json else warn(f"Relevo is at {link}")
                 if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
                     warn("Other machines can reach it, without encryption. Put it behind a proxy with TLS.")
+                gc.freeze()  # each full collection would otherwise walk every loaded module, and hold up events
                 await stop.wait()
                 if worker:
                     warn("Stopping once the calls in flight have finished. A second Ctrl-C or SIGTERM cuts them.")

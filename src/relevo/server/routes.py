@@ -13,7 +13,6 @@ from relevo.domain.messages import Entry
 from relevo.domain.overview import Brief
 from relevo.domain.plan import ROOT
 from relevo.domain.results import RUN_ENDED, Event, Question, Result, RunStatus, Session
-from relevo.domain.text import clean
 from relevo.server.bodies import Budget, Cancel, Diff, Overview, Retry, Start, Tell, Text
 from relevo.server.scope import STEP, ForbiddenError, Scope
 from relevo.server.wire import paged, read, reply, route
@@ -100,7 +99,7 @@ async def transcript(run: TheRun, task: str = ROOT) -> Response:
 
 @router.get("/runs/{run_id}/diff", **route(Diff))
 async def diff(run: TheRun, task: str | None = None) -> Response:
-    return reply(Diff(clean(await run.diff(task or None))))
+    return reply(Diff((await run.diff(task or None)).decode(errors="backslashreplace")))
 
 
 @router.post("/runs/{run_id}/resume", **route(Result, Budget))

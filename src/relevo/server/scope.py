@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from relevo.api import Relevo, Run, overview
 from relevo.domain.errors import NotFoundError, UsageError
 from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Options
@@ -66,8 +68,10 @@ class Scope:
 
     async def to_go_on(self, run: Run, budget: Budget) -> dict[str, Any]:
         """The changes that hand a run to workers. Steering a run uses its permissions, so they must be the server's."""
-        standing, has = await overview.standing(self.relevo, run.id), await overview.options(self.relevo, run.id)
-        own = self.own(str(standing.workspace))
+        standing, request = await overview.standing(self.relevo, run.id), await overview.request(self.relevo, run.id)
+        own, has = self.own(str(standing.workspace)), request.options
+        if own.flow:  # its limits are then the server's too
+            own = replace(own, **{name: getattr(has, name) for name in request.narrowing.limits})
         wider = _wider(has, own)
         if standing.queue and standing.queue not in self.queues:
             wider.append("queue")

@@ -17,7 +17,7 @@ ERRORS = {
     403: "The Host or Origin is foreign, or the request asks for more than the server was given.",
     404: "There is no such thing in the server's workspaces.",
     409: "The workspace or the provider does not allow it now.",
-    413: f"The body is over {MOST_BODY_BYTES:,} bytes.",
+    413: f"The body is over {MOST_BODY_BYTES:,} bytes. Put long texts in files of the workspace, and name them.",
     503: "The ledger cannot be reached.",
 }
 
@@ -26,14 +26,11 @@ _described: list[Any] = []  # every type that a route takes or gives
 
 
 async def read(request: Request, shape: type[T]) -> T:
-    too_large = HTTPException(413, f"{ERRORS[413]} Put long texts in files of the workspace, and name them.")
-    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
-        raise too_large
     data = bytearray()
-    async for chunk in request.stream():
+    async for chunk in request.stream():  # FastAPI's own limit answers in plain text
         data += chunk
         if len(data) > MOST_BODY_BYTES:
-            raise too_large
+            raise HTTPException(413, ERRORS[413])
     try:
         return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8).strip() or b"{}", type=shape)
     except msgspec.ValidationError as error:
