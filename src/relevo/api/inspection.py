@@ -1,4 +1,4 @@
-"""What a workspace brings to a run: its roles, its flows, and what of it is trusted."""
+"""Looking inside: a workspace's roles, flows and trust, the model and limits of a run, and a coding CLI's output."""
 
 import os
 from collections.abc import Mapping
@@ -10,11 +10,15 @@ from msgspec.structs import replace
 from relevo import settings
 from relevo.agent.roles import ignored_roles
 from relevo.api.client import Relevo
+from relevo.api.run import Run
+from relevo.domain.errors import UsageError
 from relevo.domain.flows import Narrowing
+from relevo.domain.messages import Memo
 from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Limits
 from relevo.domain.roles import Role
 from relevo.domain.text import clean
 from relevo.engine.flows import Flow, load_flows, narrow
+from relevo.ledger import artifacts
 from relevo.workspace import read_secrets
 
 
@@ -81,6 +85,17 @@ async def limits(relevo: Relevo) -> Limits:
     if name and (await relevo.runtime.models.facts(name, relevo.settings.models.get(name))).prices:
         return given if given.max_cost is not None else replace(given, max_cost=DEFAULT_COST)
     return given if given.max_tokens is not None else replace(given, max_tokens=DEFAULT_TOKENS)
+
+
+async def raw_transcript(relevo: Relevo, run: Run, task: str) -> str:
+    """All that a coding CLI printed for the task."""
+    from relevo.runners.watching import RAW_TRANSCRIPT
+
+    memos = [entry for entry in await run.transcript(task) if isinstance(entry, Memo) and entry.key == RAW_TRANSCRIPT]
+    if not memos:
+        raise UsageError(f"Task {task} has no raw output: only a coding CLI's task has. Use --transcript.")
+    parts = [await relevo.runtime.store.read(artifacts.read, run.id, memo.value) for memo in memos]
+    return "\n".join(part.rstrip("\n") for part in parts if part)
 
 
 def masked(relevo: Relevo, text: str) -> str:

@@ -45,7 +45,7 @@ def usage(name: str) -> str:
 
 
 def main_parser() -> ArgumentParser:
-    listing = "\n".join(f"  {name:<8}{command.about}" for name, command in COMMANDS.items())
+    listing = "\n".join(f"  {name:<9}{command.about}" for name, command in COMMANDS.items())
     about = f"{CHAT.about}\n\ncommands:\n{listing}\n\nWith no command, it is a chat, and takes the options below."
     parser = _parser("relevo", "relevo [COMMAND] [options]", CHAT._replace(about=about))
     parser.add_argument("--version", action="store_const", dest="handler", const="main:version", help="print it")

@@ -125,7 +125,12 @@ COMMANDS = {
     "show": Command(
         "looking:show",
         "print a run or one task as it stands",
-        (RUN, _task("this task's report and evidence"), _switch("--transcript", "every message of TASK, or the root")),
+        (
+            RUN,
+            _task("this task's report and evidence"),
+            _switch("--transcript", "every message of TASK, or the root"),
+            _switch("--raw", "only what TASK's coding CLI printed"),
+        ),
     ),
     "list": Command(
         "looking:runs",

@@ -39,7 +39,7 @@ def question_text(question: Question) -> str:
 def open_questions(result: Result) -> list[str]:
     lines = []
     for question in result.questions:
-        lines.append(f"{question.task} asks: {question_text(question)}")
+        lines.append(f"{question.task} asks: {question_text(question)}".replace("\n", "\n    "))
         if question.kind == "approval":
             lines += [f"  Allow it:  relevo answer {question.id} yes", f"  Refuse it: relevo answer {question.id} no"]
         else:
@@ -80,17 +80,17 @@ def laid_out(steps: list[Step]) -> list[str]:
 
 
 def higher_limits(result: Result) -> str:
-    """Flags that double each limit that stopped an agent."""
+    """Flags that double each limit that stopped an agent, or raise a tiny one to a useful size."""
     reasons, given, flags = "\n".join(gap.reason for gap in result.gaps), result.limits, []
     share = "its share of the budget" in reasons
     if given.max_cost is not None and (share or "the limit of $" in reasons):
-        flags.append(f"--max-cost {given.max_cost * 2 or 1:g}")
+        flags.append(f"--max-cost {max(given.max_cost * 2, 0.5):g}")
     if given.max_tokens is not None and (share or re.search(r"the limit of [\d,]+ tokens", reasons)):
         flags.append(f"--max-tokens {max(given.max_tokens * 2, 50_000)}")
     if re.search(r"the limit of [\d,]+ turns", reasons):
-        flags.append(f"--max-turns {given.max_turns * 2}")
+        flags.append(f"--max-turns {max(given.max_turns * 2, 20)}")
     if "the time limit" in reasons:
-        flags.append(f"--timeout {given.timeout * 2:g}")
+        flags.append(f"--timeout {max(given.timeout * 2, 60):.0f}")
     if "the session's limit" in reasons:
         flags.append("--session-max-tokens N" if result.usage.cost_usd is None else "--session-max-cost USD")
     return " ".join(flags)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from relevo.cli.board import Board
 from relevo.domain.results import RUN_ACTIVE, Event, Result
 
-PAUSING = "Pausing once the calls in flight have finished. Ctrl-C again cuts them, and they are charged in full."
+PAUSING = "Pausing after the calls in flight. Ctrl-C again cuts them, at their full price."
 
 
 class Follower:
@@ -30,6 +30,11 @@ class Follower:
             self._pauses.append(asyncio.create_task(self.board.run.pause(cut=self.interrupted)))
         if not self.interrupted:
             self._interrupted.set_result(None)
+
+    def stop(self) -> None:
+        """Never cuts: one closed terminal is heard of several times."""
+        if not self.interrupted:
+            self.interrupt()
 
     async def follow(self, tell: Callable[[Event], None]) -> Result:
         run, status = self.board.run, self.board.result.status
@@ -61,9 +66,8 @@ def signals(interrupt: Callable[[], None], terminate: Callable[[], None]) -> Ite
     """Call `interrupt` on SIGINT, and `terminate` on SIGTERM and SIGHUP."""
 
     def hang_up() -> None:
-        for descriptor in (1, 2):  # a terminal that has gone refuses every write
-            if descriptor in terminals:
-                os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        for descriptor in terminals:  # a terminal that has gone refuses every write
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         terminate()
 
     loop, terminals = asyncio.get_running_loop(), [descriptor for descriptor in (1, 2) if os.isatty(descriptor)]

@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from textwrap import indent
 
+from relevo.api import inspection
 from relevo.cli import ending, tables, wording
 from relevo.cli.opening import anywhere
 from relevo.cli.printing import say, say_json, warn
@@ -17,6 +18,9 @@ async def show(arguments: Namespace) -> int:
     name = arguments.task or ROOT
     async with anywhere(arguments) as relevo:
         found = await relevo.get(arguments.run)
+        if arguments.raw:
+            (say_json if arguments.json else say)(await inspection.raw_transcript(relevo, found, name))
+            return 0
         result = await found.show()
         task = next((task for task in result.tasks if task.name == name), None)
         unknown = task is None and name != ROOT  # asking for its transcript gives the error

@@ -20,7 +20,7 @@ async def follow(board: Board, *, works: bool) -> Result:
         if works and first:
             warn(PAUSING)
 
-    with signals(interrupt, interrupt):
+    with signals(interrupt, follower.stop):
         if result.status in RUN_ACTIVE:
             warn(f"Run {result.run_id}: {wording.terms(result)}")
         return await follower.follow(lambda event: _tell(board, event))

@@ -73,14 +73,14 @@ async def _attend(start: Start, arguments: Namespace, *, new: bool = False, work
     if getattr(arguments, "queue", None) and not detach:
         raise UsageError("--queue names the workers for a detached run. Add --detach, or leave it out.")
     stream = Stream() if is_terminal(2) and not detach else None
+    if stream:  # loaded first, so that it does not hold up a run that has started
+        from relevo.cli.terminal import live
     async with here(arguments, stream) if new else anywhere(arguments, stream) as relevo:
         started = await start(relevo)
         board = Board(started, result := await started.show())
         if not works and result.notice:
             warn(result.notice)
         if stream:
-            from relevo.cli.terminal import live
-
             result = await live.follow(relevo, stream, board, works=works, reads=works and is_terminal(0))
         elif not detach:
             result = await plain.follow(board, works=works)

@@ -66,6 +66,8 @@ def details(event: Event) -> str:
             return f"{detail['model']}: {detail['input_tokens']:,} in, {detail['output_tokens']:,} out{cost}"
         case "tool":
             return line(f"{detail['tool']} {detail.get('subject', '')}")
+        case "tool-result" if "ms" in detail:
+            return f"{detail['tool']}: {detail['status']} in {detail['ms']:,} ms"
     told = ("reason", "error", "text")
     parts = [f"{key} {value}" for key, value in detail.items() if key not in told]
     return line(", ".join([*parts, *(str(detail[key]) for key in told if key in detail)]), 400)

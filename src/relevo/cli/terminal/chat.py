@@ -78,8 +78,7 @@ class Chat:
 
     def terminate(self) -> None:
         self.terminated = True
-        self.interrupt()
-        self._screen.typed.put_nowait(None)
+        self._screen.typed.put_nowait(None)  # a run that reads this pauses
 
     async def _do(self, words: str) -> None:
         if not _is_command(words):
@@ -97,6 +96,9 @@ class Chat:
         screen.gap()
         try:
             result = await live.follow()
+        except RelevoError:
+            await run.pause()  # or it would go on spending unseen
+            raise
         finally:
             self._live = None
         live.close(result, [(why, _slashed(how, run.id)) for why, how in await ending.next_steps(run, result)])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from relevo.api import Relevo
 from relevo.cli import ending, wording
 from relevo.cli.board import Board
-from relevo.cli.following import Follower, signals
+from relevo.cli.following import PAUSING, Follower, signals
 from relevo.cli.stream import Stream
 from relevo.cli.terminal.answer import Answer
 from relevo.cli.terminal.asking import Asking
@@ -76,8 +76,7 @@ class LiveRun:
         typed = self._screen.typed
         while not typed.empty():
             if (said := typed.get_nowait()) is None:  # the terminal has gone
-                if not self.follower.interrupted:
-                    self.follower.interrupt()
+                self.follower.stop()
                 typed.put_nowait(None)
                 return
             await self._asking.take(said)
@@ -95,7 +94,9 @@ class LiveRun:
 
     def _advance(self) -> None:
         self._answer.advance()
-        if self._screen.reads and not self.follower.interrupted:
+        if self.follower.interrupted:
+            self._screen.hint = ""
+        elif self._screen.reads:
             self._asking.advance()
         self._screen.refresh()
 
@@ -116,7 +117,7 @@ class LiveRun:
     def _foot(self, width: int) -> list[str]:
         board, limits = self._board, self._board.result.limits
         if self.follower.interrupted:
-            return paint(text("Pausing after the calls in flight. Ctrl-C again cuts them.", "yellow"), width)
+            return paint(text(PAUSING, "yellow"), width)
         spent = [wording.spend(board.usage, limits.max_cost, limits.max_tokens)] if board.uses_models else []
         unseen = [each for each in board.questions if each != self._screen.question]
         asks = [f"{wording.count(len(unseen), 'question')} waiting"] if unseen else []
@@ -128,7 +129,7 @@ async def follow(relevo: Relevo, stream: Stream, board: Board, *, works: bool, r
     """A run that is the whole of this command."""
     async with open_screen(reads=reads) as screen:
         live, first = LiveRun(relevo, screen, stream, board, works=works), board.result
-        with signals(live.follower.interrupt, live.follower.interrupt):
+        with signals(live.follower.interrupt, live.follower.stop):
             screen.print(
                 heading(f"Run {first.run_id}", wording.models(first), wording.limits(first.limits), screen.width)
             )
