@@ -39,8 +39,8 @@ def short(stage, name):
 def long(stage, name):
     store = stage.new_store()
     figures = _turns(stage, name, store, 200)
-    for path in store.glob("*.db"):  # nobody is charged for a write-ahead log that is yet to be folded in
-        with closing(sqlite3.connect(path)) as database:
+    for log in store.glob("*-wal"):  # nobody is charged for a write-ahead log that is yet to be folded in
+        with closing(sqlite3.connect(str(log).removesuffix("-wal"))) as database:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return figures | {"stored": sum(path.stat().st_size for path in store.rglob("*") if path.is_file())}
 
