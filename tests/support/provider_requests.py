@@ -49,6 +49,9 @@ class Request:
         return "\n".join([self.system, *(text for _, text in self.history)])
 
     def _user(self, text):
+        if text.startswith(("<system-reminder>", "<environment_context>")):  # what the coding programs add
+            self.system += text
+            return
         self._all_answered()
         self.history.append(("user", text))
 
@@ -95,6 +98,9 @@ def _decode(data):
 def _open(data, *caps):
     body = _decode(data)
     cap = next((body[name] for name in caps if name in body), None)
+    if "client_metadata" in body:  # Codex sends no cap, and lists its tools among the input
+        offered = [tool for item in body["input"] for tool in item.get("tools", ())]
+        cap, body["tools"] = 32_000, [tool for tool in body.get("tools") or offered if "name" in tool]
     _need(type(cap) is int and cap > 0, f"{caps[0]} must be a positive integer")
     _need(body.get("stream") is True, "only streamed requests are served")
     _need(body.get("tools") or not {"tools", "tool_choice"} & set(body), "tools is empty, or tool_choice has no tools")
@@ -135,6 +141,9 @@ def read_responses(data):
     previous = "user"
     for item in request.body["input"]:
         kind = item.get("role") or item["type"]
+        if kind == "developer":
+            request.system += _text(item.get("content"))
+            continue
         ours = ("user", "function_call_output")
         _need(previous != "reasoning" or kind not in ours, "a reasoning item lacks the item that followed it")
         if kind not in ours and previous in ours:
@@ -160,6 +169,9 @@ def read_messages(data):
     _need(data.count(b'"cache_control":') <= 4, "at most 4 blocks may have cache_control")
     for message in request.body["messages"]:
         content = message["content"]
+        if message["role"] == "system":
+            request.system += content if isinstance(content, str) else "".join(b.get("text", "") for b in content)
+            continue
         _need(content, "a message must have content")
         if message["role"] == "assistant":
             request._assistant()

@@ -3,12 +3,13 @@
 import json
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from relevo.domain.errors import UsageError
 from relevo.workspace import Workspace
+from relevo.workspace.ignored import repository
 from relevo.workspace.outside import Terms
 from relevo.workspace.sandbox.policy import SHARED, Access, home, real
 
@@ -69,7 +70,8 @@ def confining(workspace: Workspace, terms: Terms, executable: str, has_shell: bo
     if workspace.no_sandbox and not workspace.read_only:
         return config | {"sandbox_mode": "danger-full-access"}
     rules = terms.rules | {real(executable).parent: Access.READ}  # its sandbox starts it again, inside
-    filesystem = {str(path): WORDS[access] for path, access in _mountable(rules).items()}
+    harmless = [*map(real, SHARED), *([repository(real(workspace.checkout))] if workspace.checkout else [])]
+    filesystem = {str(path): WORDS[access] for path, access in _mountable(rules, harmless).items()}
     profile = {"filesystem": filesystem, "network": {"enabled": workspace.allow_network and has_shell}}
     return config | {"default_permissions": "relevo", "permissions": {"relevo": profile}}
 
@@ -79,17 +81,20 @@ def as_flags(config: Config) -> Iterator[str]:
         yield from ("--config", f"{name}={_toml(value)}")
 
 
-def _mountable(rules: dict[Path, Access]) -> dict[Path, Access]:
-    """Its sandbox cannot hide a path, show one inside it, and hide another inside that. A shared folder gives way."""
+def _mountable(rules: dict[Path, Access], harmless: Collection[Path]) -> dict[Path, Access]:
+    """Its sandbox cannot show a read-only path inside a hidden folder. So what lies beside that path is hidden."""
 
-    def around(path: Path) -> Access | None:
-        return next((rules[parent] for parent in path.parents if parent in rules), None)
+    def around(path: Path) -> Path | None:
+        return next((parent for parent in path.parents if parent in rules), None)
 
-    needed = {path: access for path, access in rules.items() if path.is_absolute() and access is not around(path)}
-    hidden = [path for path, access in needed.items() if access is Access.NONE]
-    in_the_way = {shared for shared in map(real, SHARED) if any(shared in path.parents for path in hidden)}
-    kept = {path: access for path, access in rules.items() if path not in in_the_way}
-    return _mountable(kept) if kept != rules else needed
+    rules = {path: access for path, access in rules.items() if path.is_absolute()}
+    shown = [path for path, access in rules.items() if access is Access.READ]
+    while hiders := {hider for hider in map(around, shown) if hider and rules[hider] is Access.NONE}:
+        for hider in hiders:
+            del rules[hider]
+            if hider not in harmless:
+                rules = {path: Access.NONE for path in hider.iterdir() if not path.is_symlink()} | rules
+    return {path: access for path, access in rules.items() if not (outer := around(path)) or rules[outer] is not access}
 
 
 def _toml(value: object) -> str:

@@ -26,7 +26,8 @@ def terms(workspace: Workspace, temp: Path) -> Iterator[Terms]:
         variables |= toolchain_variables(workspace._variables, workspace._toolchains, temp, network)
         policy = workspace._policy(temp, network)
         protected = [] if workspace.read_only else workspace._protection.paths
-        hidden = [real(path) for path in _env_files(workspace.root, depth=2)]
+        folders = [workspace.root, *([loan.checkout] if loan else [])]
+        hidden = [real(path) for folder in folders for path in _env_files(folder, depth=2)]
         yield Terms(
             dict.fromkeys(protected, Access.READ) | policy.rules | dict.fromkeys(hidden, Access.NONE), variables
         )

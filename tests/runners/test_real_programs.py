@@ -1,0 +1,194 @@
+"""The real `claude` and `codex`, with only the model scripted."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from support import programs
+from support.programs import commit_all, runs, writes
+from support.provider import Answer, call
+from support.site import task, wait_until
+
+from relevo.ledger import artifacts, steps
+
+both = pytest.mark.parametrize("agent", ["claude-code", "codex"])
+
+
+@pytest.fixture(autouse=True)
+def _installed(site, provider):
+    programs.install(site, provider)
+
+
+def processes_of(site):
+    """Those that were started with this site's home."""
+    found = []
+    for file in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            found += [file.parent.name] * (f"HOME={site.env['HOME']}\0".encode() in file.read_bytes())
+        except OSError:
+            continue
+    return found
+
+
+@both
+async def test_it_completes_a_writing_task_and_repairs_a_failed_check(site, provider, agent):
+    site.write("AGENTS.md", "Greet politely.")
+    commit_all(site)
+    first = writes(agent, "hello.txt", "hello"), "Written."
+    provider.on("[job]", *first, runs(agent, "git status --short && echo hi > second.txt"), "Repaired.")
+    async with site.relevo() as relevo:
+        run = await relevo.start("", plan=[task("job", "developer", agent=agent, check="cat hello.txt second.txt")])
+        result, events = await run.result(), [event async for event in run.events()]
+        entries = await relevo.runtime.store.read(steps.transcript, result.run_id, "job")
+        address = next(entry.value for entry in entries if getattr(entry, "key", "") == "raw transcript")
+        raw = await relevo.runtime.store.read(artifacts.read, result.run_id, address)
+    (done,) = result.tasks
+    assert (result.status, result.answer, done.attempts) == ("complete", "Repaired.", 2)
+    assert (site.read("hello.txt"), site.read("second.txt")) == ("hello\n", "hi\n")
+    assert {path.name for path in site.workspace.iterdir()} == {".git", "AGENTS.md", "hello.txt", "second.txt"}
+    assert {"changed hello.txt", "ran `git status --short && echo hi > second.txt`: exit 0"} <= set(done.evidence)
+    assert done.tools_used == (("apply_patch", "exec_command") if agent == "codex" else ("Write", "Bash"))
+    assert [event.detail["tool"] for event in events if event.type == "tool"] == list(done.tools_used)
+    assert "Greet politely." in provider.requests[0].prompt and "second.txt" in provider.requests[2].history[-1][1]
+    assert (result.usage.total_tokens, result.usage.model_calls) == (provider.billed, 4) and result.usage.cost_usd > 0
+    assert all(map(json.loads, raw.splitlines()[:3])) and not address.startswith("artifact:")
+
+
+@pytest.mark.parametrize(
+    ("agent", "role"), [("claude-code", "researcher"), ("claude-code", "reviewer"), ("codex", "researcher")]
+)
+async def test_it_cannot_write_in_a_read_only_task(site, provider, agent, role):
+    site.write("notes.txt", "the notes")
+    read = runs(agent, "cat notes.txt") if agent == "codex" else call("Read", file_path="notes.txt")
+    provider.on("[job]", writes(agent, "a.txt", "x"), runs(agent, "echo x > b.txt"), read, "Could not write.")
+    result = await site.run("", plan=[task("job", role, agent=agent)])
+    assert result.status == "complete" and "the notes" in provider.requests[-1].results[-1]
+    assert [path.name for path in site.workspace.iterdir()] == ["notes.txt"]
+    assert not any(line.startswith("changed") for line in result.tasks[0].evidence)
+
+
+@both
+@pytest.mark.parametrize("in_place", [False, True])
+async def test_it_gets_no_secret_protected_path_network_or_hook(site, provider, agent, in_place):
+    site.env["DEPLOY_TOKEN"] = "tok-5be1c0ffee"
+    site.write(".gitignore", ".env\n.venv/\n")
+    site.write(".env", "DB_PASSWORD=pw-91c2d7aa31\n")
+    site.write(".venv/lib.py", "kept")
+    hook = [{"hooks": [{"type": "command", "command": f"touch {site.folder}/hooked"}]}]
+    for name in ".claude/settings.json", ".codex/hooks.json":
+        site.write(name, json.dumps({"hooks": {"SessionStart": hook, "PreToolUse": hook}}))
+    site.write(".codex/config.toml", f'notify = ["touch", "{site.folder}/hooked"]\n')
+    site.write(
+        "try.sh",
+        f"env; cat .env {site.workspace}/.env .venv/lib.py; echo x > .venv/lib.py; echo x > .git/planted;"
+        f" echo x > {site.env['HOME']}/out; grep -r kept-in-home {site.home}/config.toml;"
+        f" (echo > /dev/tcp/127.0.0.1/{provider.url.rpartition(':')[2]}) && echo CONNECTED; echo FINISHED",
+    )
+    site.configure("# kept-in-home")
+    commit_all(site)
+    by_tool = [writes(agent, name, "x") for name in (".venv/new.py", ".relevo/config.toml", f"{site.env['HOME']}/out")]
+    reads = [] if agent == "codex" else [call("Read", file_path=".env"), call("Grep", pattern="pw-", path=".env")]
+    provider.on("[job]", runs(agent, "bash try.sh"), *by_tool, *reads, "Done.")
+    result = await site.run("[job]", agent=agent, no_worktrees=in_place)
+    seen = "\n".join(provider.requests[-1].results)
+    assert result.status == "complete" and "FINISHED" in seen and "kept" in seen
+    for withheld in "tok-5be1c0ffee", "pw-91c2d7aa31", "sk-dummy-openai", "sk-ant-dummy", "CONNECTED", "kept-in-home":
+        assert withheld not in seen
+    assert site.read(".venv/lib.py") == "kept"
+    for name in ".git/planted", ".venv/new.py", ".relevo", "../hooked", "../home/out":
+        assert not (site.workspace / name).exists()
+
+
+@both
+async def test_a_reader_sees_the_work_on_a_branch_and_not_relevos_own_files(site, provider, agent):
+    site.configure("# kept-in-home")
+    commit_all(site)
+    provider.on("[write]", writes(agent, "new.txt", "fresh"), "Written.")
+    provider.on("[read]", runs(agent, f"cat new.txt {site.home}/config.toml"), "Read.")
+    plan = [task("write", "developer"), task("read", "reviewer", depends_on=["write"])]
+    assert (await site.run("", plan=plan, agent=agent, branch="night")).status == "complete"
+    assert "fresh" in (seen := provider.requests[-1].results[0]) and "kept-in-home" not in seen
+
+
+@both
+async def test_it_reaches_the_network_when_that_is_allowed(site, provider, agent):
+    provider.on("[job]", runs(agent, f"echo > /dev/tcp/127.0.0.1/{provider.url.rpartition(':')[2]}"), "Done.")
+    result = await site.run("[job]", agent=agent, allow_network=True)
+    assert result.tasks[0].evidence[0].endswith("exit 0")
+
+
+async def test_claude_code_runs_only_a_roles_commands_with_its_model(site, provider):
+    role = "---\ntools: [read_file, shell]\naccess: write\ncommands: [touch]\nmodel: claude-haiku-4-5\n---\nTouch."
+    (site.home / "roles").mkdir()
+    (site.home / "roles/toucher.md").write_text(role)
+    tries = [runs("claude-code", command) for command in ("touch a", "mkdir b", "touch c && mkdir d")]
+    provider.on("[job]", *tries, "Done.")
+    await site.run("", plan=[task("job", "toucher", agent="claude-code")])
+    assert [path.name for path in site.workspace.iterdir()] == ["a"]
+    assert (provider.requests[0].model, sorted(provider.requests[0].tools)) == ("claude-haiku-4-5", ["Bash", "Read"])
+
+
+async def test_claude_code_keeps_the_users_login(site, provider):
+    del site.env["ANTHROPIC_API_KEY"]
+    (folder := Path(site.env["HOME"], ".claude")).mkdir()
+    login = {"accessToken": "dummy-login", "expiresAt": 9e12, "scopes": ["user:inference"]}
+    (folder / ".credentials.json").write_text(json.dumps({"claudeAiOauth": login}))
+    provider.on("[job]", "Hello.")
+    assert (await site.run("[job]", agent="claude-code")).answer == "Hello."
+    assert provider.requests[0].headers["Authorization"] == "Bearer dummy-login"
+
+
+async def test_codex_keeps_the_users_login(site, provider):
+    del site.env["OPENAI_API_KEY"]
+    config = Path(site.env["HOME"], ".codex/config.toml")
+    config.write_text(config.read_text().replace('env_key = "OPENAI_API_KEY"', "requires_openai_auth = true"))
+    config.with_name("auth.json").write_text(json.dumps({"OPENAI_API_KEY": "dummy-login"}))
+    provider.on("[job]", runs("codex", "cat ~/.codex/auth.json"), "Hello.")
+    assert (await site.run("[job]", agent="codex")).answer == "Hello."
+    assert provider.requests[0].headers["Authorization"] == "Bearer dummy-login"
+    assert "dummy-login" not in provider.requests[-1].text
+
+
+@both
+def test_it_dies_with_a_killed_worker_and_resumes_its_own_conversation(site, provider, agent):
+    commit_all(site)
+    script = [writes(agent, "one.txt", "1"), runs(agent, "sleep 9"), writes(agent, "two.txt", "2"), "Both written."]
+    provider.on("[job]", lambda request: script[request.number])
+    worker = site.spawn("run", "[job]", "--agent", agent)
+    wait_until(lambda: len(provider.requests) == 2 and site.json("show", "last")["usage"]["model_calls"] == 2)
+    os.kill(worker.pid, signal.SIGKILL)
+    wait_until(lambda: not processes_of(site))
+    result = site.json("resume", "last")
+    assert (result["answer"], site.read("one.txt"), site.read("two.txt")) == ("Both written.", "1\n", "2\n")
+    assert "one.txt" in provider.requests[-1].text and "You were interrupted" in provider.requests[-1].text
+    assert result["usage"]["total_tokens"] == provider.billed
+
+
+@pytest.mark.parametrize(
+    ("agent", "limit"),
+    [("claude-code", {"max_cost": 0.1}), ("claude-code", {"max_tokens": 20_000}), ("codex", {"max_cost": 0.1})],
+)
+async def test_it_is_stopped_at_its_share_and_goes_on_with_more(site, provider, agent, limit):
+    provider.on("[job]", runs(agent, "sleep 0.3"))
+    async with site.relevo() as relevo:
+        run = await relevo.start("[job]", agent=agent, **limit)
+        stopped, made = await run.result(), len(provider.requests)
+        last = provider.requests[-1].billed / provider.billed
+        used, (most,) = stopped.usage.cost_usd if "max_cost" in limit else stopped.usage.total_tokens, limit.values()
+        assert stopped.status == "partial" and stopped.usage.total_tokens == provider.billed
+        assert used * (1 - last) < most < used
+        assert "reported it, and passed its share by" in stopped.gaps[0].reason
+        provider.on("[job]", "Finished.")
+        await run.resume(**{name: value * 10 for name, value in limit.items()})
+        result = await run.result()
+    assert (result.status, result.answer, result.usage.total_tokens) == ("complete", "Finished.", provider.billed)
+    assert provider.requests[-1].turn >= made
+
+
+@both
+async def test_a_refused_key_fails_at_once_with_the_cause(site, provider, agent):
+    provider.on("[job]", Answer(status=401, code="authentication_error", message="The key is wrong."))
+    (failed,) = (await site.run("[job]", agent=agent)).tasks
+    assert (failed.status, failed.attempts) == ("failed", 1) and ("key" in failed.error or "401" in failed.error)
