@@ -267,3 +267,6 @@ def test_a_huge_run_is_summed_up_and_searchable(dashboard, provider):
     page.get_by_label("Find a task").fill("step-777")
     expect(region(page, "Timeline").get_by_role("link")).to_have_text(["step-777"])
     assert page.locator("*").count() < 1000
+    dashboard.api(f"/runs/{run}/cancel", {})
+    press(page, "All reports")
+    expect(region(page, "Answer").get_by_role("heading", name="step-999")).to_be_visible()

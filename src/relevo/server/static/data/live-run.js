@@ -15,18 +15,17 @@ export function useLiveRun(id) {
   const run = result.value;
 
   useLayoutEffect(() => {
-    if (!run) return undefined;
     let timer = null;
     const redraw = () => {
       timer = null;
       setDrawn((count) => count + 1);
     };
-    return follow(run.run_id, history, () => (timer ??= setTimeout(redraw, history.events.length && REDRAW_MS)));
-  }, [run?.run_id]);
+    return follow(id, history, () => (timer ??= setTimeout(redraw, history.events.length && REDRAW_MS)));
+  }, []);
 
   useLayoutEffect(() => {
     if (run && history.seq > run.last_event) result.refresh();
-  }, [history.seq]);
+  }, [history.seq, run]);
 
   return { ...result, history };
 }
@@ -41,10 +40,12 @@ function follow(id, history, changed) {
   };
   const loop = repeat(async () => {
     if (socket && socket.readyState !== WebSocket.CLOSED) return POLL_MS;
-    const page = await get(`/runs/${id}/events?after=${history.seq}&limit=${PAGE}`).catch(() => null);
-    if (stopped || !page) return POLL_MS; // the banner says that the server is away
-    page.forEach(add);
-    if (page.length === PAGE) return 0;
+    let page;
+    do {
+      page = await get(`/runs/${id}/events?after=${history.seq}&limit=${PAGE}`).catch(() => null);
+      if (stopped || !page) return POLL_MS; // the request for the result fails too, and says why
+      page.forEach(add);
+    } while (page.length === PAGE);
     if (!hasEnded(history.runStatus)) {
       socket = new WebSocket(
         `${location.origin.replace("http", "ws")}/runs/${id}/stream?after=${history.seq}&text=true`,

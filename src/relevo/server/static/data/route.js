@@ -7,7 +7,7 @@ export const runLink = (run, query = {}) => withQuery(`#/runs/${run}`, query);
 export function useRoute() {
   const [hash, setHash] = useState(location.hash);
   useLayoutEffect(() => addEventListener("hashchange", () => setHash(location.hash)), []);
-  const [, view = "", id, search] = hash.match(/^#\/([^/?]*)(?:\/(\w+))?[^?]*(\?.*)?$/) ?? [];
+  const [, view = "", id, search] = hash.match(/^#\/([^/?]*)(?:\/([0-9a-f]+)(?=\?|$))?[^?]*(\?.*)?$/) ?? [];
   const query = new URLSearchParams(search);
   return { view, id, query, task: query.get("task") };
 }

@@ -1,5 +1,5 @@
 // One run: how it stands, what it needs from you, and its work in detail.
-import { html, useMemo } from "../vendor/htm-preact.js";
+import { html, useMemo, useState } from "../vendor/htm-preact.js";
 import { capital, duration, moment, number, plural, title, tokens } from "../data/format.js";
 import { useLiveRun } from "../data/live-run.js";
 import { runLink } from "../data/route.js";
@@ -20,6 +20,7 @@ import { Timeline } from "../parts/timeline.js";
 import { Task } from "./task.js";
 
 const TABS = ["overview", "spend", "changes", "events"];
+const MOST_REPORTS = 30;
 
 export function Run({ route }) {
   const live = useLiveRun(route.id);
@@ -101,10 +102,9 @@ function Overview({ run, tasks, history }) {
   const writing = history.track(ROOT).liveText;
   const rootWorks = run.model || !run.tasks.length;
   const rows = useMemo(() => (rootWorks ? tasks : run.tasks), [tasks]);
-  // Without a root agent the answer is every report in a row, which can be very long: it goes last.
   const answer =
     run.answer &&
-    html`<${Card} key="answer" title="Answer"><div class="answer" tabindex="0"><${Markdown} text=${run.answer} /></div><//>`;
+    html`<${Answer} key="answer" text=${run.answer} folded=${!rootWorks && run.tasks.length > MOST_REPORTS} />`;
   return html`
     ${writing && html`<${Card} key="writing" title="Writing now"><p class="plain">${writing}</p><//>`}
     ${rootWorks && answer}
@@ -112,5 +112,16 @@ function Overview({ run, tasks, history }) {
     ${run.tasks.length > 0 && html`<${Card} key="graph" title="Task graph"><${Graph} run=${run} /><//>`}
     <${Timeline} key="timeline" run=${run} tasks=${rows} history=${history} />
     ${!rootWorks && answer}
+  `;
+}
+
+/** Without a root agent the answer is every report in a row. A long row of them is drawn only on request. */
+function Answer({ text, folded }) {
+  const [opened, setOpened] = useState(false);
+  const toggle = html`<button aria-expanded=${String(opened)} onClick=${() => setOpened(!opened)}>All reports</button>`;
+  return html`
+    <${Card} title="Answer" aside=${folded && toggle}>
+      ${(opened || !folded) && html`<div class="answer" tabindex="0"><${Markdown} text=${text} /></div>`}
+    <//>
   `;
 }
