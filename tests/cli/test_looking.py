@@ -5,7 +5,10 @@ import pytest
 from support.provider import call
 from support.site import delegate, task
 
+from relevo import Outcome
 from relevo.cli.tables import table
+from relevo.domain.messages import Memo
+from relevo.runners.watching import RAW_TRANSCRIPT
 
 
 @pytest.fixture
@@ -56,3 +59,13 @@ def test_events_are_a_table_or_one_json_a_line(cli, audited):
 
 def test_a_table_aligns_wide_characters_and_drops_empty_columns():
     assert table(("A", "B", "C"), [("日本", "", "x"), ("abc", "", "y\nz")]) == "A     C\n日本  x\nabc   y z"
+
+
+def test_show_gives_a_coding_clis_raw_output(cli, site):
+    async def program(job):
+        for text in ("first\n", "second \x1b[2J\n"):
+            job.journal.add(Memo(RAW_TRANSCRIPT, await job.journal.save("transcript", text)))
+        return Outcome("succeeded", "Done.")
+
+    site.relevo(runners={"program": program}).run_sync("Do it.", agent="program")
+    assert cli("show", "last", "program", "--raw").out == "first\nsecond \\x1b[2J\n"

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from relevo.api import Relevo, inspection
 from relevo.cli.board import Board
 from relevo.cli.ending import question_text
-from relevo.cli.terminal.paint import paint, styled, text
-from relevo.cli.terminal.prose import WIDEST
+from relevo.cli.terminal.paint import styled
 from relevo.cli.terminal.screen import Screen, Typed
 from relevo.domain.errors import UsageError
 from relevo.domain.messages import User
@@ -42,7 +41,7 @@ class Asking:
             try:
                 await self._relevo.answer(question.id, words, detach=True)  # the run is this process's already
             except UsageError as error:
-                screen.say(str(error), "yellow")
+                screen.explain(str(error), "yellow")
         elif not self._is_command(typed.text) and await self._tell(typed.text):
             self._told.append(typed.text)
             screen.gap()
@@ -78,7 +77,7 @@ class Asking:
             if said:
                 screen.say(f"It needs approval: {why}", "dim")
             return
-        screen.print(paint(text(question.text), min(screen.width, WIDEST)))
+        screen.explain(question.text)
         for number, option in enumerate(question.options, 1):
             screen.say(f"  {f'{number}.' if _numbered(question) else '-'} {option}")
 

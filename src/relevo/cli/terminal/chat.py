@@ -67,7 +67,7 @@ class Chat:
             try:
                 await self._do(words)
             except RelevoError as error:
-                screen.say(str(error), "red")
+                screen.explain(str(error), "red")
 
     def interrupt(self) -> None:
         if self._live:
@@ -190,7 +190,7 @@ async def _greet(relevo: Relevo, screen: Screen, session: Session | None) -> Non
         heading("Relevo", f"{model} in {relevo.workspace}".strip(), f"{limits}, for each message", screen.width)
     )
     if trouble:
-        screen.say(trouble, "red")
+        screen.explain(trouble, "red")
     if session and session.runs:
         last = session.runs[-1]
         screen.say(f"Going on after {wording.count(len(session.runs), 'run')}: {wording.bill(session.usage)}", "dim")

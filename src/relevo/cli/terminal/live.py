@@ -66,11 +66,14 @@ class LiveRun:
         screen = self._screen
         screen.gap()
         if result.gaps:
-            screen.print([*paint(text(ending.gaps(result), "yellow"), screen.width), ""])
+            screen.explain(ending.gaps(result), "yellow")
+            screen.gap()
         status = styled(result.status.capitalize(), _ENDINGS.get(result.status, "red"))
         screen.print([status + styled(f"  {ending.summary(result)}", "dim")])
-        for words in [*filter(None, [result.error, result.notice]), *ending.laid_out(steps)]:
-            screen.say(words)
+        for words in filter(None, [result.error, result.notice]):
+            screen.explain(words)
+        for step in ending.laid_out(steps):
+            screen.say(step)
 
     async def _hear(self) -> None:
         typed = self._screen.typed

@@ -11,6 +11,7 @@ from rich.theme import Theme
 
 from relevo.cli.printing import harmless
 
+WIDEST = 120  # longer lines are hard to read
 _HEADINGS = {f"markdown.h{level}": "bold" for level in range(2, 7)}
 _THEME = Theme({**_HEADINGS, "markdown.code": "cyan", "markdown.block_quote": "italic", "markdown.link_url": "blue"})
 _CONSOLE = Console(file=io.StringIO(), theme=_THEME, markup=False, emoji=False, highlight=False)

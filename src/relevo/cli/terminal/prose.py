@@ -10,9 +10,8 @@ from rich.syntax import Syntax
 from rich.table import Table
 
 from relevo.cli.printing import harmless
-from relevo.cli.terminal.paint import paint
+from relevo.cli.terminal.paint import WIDEST, paint
 
-WIDEST = 120  # longer lines are hard to read
 # Each rule that is off would hide some of the text.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
 _PARSER.disable(["entity", "image", "reference"])

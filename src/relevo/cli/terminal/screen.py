@@ -17,7 +17,7 @@ from prompt_toolkit.layout import BufferControl, ConditionalContainer, Formatted
 from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor
 from prompt_toolkit.output.vt100 import Vt100_Output
 
-from relevo.cli.terminal.paint import styled
+from relevo.cli.terminal.paint import WIDEST, paint, styled, text
 from relevo.domain.results import Question
 from relevo.domain.text import clean
 
@@ -66,6 +66,10 @@ class Screen:
 
     def say(self, words: str, style: str = "") -> None:
         self.print([styled(each, style) for each in words.split("\n")])
+
+    def explain(self, words: str, style: str = "") -> None:
+        """Like `say`, wrapped at spaces."""
+        self.print(paint(text(words, style), min(self.width, WIDEST)))
 
     def gap(self) -> None:
         if not self._blank:

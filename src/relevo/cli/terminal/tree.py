@@ -9,12 +9,11 @@ from rich.text import Text
 
 from relevo.cli import wording
 from relevo.cli.board import Board, Row
-from relevo.cli.terminal.paint import paint, text
-from relevo.cli.terminal.prose import WIDEST
+from relevo.cli.terminal.paint import WIDEST, paint, text
 from relevo.domain.text import line
 
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-MARKS = {  # in the order in which tasks get a line when there are too few
+MARKS = {
     "running": ("", "cyan"),
     "waiting": ("…", "yellow"),
     "failed": ("✗", "red"),
@@ -25,6 +24,7 @@ MARKS = {  # in the order in which tasks get a line when there are too few
     "cancelled": ("⊘", "dim"),
     "succeeded": ("✓", "green"),
 }
+_NOTABLE = ("running", "waiting", "failed", "partial")  # of many tasks, only these get a line
 _IDLE = {"ready": "queued", "pending": "waiting for other tasks", "succeeded": "done"}
 
 
@@ -32,7 +32,7 @@ def tree(board: Board, calling: Mapping[str, str], hidden: Set[str], width: int,
     """`hidden` names the tasks that are printed above already."""
     room = height - root
     if crowded := len(board.rows) - len(hidden) > room:
-        urgent = chain.from_iterable(board.by_status[status].values() for status in MARKS)
+        urgent = chain.from_iterable(board.by_status[status].values() for status in _NOTABLE)
         rows = list(islice(urgent, max(0, room - 1)))
     else:
         rows = [row for row in board.rows.values() if row.name not in hidden]
