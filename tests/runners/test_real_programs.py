@@ -119,6 +119,19 @@ async def test_it_reaches_the_network_when_that_is_allowed(site, provider, agent
     assert result.tasks[0].evidence[0].endswith("exit 0")
 
 
+@pytest.mark.parametrize("no_sandbox", [False, True])
+async def test_codex_reports_the_commands_that_its_scripts_run(site, provider, no_sandbox):
+    script = 'text(await tools.exec_command({cmd: "env > seen.txt"}))'
+    item = {"type": "custom_tool_call", "call_id": "script", "name": "exec", "input": script}
+    events = [
+        {"type": "response.output_item.done", "item": item},
+        {"type": "response.completed", "response": {"id": "r"}},
+    ]
+    provider.on("[job]", Answer(events=events), "Done.")
+    result = await site.run("[job]", agent="codex", no_sandbox=no_sandbox)
+    assert "ran `env > seen.txt`: exit 0" in result.tasks[0].evidence and "dummy" not in site.read("seen.txt")
+
+
 async def test_claude_code_runs_only_a_roles_commands_with_its_model(site, provider):
     role = "---\ntools: [read_file, shell]\naccess: write\ncommands: [touch]\nmodel: claude-haiku-4-5\n---\nTouch."
     (site.home / "roles").mkdir()

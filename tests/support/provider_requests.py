@@ -144,17 +144,19 @@ def read_responses(data):
         if kind == "developer":
             request.system += _text(item.get("content"))
             continue
-        ours = ("user", "function_call_output")
+        ours = ("user", "function_call_output", "custom_tool_call_output")
         _need(previous != "reasoning" or kind not in ours, "a reasoning item lacks the item that followed it")
         if kind not in ours and previous in ours:
             request._assistant()
         match kind:
             case "user":
                 request._user(_text(item["content"]))
-            case "function_call_output":
+            case "function_call_output" | "custom_tool_call_output":
                 request._result(item["call_id"], _text(item["output"]))
             case "function_call":
                 request._call(item["call_id"], item["name"], item["arguments"])
+            case "custom_tool_call":
+                request._call(item["call_id"], item["name"], msgspec.json.encode({"input": item["input"]}).decode())
             case "reasoning":
                 _need(item.get("encrypted_content"), "a reasoning item that is not stored needs its encrypted_content")
             case _:
