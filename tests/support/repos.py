@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 
 from support.provider import call
 from support.site import task
@@ -58,6 +59,12 @@ def meanwhile(action, reply):
         return reply
 
     return answer
+
+
+def together(count):
+    """Holds each first reply until all are due, so that the agents start from the same files."""
+    barrier = threading.Barrier(count)
+    return lambda reply: meanwhile(lambda: barrier.wait(30), reply)
 
 
 async def later(site, method, *arguments, **options):

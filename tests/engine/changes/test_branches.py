@@ -74,3 +74,11 @@ async def test_what_cannot_work_is_refused_before_anything_is_spent(site, provid
     await refused("--read-only", read_only=True)
     await refused("--no-worktrees", no_worktrees=True)
     assert not provider.requests and git(site, "branch") == "* main"
+
+
+async def test_a_review_reads_the_branch(site, provider):
+    commit(site, {"a.txt": "one\n"})
+    provider.on("# Its report", call("read_file", path="a.txt"), "Agreed.")
+    provider.on("[fix]", edit("a.txt", "one", "two"), "Done.")
+    await site.run("", plan=[writer("fix")], branch="night", review=True)
+    assert "two" in provider.of("# Its report")[-1].results[0] and not worktrees(site)

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.repos import commit, edit, git, later, meanwhile, worktrees, writer
+from support.repos import commit, edit, git, later, worktrees, writer
 from support.sandbox import path_without_bubblewrap  # noqa: F401
 from support.site import delegate, eventually
 
@@ -73,10 +73,19 @@ async def test_modules_are_ported_from_one_plan_through_a_kill(site, provider):
         " check: 'grep -q new {item}'}]"
     )
     running = []
+
+    def agent(request):
+        name = request.marker.strip("[]")
+        if not request.results or "Outcome unknown" in request.results[-1]:  # the kill can cut another's edit short
+            return edit(name, "old", "new")
+        if name == names[4] and running:
+            running.pop().kill()
+        return "Done."
+
     for name in names:
-        done = meanwhile(lambda: running and running.pop().kill(), "Done.") if name == names[4] else "Done."
-        provider.on(f"[{name}]", edit(name, "old", "new"), done)
+        provider.on(f"[{name}]", agent)
     running.append(process := site.spawn("run", "--plan", plan))
     await eventually(lambda: process.poll() is not None)
-    assert (await later(site, "resume")).status == "complete" and not worktrees(site)
+    result = await later(site, "resume")
+    assert (result.gaps, result.status, worktrees(site)) == ((), "complete", [])
     assert {site.read(name) for name in names} == {"import new\n"}

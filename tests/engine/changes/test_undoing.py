@@ -56,17 +56,18 @@ async def test_a_clash_is_reported_and_the_rest_is_reverted(site, provider, star
     assert (site.read("a.txt"), site.read("deep/new.txt")) == ("mine\n", "new\nand mine\n")
 
 
-async def test_what_changes_during_a_long_command_is_left_unless_the_command_names_it(site, provider, monkeypatch):
-    monkeypatch.setattr(recording, "BRIEF_SECONDS", 0)
-    commit(site, {"mine.txt": "old"})
-    provider.on("[root]", shell("echo x > made; until grep -q new mine.txt; do sleep 0.02; done"), "Done.")
+async def test_what_the_user_may_have_changed_during_a_long_command_is_left(site, provider):
+    commit(site, {"mine.txt": "old", "gone.txt": "old"})
+    waiting = "until grep -q new mine.txt; do sleep 0.02; done"
+    provider.on("[root]", shell(f"rm gone.txt; echo x > both; {waiting}; sleep 1.1"), "Done.")
     running = asyncio.create_task(site.run())
-    await eventually(lambda: site.read("made"))
-    site.write("mine.txt", "new")
+    await eventually(lambda: site.read("both"))
+    await asyncio.sleep(1.1)
+    site.write("both", "new"), site.write("mine.txt", "new")
     await running
     undone = await later(site, "undo")
-    assert (undone.restored, undone.unsure, site.read("mine.txt")) == (("made",), ("mine.txt",), "new")
-    assert (await later(site, "undo", unsure_too=True)).restored == ("mine.txt",)
+    assert (undone.restored, undone.unsure, site.read("both")) == (("gone.txt",), ("both", "mine.txt"), "new")
+    assert (await later(site, "undo", unsure_too=True)).restored == ("both", "mine.txt")
 
 
 async def test_commands_that_overlap_are_recorded_once(site, start, commands_are_brief):

@@ -1,4 +1,5 @@
 import shutil
+import signal
 import sys
 
 import pytest
@@ -7,7 +8,7 @@ from support.repos import commit, edit, files, git, later, meanwhile, shell, wor
 from support.site import eventually
 
 from relevo.domain.errors import UsageError
-from relevo.engine.changes import discard, has_unmerged_patch
+from relevo.engine.changes import discard, has_unmerged_patch, recording
 
 # Relevo, killed just before the given call of one of its functions.
 DYING = """
@@ -88,13 +89,14 @@ async def test_a_run_that_is_killed_and_cancelled_keeps_its_work(site, plan):
 
 
 @pytest.mark.parametrize("write", [edit("a", "start", "new"), shell("echo new > a")], ids=["file", "command"])
-async def test_a_kill_in_a_writing_call_of_the_root_loses_no_record(site, provider, write):
+async def test_a_kill_in_a_writing_call_of_the_root_loses_no_record(site, provider, write, monkeypatch):
+    monkeypatch.setattr(recording, "BRIEF_SECONDS", 600)  # or a slow machine would leave the write in doubt
     site.write("a", "start\n")
     provider.on("[root]", write, "Done.")
     await killed(site, "ledger.changes", "end", 1, "run", "[root]")
     site.write("mine", "made after the kill")
     await later(site, "resume")
-    await later(site, "undo", unsure_too=write.calls[0][0] != "shell")  # a slow machine leaves an edit in doubt
+    await later(site, "undo")
     assert (site.read("a"), site.read("mine")) == ("start\n", "made after the kill")
 
 
@@ -163,3 +165,21 @@ async def test_a_worker_on_another_machine_goes_on_from_the_last_write(site, pro
     shutil.rmtree(site.home)
     assert (await later(site, "resume")).status == "complete"
     assert files(site.workspace) == dict.fromkeys("abc", (b"start\nmore\n", False))
+
+
+async def test_a_frozen_worker_that_wakes_up_changes_nothing(site, provider, plan, postgres):
+    site.env |= {"RELEVO_DATABASE_URL": postgres.database(), "RELEVO_LEASE_SECONDS": "1"}
+    running, frozen = [], []
+
+    def freeze_then_wake():
+        if running:
+            frozen.append(running.pop())
+            frozen[0].send_signal(signal.SIGSTOP)
+        elif frozen:  # the task has a new worktree by now, at the same path
+            frozen.pop().send_signal(signal.SIGCONT)
+
+    provider.on("[fix]", APPEND, meanwhile(freeze_then_wake, shell("sleep 1; echo last >> a")), "Done.")
+    running.append(site.spawn(*plan))
+    await eventually(lambda: frozen)
+    assert (await later(site, "resume")).status == "complete"
+    assert (site.read("a"), site.read("b"), worktrees(site)) == ("start\nmore\nlast\n", "start\nmore\n", [])

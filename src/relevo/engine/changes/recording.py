@@ -1,5 +1,6 @@
 """Recording what is written in place, around each call, so that it can be told from the user's own changes."""
 
+import math
 import os
 import re
 import time
@@ -133,14 +134,14 @@ async def _end(target: Target, change: Change, *, watched: bool) -> None:
         edits = await in_thread(_file_edits, repo, change, watched)
         await target.store.write(changes.end, replace(change, edits=edits))
         return
-    brief = watched and time.time() - change.started < BRIEF_SECONDS
+    ended = time.time() if watched else math.inf
     async with file_lock(repo.root):
         try:
             tree = (await in_thread(survey, repo)).tree
         except Unrecordable:
             tree = change.tree
         meanwhile = await target.store.read(changes.made, target.run, None, change.follows)
-        if edits := await in_thread(_command_edits, repo, change, tree, meanwhile, brief):
+        if edits := await in_thread(_command_edits, repo, change, tree, meanwhile, ended):
             await target.keep(change.tree, tree)
         await target.store.write(changes.end, replace(change, edits=edits, unseen=(), named=()))
 
@@ -149,12 +150,12 @@ def _file_edits(repo: Repository, change: Change, watched: bool) -> tuple[Edit, 
     (edit,) = change.edits
     if (after := repo.version(edit.path)) == edit.before:
         return ()
-    sure = watched or (after is not None and repo.file(edit.path).lstat().st_ctime < change.started + BRIEF_SECONDS)
+    sure = watched or _at_either_end(repo.file(edit.path), change.started, math.inf)
     return (replace(edit, after=after, sure=sure),)
 
 
 def _command_edits(
-    repo: Repository, change: Change, tree: str, meanwhile: Collection[Change], brief: bool
+    repo: Repository, change: Change, tree: str, meanwhile: Collection[Change], ended: float
 ) -> tuple[Edit, ...]:
     """What differs since the command began, less what overlapping calls have recorded as theirs."""
     recorded = {edit.path: edit.after for other in meanwhile for edit in other.edits}
@@ -167,8 +168,14 @@ def _command_edits(
         came = before is None and not unseen.isdisjoint(places)
         went = edit.after is None and file.is_file() and real(file) == file
         if before != edit.after and file.is_relative_to(repo.root) and not (came or went):
-            edits.append(Edit(edit.path, before, edit.after, brief or not named.isdisjoint(places)))
+            as_named = not named.isdisjoint(places) and _at_either_end(file, change.started, ended)
+            edits.append(Edit(edit.path, before, edit.after, as_named or ended - change.started < BRIEF_SECONDS))
     return tuple(edits)
+
+
+def _at_either_end(file: Path, started: float, ended: float) -> bool:
+    """Whether the file was last written just as the call began or ended. A later write could be the user's."""
+    return not (os.path.lexists(file) and started + BRIEF_SECONDS < file.lstat().st_ctime < ended - BRIEF_SECONDS)
 
 
 async def _keep_files(target: Target, task: str) -> None:
