@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from relevo.api.output import Output
 from relevo.api.run import Run
@@ -24,6 +24,10 @@ from relevo.models import Models
 from relevo.runners import BUILT_IN, Runner
 from relevo.settings import load_settings
 from relevo.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from relevo.api.memory import Hit
+    from relevo.engine.retention import Collected
 
 
 class Relevo:
@@ -157,6 +161,18 @@ class Relevo:
         self._workers.append(worker := Worker(self.runtime, slots, [clean(queue) for queue in queues]))
         await worker.start()
         return worker
+
+    async def recall(self, text: str, *, limit: int = 5) -> "list[Hit]":
+        """The passages of this workspace's earlier results that are nearest in meaning to `text`."""
+        from relevo.api.memory import recall
+
+        return await recall(self, text, limit=limit)
+
+    async def gc(self, days: float | None = None, *, dry_run: bool = False) -> "Collected":
+        """Remove the sessions whose runs all ended over `days` ago, but none that holds an unmerged patch."""
+        from relevo.engine.retention import collect
+
+        return await collect(self.runtime, self.settings.retention_days if days is None else days, dry_run=dry_run)
 
     @property
     def runtime(self) -> Runtime:

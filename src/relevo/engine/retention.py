@@ -1,0 +1,55 @@
+"""Clearing away old runs: their rows, their git refs and files, and their place in memory."""
+
+from msgspec import Struct
+
+from relevo.domain.errors import LedgerError, RelevoError, UsageError
+from relevo.engine import changes
+from relevo.engine.memory.forgetting import forget
+from relevo.engine.runtime import Runtime
+from relevo.ledger import retention
+
+SESSIONS_AT_ONCE = 200  # so that other processes can write in between
+
+
+class Collected(Struct, frozen=True):
+    removed: list[str]
+    kept: dict[str, str]  # the expired runs that must stay, each with the reason
+    warning: str | None = None
+
+
+async def collect(runtime: Runtime, days: float, *, dry_run: bool) -> Collected:
+    if not 0 <= days <= 36_500:
+        raise UsageError(f"The retention period is {days:g} days. Give a number from 0 to 36,500.")
+    store, kept, going = runtime.store, dict[str, str](), list[str]()
+    cutoff, sessions = await store.read(retention.expired, days * 86_400)
+    with_changes = await store.read(retention.with_changes) if sessions else set()
+    for session, runs in sessions.items():
+        held = await _clear(runtime, [run for run in runs if run in with_changes], dry_run)
+        kept |= held
+        going += [] if held else [session]
+    if dry_run:
+        return Collected([run for session in going for run in sessions[session]], kept)
+    removed: list[str] = []
+    for first in range(0, len(going), SESSIONS_AT_ONCE):
+        removed += await store.write(retention.remove, going[first : first + SESSIONS_AT_ONCE], cutoff)
+    await store.tidy()
+    try:
+        await forget(runtime, removed)
+    except RelevoError as error:
+        return Collected(removed, kept, f"Memory still holds their vectors, which are never returned. {error}")
+    return Collected(removed, kept)
+
+
+async def _clear(runtime: Runtime, runs: list[str], dry_run: bool) -> dict[str, str]:
+    """Discard the files of one session's runs, or say which run must stay."""
+    try:
+        for run in runs:
+            if await changes.has_unmerged_patch(runtime, run):
+                return {run: "it holds a patch that was never merged"}
+        for run in [] if dry_run else runs:
+            await changes.discard(runtime, run)
+    except LedgerError:
+        raise
+    except RelevoError as error:
+        return {run: str(error)}
+    return {}
