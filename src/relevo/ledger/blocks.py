@@ -25,7 +25,7 @@ async def take(tx: Tx, claim: Claim, left: Amount) -> Block:
     async with fenced(tx, claim) as (run, task):
         if task.state.share is None:
             task.state.share = _share(run.state, task.state)
-        if _is_past_unpriced_limit(run, task):
+        if _is_past_unpriced_limit(run):
             block = Block(exhausted=f"the limit of {DEFAULT_TOKENS:,} tokens of unknown price")
         else:
             block = Block(left) if _is_useful(left) else await _new_block(run, task)
@@ -54,11 +54,10 @@ async def _new_block(run: LockedRun, task: TaskRow) -> Block:
     return Block(even.within(room.now) if _is_useful(even) else room.now)
 
 
-def _is_past_unpriced_limit(run: LockedRun, task: TaskRow) -> bool:
+def _is_past_unpriced_limit(run: LockedRun) -> bool:
     """A cost limit does not stop tokens that have no price, so those get the default limit on tokens."""
-    if run.state.limits.max_tokens is not None or all(each.cost_usd is not None for each in task.state.usage.values()):
-        return False
-    return sum(each.total_tokens for each in run.state.usage.values() if each.cost_usd is None) >= DEFAULT_TOKENS
+    unpriced = sum(each.total_tokens for each in run.state.usage.values() if each.cost_usd is None)
+    return run.state.limits.max_tokens is None and unpriced >= DEFAULT_TOKENS
 
 
 def _is_useful(amount: Amount) -> bool:
