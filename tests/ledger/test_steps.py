@@ -67,6 +67,15 @@ async def test_a_folders_lock_covers_its_files_across_runs_and_ends_with_its_cla
     assert await take(taken.index(False), "/w")
 
 
+async def test_a_task_that_waits_for_a_lock_is_not_blamed_for_lost_workers(ledger):
+    await ledger.create(spec("holder"), spec("next"))
+    await ledger.write(steps.begin, (await ledger.claim(1, by="steady"))[0], Step(1), Lock("/w"), None)
+    for _ in range(4):
+        assert not await ledger.write(steps.begin, (await ledger.claim())[0], Step(1), Lock("/w"), None)
+        await ledger.write(claims.expire, RUN, "w", True)
+    assert (await ledger.statuses())["next"] == "ready"
+
+
 async def test_the_runs_of_a_session_share_its_limit(ledger, other):
     await ledger.create(max_tokens=600, session_max_tokens=1000)
     await asyncio.gather(*(each.create(run=run, session=RUN) for each, run in ((ledger, "b1"), (other, "b2"))))

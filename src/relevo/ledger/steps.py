@@ -50,6 +50,7 @@ async def begin(tx: Tx, claim: Claim, step: Step, lock: locks.Lock | None, start
         repeated = not await _apply(run, task, step)
         if lock is not None:
             if not await locks.take(tx, claim, lock):
+                task.state.lost = 0  # one that only waits has not killed its worker
                 return False
             task.state.locked = True
         if started and not (repeated and await _ends_with(run, task, started)):
