@@ -13,7 +13,6 @@ need() { # a program, its Debian package, its conda-forge package
 ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need initdb postgresql postgresql
 need redis-server redis-server redis-server
 need bwrap bubblewrap bubblewrap
-need socat socat socat
 need npm npm nodejs
 need cargo cargo rust
 need chromium chromium ""

@@ -7,7 +7,7 @@ from relevo.domain.options import DEFAULT_TOKENS
 from relevo.domain.runs import Claim
 from relevo.ledger.locked import LockedRun, fenced
 from relevo.ledger.rows import TaskRow, read_task_state
-from relevo.ledger.steps import _limit_in_the_way, _share, room_of
+from relevo.ledger.steps import limit_in_the_way, room_of, share_of
 from relevo.ledger.store import Tx
 
 SMALLEST = Quote(Call("", 1000, 1, (1e-6, 1e-6)), 1, None)  # a block that cannot pay for this is not worth having
@@ -24,7 +24,7 @@ async def take(tx: Tx, claim: Claim, left: Amount) -> Block:
     """Keep what is `left` of the task's block. Once that is used up, give it an even part of what the run has."""
     async with fenced(tx, claim) as (run, task):
         if task.state.share is None:
-            task.state.share = _share(run.state, task.state)
+            task.state.share = share_of(run.state, task.state)
         if _is_past_unpriced_limit(run):
             block = Block(exhausted=f"the limit of {DEFAULT_TOKENS:,} tokens of unknown price")
         else:
@@ -47,7 +47,7 @@ async def _new_block(run: LockedRun, task: TaskRow) -> Block:
     room = room_of(state, task.state)
     whole = room.run + others
     if not _is_useful(whole.within(room.share)):
-        return Block(exhausted=_limit_in_the_way(state, task.state, SMALLEST, whole))
+        return Block(exhausted=limit_in_the_way(state, task.state, SMALLEST, whole))
     if not _is_useful(room.now):
         return Block()
     even = whole * (1 / min(state.limits.concurrency, state.count(frozenset({"running", "ready"}))))

@@ -68,7 +68,7 @@ async def reserve(tx: Tx, claim: Claim, step: Step, quote: Quote, heed_notes: bo
         if heed_notes and task.state.notes:
             return Answer(notes=task.state.notes)
         if task.state.share is None:
-            task.state.share = _share(run.state, task.state)
+            task.state.share = share_of(run.state, task.state)
         room, hold = room_of(run.state, task.state), task.state.hold if quote.hold is None else quote.hold
         call = quote.call.shrunk_to(room.now - hold)
         if call.output >= quote.floor:
@@ -77,7 +77,7 @@ async def reserve(tx: Tx, claim: Claim, step: Step, quote: Quote, heed_notes: bo
             return Answer(call)
         if quote.call.shrunk_to(room.soon - hold).output >= quote.floor:
             return Answer()
-        return Answer(exhausted=_limit_in_the_way(run.state, task.state, quote, room.run - hold))
+        return Answer(exhausted=limit_in_the_way(run.state, task.state, quote, room.run - hold))
 
 
 def room_of(run: RunState, task: TaskState) -> Room:
@@ -127,14 +127,14 @@ async def _ends_with(run: LockedRun, task: TaskRow, entry: Entry) -> bool:
     return (await transcript(run.tx, run.id, task.name))[-1:] == [entry]
 
 
-def _share(run: RunState, task: TaskState) -> Amount:
+def share_of(run: RunState, task: TaskState) -> Amount:
     """A subagent may spend twice an even share of what is left. The root and a plan file's tasks draw on it all."""
     if task.max_tokens is not None or task.batch is None:
         return limit(task.max_tokens, None)
     return Amount.spent(task.usage.values()) + room_of(run, task).run * (2 / max(2, run.unfinished - 1))
 
 
-def _limit_in_the_way(run: RunState, task: TaskState, quote: Quote, room: Amount) -> str:
+def limit_in_the_way(run: RunState, task: TaskState, quote: Quote, room: Amount) -> str:
     if quote.call.shrunk_to(room).output >= quote.floor:
         return "its share of the budget" if task.max_tokens is None else f"its limit of {task.max_tokens:,} tokens"
     own = limit(run.limits.max_tokens, run.limits.max_cost)
