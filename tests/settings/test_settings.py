@@ -62,10 +62,10 @@ def test_a_bad_limit_is_refused_from_every_source(desk, field, text, value):
     assert f"config.toml:2: {field} must be a" in refusal(desk.settings)
 
 
-def test_amended_changes_only_the_limits_given():
+def test_amended_changes_only_what_is_given_and_can_change():
     options = Options(model="a/b", max_cost=1, max_turns=5)
     assert amended(options, {"max_cost": "2", "max_turns": None}) == Options(model="a/b", max_cost=2, max_turns=5)
-    assert "no_sandbox" in refusal(amended, options, {"no_sandbox": True})
+    assert "read_only" in refusal(amended, options, {"read_only": False})
 
 
 @pytest.mark.parametrize("saved", SAVED_AS.values(), ids=SAVED_AS)

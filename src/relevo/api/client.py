@@ -60,7 +60,11 @@ class Relevo:
             settings=settings,
             env=self.env,
             models=Models(
-                self.env, silence=settings.model_silence, rate_limits=settings.rate_limits, redis_url=settings.redis_url
+                self.env,
+                silence=settings.model_silence,
+                rate_limits=settings.rate_limits,
+                redis_url=settings.redis_url,
+                cache=settings.home,
             ),
             toolbox=self._toolbox,
             own_tools=tuple(tool.name for tool in self._tools),

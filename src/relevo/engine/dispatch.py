@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from relevo.engine.worker import Worker
 
 IDLE_SECONDS = 2
+RUNS_AT_ONCE = 4  # agents that start together stay in step, and then all wait for one another at every turn
 
 
 async def watch_ledger(worker: "Worker") -> None:
@@ -20,7 +21,7 @@ async def watch_ledger(worker: "Worker") -> None:
         work, pause = store.changes.watch(WORK), float(IDLE_SECONDS)
         async with worker.taking:
             if worker.free_slots:
-                due = await store.read(claims.due, tuple(worker.runs), worker.info.queues, worker.free_slots)
+                due = await store.read(claims.due, frozenset(worker.runs), worker.info.queues, worker.free_slots)
                 pause = min([pause, *(seconds for seconds, _ in due)])
                 await _share_slots(worker, [run for seconds, run in due if seconds <= 0][: worker.free_slots])
         await wait_for(work, max(pause, 0.001))
@@ -46,7 +47,9 @@ async def _share_slots(worker: "Worker", runs: list[str]) -> None:
     async def take(run: str, most: int) -> None:
         worker.begin(await worker.store.write(claims.claim, run, worker.info, most))
 
-    takes = [take(run, worker.free_slots // len(runs)) for run in runs]
-    for failure in await asyncio.gather(*takes, return_exceptions=True):
-        if failure and not isinstance(failure, NotFoundError):
-            raise failure
+    for first in range(0, len(runs), RUNS_AT_ONCE):
+        most = worker.free_slots // (len(runs) - first)
+        takes = [take(run, most) for run in runs[first : first + RUNS_AT_ONCE] if most]
+        for failure in await asyncio.gather(*takes, return_exceptions=True):
+            if failure and not isinstance(failure, NotFoundError):
+                raise failure

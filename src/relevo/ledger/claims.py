@@ -14,6 +14,7 @@ from relevo.ledger.locked import LockedRun, fenced, locked
 from relevo.ledger.rows import TaskRow, to_json
 from relevo.ledger.store import REVOKED, Row, Tx
 
+FEW_RUNS = 10
 MAX_LOST_LEASES = 3
 MAX_BACKOFF_SECONDS = 60
 _read_spec = msgspec.json.Decoder(TaskSpec).decode
@@ -22,8 +23,11 @@ _read_spec = msgspec.json.Decoder(TaskSpec).decode
 async def due(tx: Tx, runs: Collection[str], queues: Sequence[str], most: int) -> list[tuple[float, str]]:
     """The given runs and those of `queues` that have a task to claim, soonest first, with the seconds until then."""
     rows: list[Row] = []
-    for run in runs:
-        rows += await tx.all("SELECT due, id FROM runs WHERE id = $1 AND due IS NOT NULL", run)
+    if len(runs) > FEW_RUNS:
+        rows += [row for row in await tx.all("SELECT due, id FROM runs WHERE due IS NOT NULL") if row[1] in runs]
+    else:
+        for run in runs:
+            rows += await tx.all("SELECT due, id FROM runs WHERE id = $1 AND due IS NOT NULL", run)
     for queue in queues:
         sql = "SELECT due, id FROM runs WHERE queue = $1 AND due IS NOT NULL ORDER BY due LIMIT $2"
         rows += await tx.all(sql, queue, most)

@@ -87,6 +87,7 @@ class SqliteStore:
             store = cls(path)
             try:
                 for pragma in (
+                    "page_size = 2048",  # a commit writes each page that it touches, whole
                     "auto_vacuum = INCREMENTAL",
                     "journal_mode = WAL",
                     "synchronous = FULL",

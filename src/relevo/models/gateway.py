@@ -1,8 +1,8 @@
 """`Models`: the one way in to every provider."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from relevo.domain.errors import UsageError
@@ -33,7 +33,9 @@ class Models:
         silence: float = 300,
         rate_limits: Mapping[str, RateLimit] = {},
         redis_url: str | None = None,
+        cache: Path | None = None,
     ) -> None:
+        self._prices = prices.PriceList(cache)
         self._env, self._silence = env, silence
         self._limits = {provider.lower(): limit for provider, limit in rate_limits.items()}
         self._endpoints: dict[str, Endpoint] = {}
@@ -57,7 +59,7 @@ class Models:
         if endpoint.custom or endpoint.wire == "litellm":
             return (root,)
         tiers = [f"{endpoint.provider}/{name}" for name in PROVIDERS[endpoint.provider].tiers[int(writes) :]]
-        return (*(model for model in tiers if prices.is_cheaper(model, root)), root)
+        return (*(model for model in tiers if self._prices.is_cheaper(model, root)), root)
 
     def open(self, model: str, system: str, tools: Sequence[ToolSpec]) -> Conversation:
         endpoint = self._endpoint(model)
@@ -73,7 +75,7 @@ class Models:
             windows = (await ollama.window(self._http, endpoint), given.context_window)
             smallest = min(filter(None, windows), default=ollama.USUAL_WINDOW)
             return prices.combine(model, given, smallest, (Price(0, 0, 0, 0),))
-        window, listed = (None, ()) if prices.is_complete(given) else await asyncio.to_thread(prices.listed, model)
+        window, listed = (None, ()) if prices.is_complete(given) else self._prices[model]
         return prices.combine(model, given, given.context_window or window, listed)
 
     async def admit(self, model: str, tokens: int) -> None:

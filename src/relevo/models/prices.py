@@ -1,15 +1,20 @@
 """A model's window, output cap and prices: what the user gave, over what `genai-prices` lists."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-from msgspec import structs
+from msgspec import DecodeError, json, structs
 
 from relevo.domain.providers import GivenFacts
 from relevo.domain.usage import ModelFacts, Price
 from relevo.models.providers import PROVIDERS, split
+
+Listing = tuple[int | None, tuple[Price, ...]]  # a window and prices
 
 UNKNOWN = ModelFacts()
 # No price list has output limits, so these are caps that each family is known to take. The first match counts.
@@ -39,18 +44,47 @@ def combine(model: str, given: GivenFacts, window: int | None, prices: tuple[Pri
     return ModelFacts(window, given.max_output or max(1, min(cap, window // 5)), prices)
 
 
-def listed(model: str) -> tuple[int | None, tuple[Price, ...]]:
-    """The model's window and prices, if it is listed. The first call is slow: it loads the list."""
-    return _listed(model, datetime.now(UTC).date())
+class PriceList:
+    """What `genai-prices` lists. Loading it takes a third of a run's start-up, so each day's answers are kept."""
 
+    def __init__(self, folder: Path | None) -> None:
+        self._file = folder and folder / "prices.json"
+        self._edition, self._known = "", dict[str, Listing]()
 
-def is_cheaper(model: str, than: str) -> bool:
-    mine, theirs = listed(model)[1], listed(than)[1]
-    return bool(mine and theirs) and mine[0].input <= theirs[0].input and mine[0].output < theirs[0].output
+    def __getitem__(self, model: str) -> Listing:
+        today = datetime.now(UTC).date()
+        if (edition := f"{today} {_installed()}") != self._edition:
+            self._edition, self._known = edition, self._read().get(edition, {})
+        if model not in self._known:
+            self._known[model] = _look_up(model, today)
+            self._write()
+        return self._known[model]
+
+    def is_cheaper(self, model: str, than: str) -> bool:
+        mine, theirs = self[model][1], self[than][1]
+        return bool(mine and theirs) and mine[0].input <= theirs[0].input and mine[0].output < theirs[0].output
+
+    def _read(self) -> dict[str, dict[str, Listing]]:
+        with suppress(OSError, DecodeError):  # it is only a cache
+            if self._file:
+                return json.decode(self._file.read_bytes(), type=dict[str, dict[str, Listing]])
+        return {}
+
+    def _write(self) -> None:
+        with suppress(OSError):
+            if self._file:
+                self._file.write_bytes(json.encode({self._edition: self._known}))
 
 
 @cache
-def _listed(model: str, today: date) -> tuple[int | None, tuple[Price, ...]]:
+def _installed() -> str:
+    """Changes when the list is upgraded, or this way of reading it."""
+    package = find_spec("genai_prices")
+    files = [Path(__file__), Path(package.origin if package and package.origin else __file__)]
+    return " ".join(str(file.stat().st_ctime_ns) for file in files)
+
+
+def _look_up(model: str, today: date) -> Listing:
     from genai_prices.data_snapshot import get_snapshot
 
     provider, name = split(model)
