@@ -1,0 +1,25 @@
+"""The limits at which an agent stops, in words. The engine writes them into gaps, and the CLI knows them there."""
+
+SHARE = "its share of the budget"
+SESSION = "the session's limit"
+
+
+def cost(usd: float) -> str:
+    return f"the limit of ${usd:g}"
+
+
+def tokens(count: float) -> str:
+    return f"the limit of {count:,.0f} tokens"
+
+
+def turns(count: int) -> str:
+    return f"the limit of {count:,} turns"
+
+
+def time(seconds: float) -> str:
+    return f"the time limit of {seconds:g} s"
+
+
+def own_tokens(count: int) -> str:
+    """A task's own limit, which no flag raises."""
+    return f"its limit of {count:,} tokens"
