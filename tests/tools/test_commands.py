@@ -127,3 +127,16 @@ def test_only_the_tools_that_can_work_are_offered(agent):
 
 def test_the_core_tools_cost_few_tokens(agent):
     assert len(msgspec.json.encode([agent.tools[name].spec for name in CORE])) < 2000
+
+
+async def test_an_approved_network_call_may_install_packages_and_no_other_may(agent):
+    agent.write(".venv/pyvenv.cfg", "")
+    agent.write(".env", "A=1\n")
+    call = {"command": "touch .venv/package; echo B=2 > .env", "network": True}
+    assert "could change .venv" in await agent.tools["shell"].approval(call, agent.context)
+    await agent("shell", command=call["command"])
+    await Agent(agent.root, allow_network=True)("shell", **call)
+    assert not (agent.root / ".venv/package").exists()
+    await agent("shell", **call)
+    assert (agent.root / ".venv/package").exists()
+    assert (agent.root / ".env").read_text() == "A=1\n"

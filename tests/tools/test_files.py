@@ -207,3 +207,10 @@ async def test_credentials_and_the_ledger_stay_hidden_when_the_workspace_holds_t
         assert "credentials" in await at_home.refused("edit_file", path=path, old="private", new="x")
         assert "credentials" in await at_home.refused("search", pattern="private", path=path)
     assert await at_home("search", pattern="private") == "notes:1:private"
+
+
+async def test_no_edge_of_a_page_splits_a_secret_in_a_streamed_file(agent, monkeypatch):
+    monkeypatch.setattr("relevo.workspace.files.MAX_WHOLE_BYTES", 1000)
+    before = (1 << 20) - 5  # the secret lies across two reads, and the page starts in it
+    agent.write("dump", "x" * (before - 1) + f" {SECRET} end")
+    assert await agent("read_file", path="dump", column=before + 4) == "1\tcret:SHOP_TOKEN] end"

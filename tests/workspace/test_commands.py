@@ -136,9 +136,10 @@ def test_secrets_are_read_from_env_files_as_people_save_them(tmp_path):
     (tmp_path / ".env").write_bytes(b'\xef\xbb\xbfA_KEY=grey-heron-1\r\n# caf\xe9\r\nexport B_KEY="grey-heron-2"\r\n')
     (tmp_path / "api/.env").mkdir(parents=True)  # a virtual environment by that name
     (tmp_path / "api/.env.local").write_text("not a binding!\nA_KEY=grey-heron-3\n")
+    (tmp_path / ".env-prod").write_text("C_KEY=grey-heron-4\n", encoding="utf-16")
     (tmp_path / ".env.example").write_text("A_KEY=sample-value\n")
-    masked = read_secrets({}, tmp_path).mask("grey-heron-1 grey-heron-2 grey-heron-3 sample-value")
-    assert masked == "[secret:A_KEY] [secret:B_KEY] [secret:A_KEY#2] sample-value"
+    masked = read_secrets({}, tmp_path).mask("grey-heron-1 grey-heron-2 grey-heron-3 grey-heron-4 sample-value")
+    assert masked == "[secret:A_KEY] [secret:B_KEY] [secret:A_KEY#2] [secret:C_KEY] sample-value"
 
 
 @pytest.mark.parametrize("machine", ["unavailable"], indirect=True)

@@ -31,8 +31,8 @@ async def test_writes_reach_only_the_workspace_and_a_private_temp_folder(machine
 
 
 @sandboxes
-async def test_allow_write_opens_a_folder(machine):
-    (opened := machine.folder / "opened").mkdir()
+async def test_allow_write_opens_a_folder_even_a_new_one(machine):
+    opened = machine.folder / "opened"
     await machine.run(f"echo x > {opened}/note", allow_write=(opened,))
     assert (opened / "note").read_text() == "x\n"
 
@@ -191,3 +191,37 @@ async def test_commands_start_while_files_beside_hidden_ones_come_and_go(machine
     finally:
         finished.set()
         await churning
+
+
+@sandboxes
+@pytest.mark.parametrize("then", ["true", "git init -q"])
+async def test_deleting_git_loses_no_history(machine, then):
+    machine.commit(PROJECT)
+    assert (await machine.run(f"rm -rf .git && {then}")).exit_code == 1
+    assert machine.git("log", "--format=%s") == "Start\n"
+    assert machine.git("status", "-s") == ""
+    assert not list(machine.state.glob("cache/spare-*"))
+
+
+async def test_a_compiled_program_can_be_built_again(machine):
+    machine.commit({".gitignore": "app\nnotes\n*.so\n"})
+    machine.write({"app": "\x7fELF", "notes": "mine", "fast.abi3.so": "\x7fELF"})
+    done = await machine.run("rm app notes fast.abi3.so; ls")
+    assert done.output.endswith("fast.abi3.so\nnotes\n")
+    assert not (machine.root / "app").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "hint"),
+    [
+        ("touch ~/note 2>&1 | tail", "--allow-write DIR"),
+        ("git add a.txt", "--allow-write .git"),
+        ("git stash", "--allow-write .git"),
+        ("cat /tmp/from-the-last-command", "empty /tmp"),
+        (python("import sqlite3; sqlite3.connect('db.local').execute('create table t(a)')"), "--allow-write DIR"),
+    ],
+)
+async def test_a_refusal_is_explained_however_it_shows(machine, command, hint):
+    machine.commit(PROJECT)
+    machine.write({"a.txt": "b\n", "db.local": ""})
+    assert hint in (await machine.run(command)).hint

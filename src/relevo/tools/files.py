@@ -119,16 +119,15 @@ async def search(pattern: str, context: ToolContext, path: str = ".") -> str:
 
 
 def _read(file: Path, mask: Callable[[str], str], place: tuple[int, int, int]) -> tuple[str, str]:
+    """A page and the file's digest. The text is masked first, or the page's edge could split a secret."""
     source, status = files.open_regular(file)
     with source:
         if status.st_size > files.MAX_WHOLE_BYTES:
-            return page(files.stream(source), *place), f"{status.st_size}@{status.st_mtime_ns}"
+            return page(map(mask, files.stream(source)), *place), f"{status.st_size}@{status.st_mtime_ns}"
         content = files.Content.of(source.read())
     text = content.readable
     notice = "" if text == content.text else "\n[Not UTF-8: other bytes are shown as \\xNN. Edit the text around them.]"
-    return page(
-        [mask(text)], *place
-    ) + notice, content.digest or ""  # masked first, or a page's edge could split a secret
+    return page([mask(text)], *place) + notice, content.digest or ""
 
 
 async def _write(path: str, change: Callable[[files.Content, bool], bytes], context: ToolContext) -> str:
@@ -138,7 +137,10 @@ async def _write(path: str, change: Callable[[files.Content, bool], bytes], cont
 
     def check_and_replace() -> None:
         if workspace.is_protected(file):
-            raise ToolError(f"{name} is protected: a change to it would not show in the diff. Ask the user to make it.")
+            raise ToolError(
+                f"{name} is protected: a change to it would not show in the diff. "
+                "Ask the user to make it, or to open the path with --allow-write."
+            )
         with _explained(path):
             current = files.load(file)
             if current.digest and context.seen.get(name, current.digest) != current.digest:
@@ -151,10 +153,8 @@ async def _write(path: str, change: Callable[[files.Content, bool], bytes], cont
         writing = asyncio.ensure_future(asyncio.to_thread(check_and_replace))
         try:
             await asyncio.shield(writing)
-        except asyncio.CancelledError:
-            await asyncio.gather(
-                writing, return_exceptions=True
-            )  # a thread cannot be stopped: keep the fence until it ends
+        except asyncio.CancelledError:  # a thread cannot be stopped: keep the fence until it ends
+            await asyncio.gather(writing, return_exceptions=True)
             raise
     return name
 

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from io import StringIO
 from pathlib import Path
 
 from relevo.domain.secrets import Secrets, is_secret_name
+from relevo.workspace.files import load
 from relevo.workspace.ignored import repository
+from relevo.workspace.sandbox.policy import real
 
 TEMPLATES = (".example", ".sample", ".template", ".dist")
 WITHHELD = ("RELEVO_", "SSH_AUTH_SOCK", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "OLDPWD")
@@ -13,16 +16,22 @@ NO_TERMINAL = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_EDITO
 
 
 def is_env_file(name: str) -> bool:
-    return (name.startswith(".env.") or name.endswith((".env", ".envrc"))) and not name.endswith(TEMPLATES)
+    named = name.startswith((".env.", ".env-", ".env_")) or name.endswith((".env", ".envrc", ".flaskenv", ".dev.vars"))
+    return named and not name.endswith(TEMPLATES)
+
+
+def env_files(root: Path) -> list[str]:
+    """The .env files in `root`, two levels below it, and above it in its repository."""
+    top = repository(root)
+    above = [path for folder in root.parents if folder.is_relative_to(top) for path in _env_files(folder, depth=0)]
+    return [*_env_files(root, depth=2), *above]
 
 
 def read_secrets(env: Mapping[str, str], root: Path | None) -> Secrets:
-    """The secrets of the environment, and of .env files: in `root`, two levels below, and above in its repository."""
+    """The secrets of the environment, and of the .env files around `root`."""
     if root is None:
         return Secrets(env)
-    top = repository(root)
-    above = [path for folder in root.parents if folder.is_relative_to(top) for path in _env_files(folder, depth=0)]
-    return Secrets(env, *map(_read_env_file, [*_env_files(root, depth=2), *above]))
+    return Secrets(env, {"PWD": str(root)}, *map(_read_env_file, env_files(root)))
 
 
 def _env_files(folder: str | Path, depth: int) -> list[str]:
@@ -34,14 +43,17 @@ def _env_files(folder: str | Path, depth: int) -> list[str]:
     for entry in entries if depth else []:
         if entry.is_dir(follow_symlinks=False) and not entry.name.startswith((".", "node_modules")):
             found += _env_files(entry.path, depth - 1)
-    return [path for path in found if os.access(path, os.R_OK)]
+    return found
 
 
 def _read_env_file(path: str) -> dict[str, str]:
     from dotenv.parser import parse_stream  # unlike dotenv_values, it logs nothing about lines that it cannot read
 
-    with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
-        return {line.key: line.value for line in parse_stream(file) if line.key and line.value}
+    try:
+        text = load(real(path)).readable  # as read_file would show it
+    except OSError:
+        return {}
+    return {line.key: line.value for line in parse_stream(StringIO(text, newline=None)) if line.key and line.value}
 
 
 def command_variables(env: Mapping[str, str], secrets: Secrets, passed: tuple[str, ...]) -> dict[str, str]:

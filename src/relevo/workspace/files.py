@@ -124,15 +124,18 @@ def load(file: Path) -> Content:
 
 
 def stream(source: BinaryIO) -> Iterator[str]:
-    """The text of a file too large to hold, piece by piece."""
+    """The text of a file too large to hold, in pieces that end between words, so that none splits a secret."""
     deadline = time.monotonic() + STREAM_SECONDS
     data = source.read(1 << 20)
     decoder = codecs.getincrementaldecoder(_encoding(data))("replace")
-    yield decoder.decode(data).removeprefix(_BOM)
+    text = decoder.decode(data).removeprefix(_BOM)
     while data := source.read(1 << 20):
         if time.monotonic() > deadline:
             raise OSError(0, f"That place was not reached in {STREAM_SECONDS} s: use a command such as tail")
-        yield decoder.decode(data)
+        cut = next(filter(None, (text.rfind(gap, -10_000) + 1 for gap in '\n" ')), len(text))
+        yield text[:cut]
+        text = text[cut:] + decoder.decode(data)
+    yield text
 
 
 def replace(file: Path, data: bytes) -> None:

@@ -14,14 +14,24 @@ _REBUILT_NAMES = """
     build _build cmake-build-* dist out target obj tmp logs coverage htmlcov test-results playwright-report
     __pycache__ .*cache .hypothesis .tox .nox .coverage .coverage.* coverage.xml junit*.xml *.egg-info .eggs .gradle
     .next .nuxt .svelte-kit .astro .angular .turbo .output .nyc_output .vite .vite-temp .tmp .build .DS_Store
-    *.pyc *.o *.obj *.a *.class *.log *.tsbuildinfo
+    *.pyc *.o *.gcda *.gcno *.obj *.a *.class *.log *.tsbuildinfo
 """
 _REBUILT = re.compile("|".join(map(translate, _REBUILT_NAMES.split())))
+_COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe")  # how a program starts on Linux and on macOS
+_EXTENSION = re.compile(r"\.(?:cpython-.*|abi3\.so|node)$")  # installed, so a worktree needs to borrow it
 
 
-def _is_rebuilt(path: Path) -> bool:
+def _is_rebuilt(folder: Path, path: Path) -> bool:
     # bin and lib are output only when ignored whole: in many projects they hold source.
-    return path.name in ("bin", "lib") or any(map(_REBUILT.match, path.parts))
+    return path.name in ("bin", "lib") or any(map(_REBUILT.match, path.parts)) or _is_compiled(folder / path)
+
+
+def _is_compiled(file: Path) -> bool:
+    """Whether a compiler made it, as `make` does beside the source."""
+    if not (os.access(file, os.R_OK) and file.is_file()) or file.is_symlink() or _EXTENSION.search(file.name):
+        return False
+    with file.open("rb") as source:
+        return file.suffix == ".d" or source.read(4) in _COMPILED
 
 
 def kept_ignored(folder: Path, env: Mapping[str, str]) -> list[Path]:
@@ -36,7 +46,7 @@ def kept_ignored(folder: Path, env: Mapping[str, str]) -> list[Path]:
     # Git also lists a folder that merely holds nothing else. That one is not ignored, unless it ignores itself.
     holders = {parent for path in listed for parent in path.parents}
     whole = {path for path in listed if path not in holders or path / ".gitignore" in listed}
-    return sorted(path for path in whole if whole.isdisjoint(path.parents) and not _is_rebuilt(path))
+    return sorted(path for path in whole if whole.isdisjoint(path.parents) and not _is_rebuilt(folder, path))
 
 
 def repository(folder: Path) -> Path:

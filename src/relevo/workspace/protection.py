@@ -1,5 +1,6 @@
 """The paths in a workspace that must not change unapproved, because `diff` would not show it."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from relevo.workspace.ignored import NODE_CACHES
 from relevo.workspace.sandbox.policy import real
 
 ALWAYS = (".git", ".relevo")
+PACKAGES = ("node_modules", "vendor", ".venv")
 MOST_MOUNTS = 100  # each one slows the start of a command
 
 
@@ -37,6 +39,10 @@ class Protection:
     def mountable(self) -> list[Path]:
         """Those that a read-only mount can guard."""
         return [path for path in self.paths[:MOST_MOUNTS] if real(path) == path and path.exists()]
+
+    def packages(self) -> list[Path]:
+        """The folders that a package manager installs into."""
+        return [path for path in self.mountable() if path.name in PACKAGES or os.access(path / "pyvenv.cfg", os.F_OK)]
 
     def caches(self) -> Iterator[Path]:
         """Folders in node_modules that tools such as Vite write to. They are made now, as a mount needs them."""

@@ -3,8 +3,8 @@
 import asyncio
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -60,6 +60,21 @@ class Workspace:
         """Whether changing `path` needs approval, because `diff` would not show it."""
         return self._protection.covers(path) or bool(self._loan and self._loan.covers(self.root / path))
 
+    @property
+    def protected_paths(self) -> list[Path]:
+        return [] if self.read_only else self._protection.paths
+
+    def package_folders(self) -> list[Path]:
+        """The protected folders that installing a package would change. A worktree only borrows them."""
+        return [] if self.read_only else self._protection.packages()
+
+    @contextmanager
+    def terms(self, temp: Path) -> Iterator[tuple[Policy, dict[str, str]]]:
+        """What a command may reach and its variables, for a program that has a sandbox of its own."""
+        with self._environment("", temp) as env:
+            env |= toolchain_variables(self._variables, self._toolchains, temp, self.allow_network)
+            yield self._policy(temp, self.allow_network), env
+
     def borrow(self) -> None:
         """Link the checkout's ignored folders into a worktree now, and not when its first command runs."""
         with self._loan.linked() if self._loan else ExitStack():
@@ -88,10 +103,11 @@ class Workspace:
         output = printed.text(self.secrets.mask)
         if watch.undone:
             return Finished(1 if exit_code == 0 else exit_code, output, watch.note)
-        if exit_code == 0:
-            return Finished(0, output, watch.note)
-        end, withheld = output[-20_000:], self.env.keys() - self._variables.keys()
-        hint = hints.explain(end, confined=bool(sandbox), network=network, read_only=self.read_only, withheld=withheld)
+        end, hint = output[-20_000:], ""
+        if sandbox:
+            hint = hints.refusal(" ".join(argv), end, failed=exit_code != 0, network=network, read_only=self.read_only)
+        if exit_code != 0:
+            hint = hint or hints.missing_variable(end, self.env.keys() - self._variables.keys())
         # Only the last line counts: a failing test's report may well mention a permission, and can still be repaired.
         denied = hints.DENIED.search(end.rstrip().rpartition("\n")[2])
         return Finished(
@@ -102,19 +118,21 @@ class Workspace:
         self, argv: list[str], sandbox: Sandbox | None, network: bool, cleanup: ExitStack
     ) -> tuple[Job, Watch]:
         temp = real(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="relevo-", ignore_cleanup_errors=True)))
-        env = self._variables | {"PWD": str(self.root)}
-        if self._loan:
-            cleanup.enter_context(self._loan.linked())
-            env |= self._loan.variables(self.env, " ".join(argv), temp)
+        env = cleanup.enter_context(self._environment(" ".join(argv), temp)) | {"PWD": str(self.root)}
         if sandbox is None:
             return Job(argv, self.root, env), Watch([], self.cache)
         env |= toolchain_variables(self._variables, self._toolchains, temp, network)
         policy = self._policy(temp, network)
         mounted = policy.protected if sandbox.namespaces else []
-        unguarded = [path for path in self._protection.paths if path not in mounted and path not in policy.rules]
-        watch = Watch([] if self.read_only else unguarded, self.cache)
+        unguarded = [path for path in self.protected_paths if path not in mounted and path not in policy.rules]
+        watch = Watch(unguarded, self.cache)
         cleanup.callback(watch.finish)
         return sandbox.confine(Job(argv, self.root, env), policy), watch
+
+    @contextmanager
+    def _environment(self, command: str, temp: Path) -> Iterator[dict[str, str]]:
+        with self._loan.linked() if self._loan else ExitStack():
+            yield self._variables | (self._loan.variables(self.env, command, temp) if self._loan else {})
 
     def _policy(self, temp: Path, network: bool) -> Policy:
         rules = system_rules(self.env, self.pass_env) | dict.fromkeys(map(real, self.hidden), Access.NONE)
@@ -135,7 +153,12 @@ class Workspace:
 
     @cached_property
     def _opened(self) -> list[Path]:
-        return [] if self.read_only else [real(self.root / path) for path in self.allow_write]
+        opened = [] if self.read_only else [real(self.root / path) for path in self.allow_write]
+        for path in opened:
+            if not path.is_relative_to(self.root):
+                with suppress(OSError):  # a sandbox can only open what exists
+                    path.mkdir(parents=True)
+        return opened
 
     @cached_property
     def _protection(self) -> Protection:

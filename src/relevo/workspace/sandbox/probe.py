@@ -62,7 +62,7 @@ async def sandbox_report(env: Mapping[str, str]) -> list[str]:
     if not sandbox.namespaces:
         lines += [
             "A command can change .git and ignored files. Changes to git's hooks and config, .relevo and .env files "
-            "are undone when it ends; others are not.",
+            "are undone when it ends, and a deleted .git is put back if it is on the file system of Relevo's home.",
             "Tests that use loopback need --allow-network.",
         ]
     if not sandbox.sockets:
