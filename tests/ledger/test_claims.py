@@ -45,7 +45,7 @@ async def test_a_task_is_taken_over_only_after_its_lease_and_then_refuses_the_ol
         lambda: ledger.finish(old),
         lambda: ledger.reserve(old, 10),
         lambda: ledger.write(claims.suspend, old),
-        lambda: ledger.write(steps.record, old, steps.Step(1)),
+        lambda: ledger.write(steps.record, old, steps.Step()),
         lambda: ledger.write(artifacts.save, old, "artifact:x", "x"),
     ):
         with pytest.raises(LeaseLost):

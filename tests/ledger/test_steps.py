@@ -13,7 +13,7 @@ from relevo.ledger.steps import Answer, Step
 
 
 def paid(tokens, *entries):
-    return Step(1, list(entries), charges=[("m", Usage.of(Tokens(tokens, 0), 0))], settled=True)
+    return Step(entries=list(entries), charges=[("m", Usage.of(Tokens(tokens, 0), 0))], settled=True)
 
 
 async def test_racing_reservations_stay_under_the_ceiling(ledger, other):
@@ -44,12 +44,11 @@ async def test_a_call_whose_usage_never_came_is_charged_its_reservation(ledger, 
     assert (usage.total_tokens, usage.unconfirmed_tokens, (await ledger.state()).in_flight) == (1000, 1000, Amount())
 
 
-async def test_a_repeated_step_changes_nothing(ledger):
+async def test_a_step_is_stored_as_it_was_given(ledger):
     await ledger.create()
     (root,) = await ledger.claim()
     said = User("$1 ' \\ \N{SYMBOL FOR NULL} \N{SNOWMAN}")
-    for _ in range(2):
-        await ledger.write(steps.begin, root, paid(70, said), Lock("/w"), Started("call"))
+    await ledger.write(steps.begin, root, paid(70, said), Lock("/w"), Started("call"))
     assert await ledger.read(steps.transcript, RUN, "root") == [said, Started("call")]
     assert (await ledger.result()).usage.total_tokens == 70
 
@@ -58,7 +57,7 @@ async def test_a_folders_lock_covers_its_files_across_runs_and_ends_with_its_cla
     held = [(await ledger.claim(run=await ledger.create(run=run)))[0] for run in ("a1", "a2")]
 
     def take(side, path, shared=False):
-        return (ledger, other)[side].write(steps.begin, held[side], Step(0), Lock(path, shared), None)
+        return (ledger, other)[side].write(steps.begin, held[side], Step(), Lock(path, shared), None)
 
     taken = await asyncio.gather(take(0, "/w"), take(1, "/w/" + "deep/" * 800))
     assert sorted(taken) == [False, True]
@@ -69,9 +68,9 @@ async def test_a_folders_lock_covers_its_files_across_runs_and_ends_with_its_cla
 
 async def test_a_task_that_waits_for_a_lock_is_not_blamed_for_lost_workers(ledger):
     await ledger.create(spec("holder"), spec("next"))
-    await ledger.write(steps.begin, (await ledger.claim(1, by="steady"))[0], Step(1), Lock("/w"), None)
+    await ledger.write(steps.begin, (await ledger.claim(1, by="steady"))[0], Step(), Lock("/w"), None)
     for _ in range(4):
-        assert not await ledger.write(steps.begin, (await ledger.claim())[0], Step(1), Lock("/w"), None)
+        assert not await ledger.write(steps.begin, (await ledger.claim())[0], Step(), Lock("/w"), None)
         await ledger.write(claims.expire, RUN, "w", True)
     assert (await ledger.statuses())["next"] == "ready"
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from relevo.domain.errors import LedgerError, RelevoError, UsageError
+from relevo.domain.errors import LedgerError, NotFoundError, RelevoError, UsageError
 from relevo.engine import changes
 from relevo.engine.memory.forgetting import forget
 from relevo.engine.runtime import Runtime
@@ -24,7 +24,7 @@ async def collect(runtime: Runtime, days: float, *, dry_run: bool) -> Collected:
     cutoff, sessions = await store.read(retention.expired, days * 86_400)
     with_changes = await store.read(retention.with_changes) if sessions else set()
     for session, runs in sessions.items():
-        held = await _clear(runtime, [run for run in runs if run in with_changes], dry_run)
+        held = await _clear(runtime, session, [run for run in runs if run in with_changes], cutoff, dry_run)
         kept |= held
         going += [] if held else [session]
     if dry_run:
@@ -40,16 +40,20 @@ async def collect(runtime: Runtime, days: float, *, dry_run: bool) -> Collected:
     return Collected(removed, kept)
 
 
-async def _clear(runtime: Runtime, runs: list[str], dry_run: bool) -> dict[str, str]:
+async def _clear(runtime: Runtime, session: str, runs: list[str], cutoff: float, dry_run: bool) -> dict[str, str]:
     """Discard the files of one session's runs, or say which run must stay."""
     try:
         for run in runs:
             if await changes.has_unmerged_patch(runtime, run):
                 return {run: "it holds a patch that was never merged"}
-        for run in [] if dry_run else runs:
-            await changes.discard(runtime, run)
+        if runs and not dry_run and await runtime.store.write(retention.condemn, session, cutoff):
+            for run in runs:
+                await changes.discard(runtime, run)
+    except NotFoundError:  # another gc came first
+        pass
     except LedgerError:
         raise
     except RelevoError as error:
+        await runtime.store.write(retention.reprieve, session)
         return {run: str(error)}
     return {}

@@ -77,7 +77,8 @@ class Worker:
             await self.sweep()  # before any claim, which would count a dead worker's time as the run's
         except LedgerError as error:
             self._report(error)
-        self._loops = [asyncio.create_task(self._persist(loop)) for loop in (dispatch, Worker._supervise)]
+        loops = dispatch, Worker._supervise, Worker._stop_revoked
+        self._loops = [asyncio.create_task(self._persist(loop)) for loop in loops]
 
     def adopt(self, run: str) -> None:
         self.runs.add(run)
@@ -181,26 +182,30 @@ class Worker:
         await store.write(claims.finish, claim, outcome, self._runtime.settings.retry_seconds)
         return f"{outcome.status} ({line(outcome.error)})" if outcome.error else outcome.status
 
-    async def _supervise(self) -> None:
-        swept = time.monotonic()
+    async def _stop_revoked(self) -> None:
+        """Cut the work that is no longer ours. This only reads, so that no frozen process's lock can hold it up."""
         while True:
             revoked = self.store.changes.watch(REVOKED)
-            await self._reconcile()
-            if time.monotonic() - swept >= SWEEP_SECONDS:
-                await self.sweep()
-                swept = time.monotonic()
+            if in_hand := dict(self._held):
+                for key in in_hand.keys() - await self.store.read(workers.held, self.info.id):
+                    in_hand[key].stop(cut=True)
             await wait_for(revoked, SWEEP_SECONDS)
 
-    async def _reconcile(self) -> None:
-        """Stop the work that is no longer ours, and hand back the claims that an unreachable ledger left us with."""
-        async with self.taking:
-            in_hand = dict(self._held)
-            ours = await self.store.read(workers.held, self.info.id)
-        for key in in_hand.keys() - ours:
-            in_hand[key].stop(cut=True)
-        for key in ours - in_hand.keys():
-            with suppress(NotFoundError):
-                await self.store.write(claims.hand_back, *key, lost=True)
+    async def _supervise(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_SECONDS)
+            await self.sweep()
+            if await self._orphans():
+                async with self.taking:  # it may only have been a claim on its way
+                    orphans = await self._orphans()
+                for key in orphans:
+                    with suppress(NotFoundError):
+                        await self.store.write(claims.hand_back, *key, lost=True)
+
+    async def _orphans(self) -> set[Key]:
+        """Our claims that nothing works on, since the ledger could not be told how they ended."""
+        in_hand = set(self._held)
+        return await self.store.read(workers.held, self.info.id) - in_hand
 
     async def _persist(self, loop: Callable[["Worker"], Awaitable[None]]) -> None:
         pause = 0.1

@@ -10,7 +10,7 @@ from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim, Note, Outcome
 from relevo.domain.text import line
 from relevo.ledger import graph, workers
-from relevo.ledger.locked import LockedRun, fenced, locked
+from relevo.ledger.locked import TASK_COLUMNS, LockedRun, fenced, locked
 from relevo.ledger.rows import TaskRow, to_json
 from relevo.ledger.store import REVOKED, Row, Tx
 
@@ -44,17 +44,16 @@ async def claim_from(run: LockedRun, worker: WorkerInfo, most: int) -> list[Clai
     tx, room = run.tx, run.state.limits.concurrency - run.state.slots
     if run.row.due is None or run.row.due > tx.now or room <= 0:
         return []
-    for (name,) in await tx.all("SELECT name FROM tasks WHERE run = $1 AND retry_at <= $2", run.id, tx.now):
-        await run.move(await run.task(name), "ready")
-    rows = await tx.all(
-        "SELECT name, spec FROM tasks WHERE run = $1 AND status = 'ready' ORDER BY priority DESC, position LIMIT $2",
-        *(run.id, min(most, room)),
-    )
+    select = f"SELECT {TASK_COLUMNS}, spec FROM tasks WHERE run = $1"
+    if run.state.delayed:
+        for row in await run.select(f"{select} AND retry_at <= $2", tx.now):
+            await run.move(run.task_of(row), "ready")
+    rows = await run.select(f"{select} AND status = 'ready' ORDER BY priority DESC, position LIMIT $2", min(most, room))
     run.tick(tx.now)
     run.row.due = None  # to the back of its queue, so that a large run does not starve the others
     run.reschedule()
     await workers.beat(tx, worker)
-    return [await _claim(run, await run.task(name), _read_spec(spec), worker.id) for name, spec in rows]
+    return [await _claim(run, run.task_of(row), _read_spec(row[-1]), worker.id) for row in rows]
 
 
 async def finish(tx: Tx, claim: Claim, outcome: Outcome, backoff: float) -> None:
@@ -71,7 +70,7 @@ async def finish(tx: Tx, claim: Claim, outcome: Outcome, backoff: float) -> None
             state.failures, state.fresh = state.failures + 1, True
             state.notes += (Note("retry", outcome.feedback),)
             await run.move(task, "waiting", "retry", reason=outcome.error, seconds=round(seconds, 2))
-            await run.delay(task, 0 if task.name == ROOT else seconds)
+            run.delay(task, 0 if task.name == ROOT else seconds)
         else:
             await graph.end(run, task, outcome.status, outcome.error and line(outcome.error, 1000))
 
@@ -124,8 +123,7 @@ async def _claim(run: LockedRun, task: TaskRow, spec: TaskSpec, worker: str) -> 
     state = task.state
     task.claim, task.worker = task.claim + 1, worker
     state.attempts += state.fresh
-    state.fresh, state.in_slot, state.step, state.claimed = False, True, 0, run.state.seconds
-    state.told = False
+    state.fresh, state.told, state.in_slot, state.claimed = False, False, True, run.state.seconds
     run.state.slots += 1
     await run.move(task, "running", "claimed", attempt=state.attempts)
     return Claim(

@@ -7,7 +7,6 @@ from relevo.domain.plan import TaskSpec
 from relevo.domain.runs import Claim
 from relevo.ledger import graph
 from relevo.ledger.locked import fenced
-from relevo.ledger.rows import read_task_state
 from relevo.ledger.steps import room_of
 from relevo.ledger.store import Tx
 
@@ -20,9 +19,7 @@ async def delegate(
 ) -> None:
     """Add the tasks, or retry those whose names are taken, and hold back the root's last call with their reports."""
     async with fenced(tx, claim) as (run, root):
-        known = {name: read_task_state(state) for name, state in await _states(tx, run.id)}
-        if any(state.batch == batch for state in known.values()):
-            return
+        known = {name for (name,) in await tx.all("SELECT name FROM tasks WHERE run = $1", run.id)}
         await graph.add(run, [spec for spec in specs if spec.name not in known], batch)
         for spec in specs:
             if spec.name in known:
@@ -38,10 +35,6 @@ async def delegate(
             task.state.batch = batch
             run.hold(task, _finite(left - hold) * (MINIMUM_SHARE / len(tasks)))
         await graph.release(run, tasks)
-
-
-async def _states(tx: Tx, run: str) -> Sequence[Sequence[str]]:
-    return await tx.all("SELECT name, state FROM tasks WHERE run = $1", run)
 
 
 def _finite(amount: Amount) -> Amount:

@@ -61,10 +61,9 @@ async def release(run: LockedRun, names: Iterable[str]) -> None:
         task = await run.task(name)
         if task.status != "pending":
             continue
-        needs = await run.tx.all(
+        needs = await run.select(
             "SELECT t.name, t.status FROM dependencies d JOIN tasks t ON t.run = d.run AND t.name = d.needs"
             " WHERE d.run = $1 AND d.task = $2 AND t.status != 'succeeded'",
-            run.id,
             name,
         )
         task.state.unmet = len(needs)
@@ -113,7 +112,7 @@ async def stop(run: LockedRun, status: RunStatus, reason: str, error: str | None
         return
     if run.state.unfinished:
         sql = "SELECT name, status FROM tasks WHERE run = $1 ORDER BY position DESC"
-        for name, found in await run.tx.all(sql, run.id):
+        for name, found in await run.select(sql):
             if found not in TASK_ENDED:
                 await _close(run, await run.task(name), "cancelled", reason)
     run.state.error = error

@@ -6,6 +6,7 @@ claims it. A run remembers its latest job, so an older one does nothing.
 
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache
 from typing import Any
@@ -16,6 +17,7 @@ from pgqueuer.domain.settings import DBSettings
 from pgqueuer.domain.types import QueueEntrypoint, QueueManagerId
 from pgqueuer.ports.repository import EntrypointExecutionParameter
 
+from relevo.domain.errors import NotFoundError
 from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim
 from relevo.ledger import claims
@@ -57,12 +59,12 @@ async def take(tx: Tx, worker: WorkerInfo, most: int) -> tuple[list[Claim], floa
     if job.payload is None:
         await _sweep(tx)
         return [], 0
-    run_id = job.payload.decode()
-    if await tx.one("SELECT 1 FROM runs WHERE id = $1 AND job = $2 FOR UPDATE", run_id, job.id) is None:
-        return [], 0
-    async with locked(tx, run_id) as run:
-        run.row.job = None
-        return await claims.claim_from(run, worker, most), 0
+    with suppress(NotFoundError):  # gc has removed the run
+        async with locked(tx, job.payload.decode()) as run:
+            if run.row.job == job.id:
+                run.row.job = None
+                return await claims.claim_from(run, worker, most), 0
+    return [], 0
 
 
 async def _sweep(tx: Tx) -> None:

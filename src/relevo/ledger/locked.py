@@ -1,6 +1,6 @@
 """A run under its lock: the one place where statuses change, each with its event, and the sums are kept."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from copy import copy
 
@@ -12,7 +12,9 @@ from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, TASK_ENDED, Event, RunS
 from relevo.domain.runs import Claim
 from relevo.domain.usage import Usage
 from relevo.ledger.rows import SETBACKS, RunRow, TaskRow, read_run_state, read_task_state, to_json
-from relevo.ledger.store import FREED, WORK, Tx, status_of
+from relevo.ledger.store import FREED, WORK, Row, Tx, status_of
+
+TASK_COLUMNS = "name, status, claim, worker, retry_at, state"
 
 
 class LockedRun:
@@ -20,18 +22,29 @@ class LockedRun:
         self.tx, self.row, self.id, self.state = tx, row, row.id, row.state
         self._before = copy(row)
         self._tasks: dict[str, TaskRow] = {}
+        self._unsaved: dict[str, TaskRow] = {}  # moved since the last `select`
         self._events: list[Event] = []
         self._moved = False
 
     async def task(self, name: str) -> TaskRow:
         """The task's row. Changes to it are saved with the run."""
         if name not in self._tasks:
-            sql = "SELECT status, claim, worker, retry_at, state FROM tasks WHERE run = $1 AND name = $2"
-            row = await self.tx.one(sql, self.id, name)
+            row = await self.tx.one(f"SELECT {TASK_COLUMNS} FROM tasks WHERE run = $1 AND name = $2", self.id, name)
             if row is None:
                 raise NotFoundError(f"Run {self.id} has no task {name!r}. See its tasks with: relevo show {self.id}")
-            self._tasks[name] = TaskRow(name, row[0], row[1], row[2], row[3], read_task_state(row[4]))
+            return self.task_of(row)
         return self._tasks[name]
+
+    def task_of(self, row: Row) -> TaskRow:
+        """As `task`, from a row that starts with TASK_COLUMNS."""
+        if row[0] not in self._tasks:
+            self._tasks[row[0]] = TaskRow(row[0], row[1], row[2], row[3], row[4], read_task_state(row[5]))
+        return self._tasks[row[0]]
+
+    async def select(self, sql: str, *values: object) -> Sequence[Row]:
+        """A query on the tasks' statuses as they now stand. `$1` is the run."""
+        await self._save_tasks(self._unsaved.values())
+        return await self.tx.all(sql, self.id, *values)
 
     def event(self, type: str, task: TaskRow | None = None, **detail: object) -> None:
         self.state.seq += 1
@@ -57,14 +70,16 @@ class LockedRun:
         counts = self.state.counts
         counts[task.status] -= 1
         counts[status] = counts.get(status, 0) + 1
+        self.state.delayed -= task.retry_at is not None
         task.status, task.retry_at, self._moved = status, None, True
         if status != "running":
             task.worker = None
-        await self._save_status(task)
+        self._unsaved[task.name] = task
 
-    async def delay(self, task: TaskRow, seconds: float) -> None:
+    def delay(self, task: TaskRow, seconds: float) -> None:
+        """Give a task that has just begun to wait its retry time."""
         task.retry_at = self.tx.now + seconds
-        await self._save_status(task)
+        self.state.delayed += 1
 
     def reschedule(self) -> None:
         self._moved = True
@@ -117,9 +132,13 @@ class LockedRun:
         task.state.seconds += max(0, self.state.seconds - task.state.claimed)
         self.leave_slot(task)
 
-    async def _save_status(self, task: TaskRow) -> None:
-        sql = "UPDATE tasks SET status = $3, claim = $4, worker = $5, retry_at = $6 WHERE run = $1 AND name = $2"
-        await self.tx.execute(sql, self.id, task.name, task.status, task.claim, task.worker, task.retry_at)
+    async def _save_tasks(self, tasks: Iterable[TaskRow]) -> None:
+        await self.tx.many(
+            "UPDATE tasks SET status = $3, claim = $4, worker = $5, retry_at = $6, state = $7"
+            " WHERE run = $1 AND name = $2",
+            [(self.id, t.name, t.status, t.claim, t.worker, t.retry_at, to_json(t.state)) for t in tasks],
+        )
+        self._unsaved.clear()
 
     async def _schedule(self) -> None:
         """Work out whether the run is waiting for a person, and from when it has a task to claim."""
@@ -128,7 +147,7 @@ class LockedRun:
         if row.status in RUN_ACTIVE or row.status == "waiting":
             if counts.get("ready"):
                 due = min(row.due or self.tx.now, self.tx.now)
-            elif counts.get("waiting"):
+            elif self.state.delayed:
                 sql = "SELECT MIN(retry_at) FROM tasks WHERE run = $1 AND retry_at IS NOT NULL"
                 ((due,),) = await self.tx.all(sql, self.id)
             if counts.get("running"):
@@ -152,7 +171,11 @@ class LockedRun:
     async def save(self) -> None:
         tx, row, before = self.tx, self.row, self._before
         if self._moved:
+            await self._save_tasks(self._tasks.values())
             await self._schedule()
+        else:  # a usual turn, which touches no index
+            states = [(self.id, name, to_json(task.state)) for name, task in self._tasks.items()]
+            await tx.many("UPDATE tasks SET state = $3 WHERE run = $1 AND name = $2", states)
         await self._offer()
         if row == before:  # they share their state, so only the indexed columns are compared
             await tx.execute("UPDATE runs SET state = $2 WHERE id = $1", self.id, to_json(self.state))
@@ -160,9 +183,6 @@ class LockedRun:
             sql = "UPDATE runs SET state = $2, status = $3, queue = $4, due = $5, job = $6, ended = $7 WHERE id = $1"
             ended = tx.now if row.status in RUN_ENDED else None
             await tx.execute(sql, self.id, to_json(self.state), row.status, row.queue, row.due, row.job, ended)
-        if self._tasks:
-            states = [(self.id, name, to_json(task.state)) for name, task in self._tasks.items()]
-            await tx.many("UPDATE tasks SET state = $3 WHERE run = $1 AND name = $2", states)
         if self._events:
             events = [(self.id, event.seq, to_json(msgspec.structs.astuple(event)[1:])) for event in self._events]
             await tx.many("INSERT INTO events (run, seq, body) VALUES ($1, $2, $3)", events)

@@ -23,14 +23,29 @@ async def with_changes(tx: Tx) -> set[str]:
     return {run for (run,) in rows}
 
 
+async def condemn(tx: Tx, session: str, cutoff: float) -> bool:
+    """Let nothing continue the session from now on, unless something already has."""
+    if expired := await _lock_if_expired(tx, session, cutoff):
+        await tx.execute("UPDATE sessions SET condemned = 1 WHERE id = $1", session)
+    return expired
+
+
+async def reprieve(tx: Tx, session: str) -> None:
+    await tx.execute("UPDATE sessions SET condemned = 0 WHERE id = $1", session)
+
+
 async def remove(tx: Tx, sessions: Sequence[str], cutoff: float) -> list[str]:
     """Delete the sessions that are still expired, and return their runs."""
     removed: list[str] = []
     for session in sessions:
-        await tx.one("SELECT 1 FROM sessions WHERE id = $1 FOR UPDATE", session)
-        if not await tx.one(_IN_USE.format("$2"), cutoff, session):
+        if await _lock_if_expired(tx, session, cutoff):
             removed += [run for (run,) in await tx.all("DELETE FROM runs WHERE session = $1 RETURNING id", session)]
             await tx.execute("DELETE FROM sessions WHERE id = $1", session)
     for table in _BY_RUN:
         await tx.many(f"DELETE FROM {table} WHERE run = $1", [(run,) for run in removed])
     return removed
+
+
+async def _lock_if_expired(tx: Tx, session: str, cutoff: float) -> bool:
+    found = await tx.one("SELECT 1 FROM sessions WHERE id = $1 FOR UPDATE", session)
+    return found is not None and await tx.one(_IN_USE.format("$2"), cutoff, session) is None

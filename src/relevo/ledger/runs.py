@@ -5,15 +5,17 @@ from collections.abc import Sequence
 import msgspec
 
 from relevo.domain.budget import UNLIMITED, Amount, limit
-from relevo.domain.errors import UsageError
+from relevo.domain.errors import NotFoundError, UsageError
 from relevo.domain.options import Limits, Options
 from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.results import RUN_ENDED, TASK_ENDED, TASK_MISSING, TaskStatus
 from relevo.domain.runs import Note, Outcome, Request
 from relevo.ledger import graph, views, workers
-from relevo.ledger.locked import LockedRun, locked
+from relevo.ledger.locked import TASK_COLUMNS, LockedRun, locked
 from relevo.ledger.rows import RunState, TaskRow, read_run_state, to_json
 from relevo.ledger.store import Tx
+
+_CANCELLED_ALONE = "it was cancelled"
 
 
 async def create(
@@ -30,8 +32,6 @@ async def create(
     """Record a run and return its id, or that of the run which has `key`. A session takes its first run's id."""
     if key is not None and (earlier := await _with_key(tx, key, fingerprint)):
         return earlier
-    if await tx.one("SELECT 1 FROM runs WHERE id = $1", run_id):
-        return run_id
     if session is None:
         await tx.execute("INSERT INTO sessions (id) VALUES ($1)", session := run_id)
     ceiling = await _ceiling(tx, session, run_id, request.options)
@@ -77,7 +77,10 @@ async def reopen(
             raise UsageError(f"Task {task} is {status}: only a task that ended without success can be retried.")
         if run.row.status == "complete" or (run.row.status in ("aborted", "cancelled") and not retry):
             return
+        had_ended = run.row.status in RUN_ENDED
         await _reopen_tasks(run, TASK_MISSING - {"blocked"} if retry else frozenset({"partial"}), task)
+        if had_ended and run.row.status not in RUN_ENDED and not detach:
+            run.row.queue = None  # its workers may lack what this process has: a key, a tool, the workspace
 
 
 async def pause(tx: Tx, run_id: str) -> None:
@@ -92,7 +95,7 @@ async def cancel(tx: Tx, run_id: str, task: str | None = None) -> None:
         if task in (None, ROOT):
             await graph.stop(run, "cancelled", "the run was cancelled")
         else:
-            await graph.end(run, await run.task(task), "cancelled", "it was cancelled")
+            await graph.end(run, await run.task(task), "cancelled", _CANCELLED_ALONE)
 
 
 async def tell(tx: Tx, run_id: str, text: str, name: str = ROOT) -> None:
@@ -101,6 +104,8 @@ async def tell(tx: Tx, run_id: str, text: str, name: str = ROOT) -> None:
         if task.status in TASK_ENDED:
             follow_up = f"relevo run --session {run.row.session} TEXT"
             raise UsageError(f"Task {name} of run {run_id} has ended ({task.status}). Follow up with: {follow_up}")
+        if (await views.parts(tx, run_id, [name]))[0].spec.command:
+            raise UsageError(f"Task {name} is a command, which reads no message. Tell another task, or cancel it.")
         task.state.notes += (Note("person", text),)
         task.state.told = True
         run.event("told", task)
@@ -108,14 +113,17 @@ async def tell(tx: Tx, run_id: str, text: str, name: str = ROOT) -> None:
 
 async def _reopen_tasks(run: LockedRun, statuses: frozenset[TaskStatus], only: str | None) -> None:
     root, chosen = await run.task(ROOT), []
-    for name, status, outcome in await run.tx.all(
-        "SELECT name, status, outcome FROM tasks WHERE run = $1 AND status != 'succeeded' ORDER BY position", run.id
-    ):
-        if name != ROOT and (name == only or (status in statuses and (only is None or status != "failed"))):
-            chosen.append(await run.task(name))
-            _remind(chosen[-1], outcome)
-        elif name == ROOT and status in TASK_MISSING:
-            _remind(root, outcome)
+    sql = f"SELECT {TASK_COLUMNS}, outcome FROM tasks WHERE run = $1 AND status != 'succeeded' ORDER BY position"
+    for row in await run.select(sql):
+        if row[1] not in TASK_MISSING:
+            continue
+        task = run.task_of(row)
+        left_out = only is not None and (task.status == "failed" or task.state.reason == _CANCELLED_ALONE)
+        if task is root:
+            _remind(root, row[-1])
+        elif task.name == only or (task.status in statuses and not left_out):
+            chosen.append(task)
+            _remind(task, row[-1])
     reopened = await graph.reopen(run, chosen)
     if root.status == "succeeded" and not reopened:
         return
@@ -157,11 +165,13 @@ async def _with_key(tx: Tx, key: str, fingerprint: str) -> str | None:
 
 async def _ceiling(tx: Tx, session: str, run_id: str, options: Options) -> Amount:
     """The run's own limits, lowered to what its session has left once the other runs have all they may spend."""
-    (row,) = await tx.all(
+    row = await tx.one(
         "UPDATE sessions SET max_tokens = COALESCE($2, max_tokens), max_cost = COALESCE($3, max_cost)"
-        " WHERE id = $1 RETURNING max_tokens, max_cost",
+        " WHERE id = $1 AND condemned = 0 RETURNING max_tokens, max_cost",
         *(session, options.session_max_tokens, options.session_max_cost),
     )
+    if row is None:
+        raise NotFoundError(f"Session {session} has expired, and relevo gc has begun to remove it. Start a new run.")
     left = limit(row[0], row[1])
     if row[0] is not None or row[1] is not None:
         sql = "SELECT status, state FROM runs WHERE session = $1 AND id != $2"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
+from relevo.domain import stops
 from relevo.domain.budget import UNLIMITED, Amount, Call, Quote, Room, limit
 from relevo.domain.messages import Entry, Started
 from relevo.domain.runs import Claim, Note
@@ -21,7 +22,7 @@ _read_entries = msgspec.json.Decoder(list[Entry]).decode
 class Step(Struct):
     """All that a task has to record since its last commit."""
 
-    number: int
+    number: int = 0
     entries: list[Entry] = []
     events: list[tuple[str, dict[str, object]]] = []
     charges: list[tuple[str, Usage]] = []
@@ -47,13 +48,13 @@ async def record(tx: Tx, claim: Claim, step: Step) -> None:
 async def begin(tx: Tx, claim: Claim, step: Step, lock: locks.Lock | None, started: Started | None) -> bool:
     """Record the step; then, if the lock is free, take it and record the intent to write."""
     async with fenced(tx, claim) as (run, task):
-        repeated = not await _apply(run, task, step)
+        await _apply(run, task, step)
         if lock is not None:
             if not await locks.take(tx, claim, lock):
                 task.state.lost = 0  # one that only waits has not killed its worker
                 return False
             task.state.locked = True
-        if started and not (repeated and await _ends_with(run, task, started)):
+        if started:
             await _append(run, task, [started])
         return True
 
@@ -97,11 +98,9 @@ async def transcript(tx: Tx, run: str, task: str) -> list[Entry]:
     return [entry for (body,) in rows for entry in _read_entries(zlib.decompress(body))]
 
 
-async def _apply(run: LockedRun, task: TaskRow, step: Step) -> bool:
+async def _apply(run: LockedRun, task: TaskRow, step: Step) -> None:
     state = task.state
-    if step.number <= state.step:
-        return False
-    state.step, state.notes = step.number, state.notes[step.notes_read :]
+    state.notes = state.notes[step.notes_read :]
     if step.settled:
         run.reserve(task, None)
         run.tx.topics.add(run.id)
@@ -114,17 +113,12 @@ async def _apply(run: LockedRun, task: TaskRow, step: Step) -> bool:
         await locks.give_up(run.tx, run.id, task.name, path)
     if step.entries:
         await _append(run, task, step.entries)
-    return True
 
 
 async def _append(run: LockedRun, task: TaskRow, entries: Sequence[Entry]) -> None:
     sql = "INSERT INTO messages (run, task, position, body) VALUES ($1, $2, $3, $4)"
     await run.tx.execute(sql, run.id, task.name, task.state.messages, packed(entries))
     task.state.messages += 1
-
-
-async def _ends_with(run: LockedRun, task: TaskRow, entry: Entry) -> bool:
-    return (await transcript(run.tx, run.id, task.name))[-1:] == [entry]
 
 
 def share_of(run: RunState, task: TaskState) -> Amount:
@@ -136,8 +130,8 @@ def share_of(run: RunState, task: TaskState) -> Amount:
 
 def limit_in_the_way(run: RunState, task: TaskState, quote: Quote, room: Amount) -> str:
     if quote.call.shrunk_to(room).output >= quote.floor:
-        return "its share of the budget" if task.max_tokens is None else f"its limit of {task.max_tokens:,} tokens"
+        return stops.SHARE if task.max_tokens is None else stops.own_tokens(task.max_tokens)
     own = limit(run.limits.max_tokens, run.limits.max_cost)
     if quote.call.input + quote.floor > room.tokens:
-        return f"the limit of {own.tokens:,.0f} tokens" if run.ceiling.tokens == own.tokens else "the session's limit"
-    return f"the limit of ${own.cost:g}" if run.ceiling.cost == own.cost else "the session's limit"
+        return stops.tokens(own.tokens) if run.ceiling.tokens == own.tokens else stops.SESSION
+    return stops.cost(own.cost) if run.ceiling.cost == own.cost else stops.SESSION
