@@ -51,6 +51,13 @@ def test_the_answer_streams_with_stdout_piped_and_a_second_ctrl_c_cuts(site, pro
     assert (site.folder / "out").read_text() == repr(answer)[1:-1] + "\n"
 
 
+def test_a_pager_keeps_the_keyboard_and_the_screen(site, provider):
+    provider.on("[root]", call("ask_human", question="Which?"))
+    with Terminal(site, "run", "[root]", redirect="| (stty -icanon < /dev/tty; cat)") as terminal:
+        terminal.shows("relevo answer")
+        assert b"\x1b" not in terminal.raw
+
+
 def test_a_large_plan_never_outgrows_the_screen(site, provider):
     provider.on("[", Answer("Done.", delay=100))
     plan = site.write("plan.yaml", json.dumps({"tasks": [task(f"t{n}") for n in range(500)]}))

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from relevo.cli.terminal.asking import chosen
+from relevo.cli.questions import chosen
 from relevo.cli.terminal.prose import markdown, split_finished, tail
 from relevo.domain.results import Question
 
@@ -55,3 +55,4 @@ def test_a_number_picks_an_option_unless_the_options_are_numbers():
         return chosen(Question("q", "r", "root", "question", "Which?", options, 0), words)
 
     assert [pick(("a", "b"), "2"), pick(("a", "b"), "3"), pick(("4", "8"), "2")] == ["b", "3", "2"]
+    assert [pick(("Python 2", "Python 3"), "2"), pick(("3.11 and later", "3.9 on S3"), "2")] == ["2", "3.9 on S3"]

@@ -34,7 +34,16 @@ def test_gaps_follow_the_answer_and_the_suggested_retry_works(cli, provider):
     assert cli(*suggested(done.err, "retry")).out == "Whole.\n"
 
 
-@pytest.mark.parametrize("limit", [("--max-turns", 1), ("--max-tokens", 0), ("--max-cost", 0)])
+@pytest.mark.parametrize(
+    "limit",
+    [
+        ("--max-turns", 1),
+        ("--max-tokens", 0),
+        ("--max-cost", 0),
+        ("--session-max-cost", 0),
+        ("--session-max-tokens", 0),
+    ],
+)
 def test_at_a_limit_the_suggested_resume_finishes_the_run(cli, provider, priced, limit):
     provider.on("[root]", lambda request: "Done." if request.results else call("list_files"))
     done = cli("run", "[root]", *limit, status=3)
@@ -45,11 +54,40 @@ def test_at_a_limit_the_suggested_resume_finishes_the_run(cli, provider, priced,
 def test_a_question_exits_4_with_the_command_that_answers_it(cli, provider):
     provider.on("[root]", call("ask_human", question="Which?", options=["red", "teal"]), lambda got: got.results[0])
     done = cli("run", "[root]", status=4)
-    assert not done.out and "root asks: Which?\n  - red\n  - teal" in done.err
+    assert not done.out and "root asks: Which?\n  1. red\n  2. teal" in done.err
     cli("wait", "last", status=4)
     cli("tell", "last", "be", "brief")
     assert "dark teal" in cli(*suggested(done.err, "answer")[:2], "dark", "teal").out
     assert "be brief" in provider.requests[-1].text
+
+
+def test_an_answer_by_number_is_kept_where_the_run_cannot_go_on(cli, site, provider):
+    provider.on("[root]", call("ask_human", question="Which?", options=["red", "teal"]), lambda got: got.results[0])
+    command = suggested(cli("run", "[root]", status=4).err, "answer")[:2]
+    site.workspace.rename(away := site.folder / "away")
+    refusal = cli(*command, 2, status=2).err
+    assert "The answer is recorded" in refusal and "is not here" in refusal
+    away.rename(site.workspace)
+    assert cli(*suggested(refusal, "resume")).out == "teal\n"
+
+
+def test_an_approval_given_with_no_worker_is_asked_once_and_its_call_runs_once(cli, site, provider):
+    provider.on("[root]", call("shell", command="echo once >> log", network=True), "Done.")
+    recorded = cli(*suggested(cli("run", "[root]", status=4).err, "answer"), "--detach").err
+    assert "relevo wait" not in recorded and site.read("log") is None
+    assert cli(*suggested(recorded, "resume")).out == "Done.\n" and site.read("log") == "once\n"
+
+
+def test_no_resume_is_suggested_for_a_task_at_its_own_limit(cli, provider):
+    provider.on("[root]", delegate(task("deps", max_tokens=10)), "Half.")
+    done = cli("run", "[root]", status=3)
+    assert "its limit of 10 tokens" in done.out and "resume" not in done.err and "relevo run --session" in done.err
+
+
+def test_a_triggered_flow_is_named_with_its_commands(cli, site, provider):
+    site.write(".relevo/flows/any.yaml", "when: {regex: .}\nsteps: [{instructions: Hi.}]\ngates: [{command: 'true'}]")
+    provider.on("[root]", "Done.")
+    assert "\nFlows: any\nA flow checks the result with: true\n" in cli("run", "[root]").err
 
 
 def test_an_approval_shows_every_character_of_the_call(cli, provider):

@@ -1,16 +1,12 @@
 import asyncio
-import subprocess
 
+import pytest
 from support.provider import Answer, call, calls
+from support.repos import commit
 from support.site import delegate, eventually, named, task, wait_until
 
 REVIEWER = "# The task that the agent was given"
 PLAN = [task("job")]
-
-
-def make_repository(site):
-    for command in "init -q", "-c user.name=T -c user.email=t@example.com commit -q --allow-empty -m Start":
-        subprocess.run(["git", *command.split()], cwd=site.workspace, env=site.env, check=True)
 
 
 async def test_the_reviewer_reads_the_files_and_its_objection_reaches_the_root_and_blocks_nothing(site, provider):
@@ -28,11 +24,12 @@ async def test_the_reviewer_reads_the_files_and_its_objection_reaches_the_root_a
     assert result.usage.total_tokens == provider.billed
 
 
-async def test_the_reviewer_is_shown_the_evidence_and_the_diff(site, provider):
-    make_repository(site)
+@pytest.mark.parametrize("branch", [None, "work"])
+async def test_the_reviewer_is_shown_the_evidence_the_diff_and_the_changed_files(site, provider, branch):
+    commit(site, {"old.txt": "old\n"})
     provider.on(REVIEWER, call("read_file", path="new.txt"), "Fine.")
     provider.on("[job]", call("write_file", path="new.txt", content="a new line\n"), "Wrote it.")
-    result = await site.run("", plan=[task("job", "developer")], review=True)
+    result = await site.run("", plan=[task("job", "developer")], review=True, branch=branch)
     first, second = provider.of(REVIEWER)
     assert "changed new.txt" in first.prompt and "+a new line" in first.prompt
     assert "a new line" in second.results[0] and named(result)["job"].review == "Fine."
@@ -106,7 +103,7 @@ async def test_a_task_that_goes_on_never_sees_its_review_and_is_reviewed_again(s
 
 
 def test_a_crash_in_a_review_repeats_only_the_call_in_flight(site, provider):
-    make_repository(site)
+    commit(site, {"old.txt": "old\n"})
     provider.on(REVIEWER, call("list_files"), Answer("Lost.", delay=60))
     provider.on("Shorten me", "The gist.")
     provider.on("[root]", delegate(task("job", "developer", check="test -f log")), "Delivered.")

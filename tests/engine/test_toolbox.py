@@ -43,6 +43,13 @@ async def test_a_flow_holds_the_root_and_its_subagents_to_its_tools(site, provid
     assert site.read("made.txt") is None
 
 
+async def test_a_flow_gives_the_root_no_new_way_to_run_code(site, provider):
+    site.write(".relevo/flows/more.yaml", "steps: [{tools: [read_file, run_code, run_tests]}]")
+    provider.on("[root]", "Done.")
+    await site.run(flow="more")
+    assert set(provider.requests[0].tools) == {"read_file", "ask_human"}
+
+
 async def test_a_real_mcp_server_is_called_by_the_root_and_by_a_role_that_names_it(site, provider):
     site.configure(server(sys.executable, SERVER))
     site.write(".relevo/roles/clerk.md", "---\ntools: [shop_*]\n---\nYou count.")

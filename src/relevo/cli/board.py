@@ -1,10 +1,12 @@
 """A run as it goes, kept up from its events at a cost that does not grow with its size."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
-from relevo.api import Run
+from relevo.api import Relevo, Run, overview
+from relevo.cli import wording
 from relevo.domain.plan import ROOT
 from relevo.domain.results import TASK_ENDED, Event, Question, Result, TaskStatus
 from relevo.domain.usage import Tokens, Usage
@@ -29,7 +31,8 @@ class Row:
 
 
 class Board:
-    def __init__(self, run: Run, result: Result) -> None:
+    def __init__(self, run: Run, result: Result, flows: Sequence[str] = ()) -> None:
+        self.flows = flows  # a request can trigger a flow that its author never saw
         self.run, self.result, self.seq = run, result, result.last_event
         self.usage, self.questions = result.usage, list[Question](result.questions)
         self.root = Row(ROOT, status="running", doing="working")
@@ -39,6 +42,11 @@ class Board:
         self._began = time.monotonic()
         for task in result.tasks:
             self._add(Row(task.name, task.role or "", task.status, task.error or "", task.attempts, task.usage))
+
+    @classmethod
+    async def of(cls, relevo: Relevo, run: Run) -> "Board":
+        request = await overview.request(relevo, run.id)
+        return cls(run, await run.show(), wording.flows(request.narrowing))
 
     @property
     def seconds(self) -> float:

@@ -1,14 +1,14 @@
 """What is said when a run stops: its gaps, its cost, and what to do next."""
 
-import re
 import shlex
 from contextlib import suppress
 
-from relevo.api import Run
+from relevo.api import Relevo
 from relevo.cli import wording
-from relevo.cli.printing import exact
+from relevo.domain import stops
 from relevo.domain.errors import RelevoError
-from relevo.domain.results import RUN_ACTIVE, Question, Result
+from relevo.domain.options import DEFAULT_TOKENS
+from relevo.domain.results import RUN_ACTIVE, Result
 
 EXIT = {"complete": 0, "queued": 0, "running": 0, "partial": 3, "waiting": 4, "paused": 130}
 Step = tuple[str, str]  # why, and the command
@@ -32,41 +32,27 @@ def summary(result: Result) -> str:
     return f"{cost}, {wording.duration(result.seconds)}"
 
 
-def question_text(question: Question) -> str:
-    return exact(question.text) if question.kind == "approval" else question.text
-
-
-def open_questions(result: Result) -> list[str]:
-    lines = []
-    for question in result.questions:
-        lines.append(f"{question.task} asks: {question_text(question)}".replace("\n", "\n    "))
-        if question.kind == "approval":
-            lines += [f"  Allow it:  relevo answer {question.id} yes", f"  Refuse it: relevo answer {question.id} no"]
-        else:
-            lines += [*(f"  - {option}" for option in question.options), f'  relevo answer {question.id} "TEXT"']
-    return lines
-
-
-async def next_steps(handle: Run, result: Result) -> list[Step]:
-    run, steps = result.run_id, []
+async def next_steps(relevo: Relevo, result: Result) -> list[Step]:
+    run, status, steps = result.run_id, result.status, []
     failed = [task.name for task in result.tasks if task.status == "failed"]
-    if result.status == "paused":
+    cancelled = any(task.status == "cancelled" for task in result.tasks)
+    if status == "paused" or (status in RUN_ACTIVE and result.notice and result.queue is None):
         steps.append(("Go on", f"relevo resume {run}"))
-    elif result.status in RUN_ACTIVE:
+    elif status in RUN_ACTIVE:
         steps.append(("Wait for it", f"relevo wait {run}"))
-    elif result.status == "partial" and (more := higher_limits(result)):
+    elif status == "partial" and (more := await _higher_limits(relevo, result)):
         steps.append(("Go on with more", f"relevo resume {run} {more}"))
-    elif result.status == "partial" and (not failed or any(task.status == "partial" for task in result.tasks)):
-        verb = "retry" if any(task.status == "cancelled" for task in result.tasks) else "resume"
-        steps.append(("Go on", f"relevo {verb} {run}"))
-    if result.status in ("failed", "aborted", "cancelled") or (failed and result.status == "partial"):
+    elif status == "partial" and _can_go_on(result):
+        steps.append(("Go on", f"relevo resume {run}"))
+    if status in ("failed", "aborted", "cancelled") or (status == "partial" and (failed or cancelled)):
         steps.append(("Try again", f"relevo retry {run}"))
+    if status == "partial" and not steps and result.model:
+        steps.append(("Follow up", f'relevo run --session {result.session_id} "TEXT"'))
     if failed:
         steps.append(("See what failed", f"relevo show {run} {shlex.quote(failed[0])}"))
-    if result.status not in RUN_ACTIVE and (
-        result.tasks or result.usage.model_calls > 1 or result.status != "complete"
-    ):
+    if status not in RUN_ACTIVE and (result.tasks or result.usage.model_calls > 1 or status != "complete"):
         with suppress(RelevoError):  # such as a workspace that is on another machine
+            handle = await relevo.get(run)
             if await handle.diff():
                 steps.append(("See the changes", f"relevo diff {run}"))
             if held := await handle.held_back():
@@ -79,18 +65,36 @@ def laid_out(steps: list[Step]) -> list[str]:
     return [f"{why + ':':<{width}} {command}" for why, command in steps]
 
 
-def higher_limits(result: Result) -> str:
+def _can_go_on(result: Result) -> bool:
+    """Whether a plain `resume` could get further. A task at a limit of its own would only pay to stop again."""
+    statuses = {task.name: task.status for task in result.tasks}
+    return any(statuses.get(gap.task, "partial") == "partial" and not stops.is_own(gap.reason) for gap in result.gaps)
+
+
+async def _higher_limits(relevo: Relevo, result: Result) -> str:
     """Flags that double each limit that stopped an agent, or raise a tiny one to a useful size."""
     reasons, given, flags = "\n".join(gap.reason for gap in result.gaps), result.limits, []
-    share = "its share of the budget" in reasons
-    if given.max_cost is not None and (share or "the limit of $" in reasons):
-        flags.append(f"--max-cost {max(given.max_cost * 2, 0.5):g}")
-    if given.max_tokens is not None and (share or re.search(r"the limit of [\d,]+ tokens", reasons)):
-        flags.append(f"--max-tokens {max(given.max_tokens * 2, 50_000)}")
-    if re.search(r"the limit of [\d,]+ turns", reasons):
+    share, tokens = stops.SHARE in reasons, DEFAULT_TOKENS if given.max_tokens is None else given.max_tokens
+    if given.max_cost is not None and (share or stops.cost(given.max_cost) in reasons):
+        flags.append(f"--max-cost {_more_money(given.max_cost)}")
+    if (share and given.max_tokens is not None) or stops.tokens(tokens) in reasons:
+        flags.append(f"--max-tokens {_more_tokens(tokens)}")
+    if stops.turns(given.max_turns) in reasons:
         flags.append(f"--max-turns {max(given.max_turns * 2, 20)}")
-    if "the time limit" in reasons:
+    if stops.time(given.timeout) in reasons:
         flags.append(f"--timeout {max(given.timeout * 2, 60):.0f}")
-    if "the session's limit" in reasons:
-        flags.append("--session-max-tokens N" if result.usage.cost_usd is None else "--session-max-cost USD")
+    if stops.SESSION in reasons:
+        session = await relevo.session(result.session_id)
+        if session.max_cost is not None:
+            flags.append(f"--session-max-cost {_more_money(max(session.max_cost, session.usage.cost_usd or 0))}")
+        if session.max_tokens is not None:
+            flags.append(f"--session-max-tokens {_more_tokens(max(session.max_tokens, session.usage.total_tokens))}")
     return " ".join(flags)
+
+
+def _more_money(usd: float) -> str:
+    return f"{max(usd * 2, 0.5):g}"
+
+
+def _more_tokens(count: int) -> int:
+    return max(count * 2, 50_000)

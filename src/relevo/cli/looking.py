@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from textwrap import indent
 
 from relevo.api import inspection
-from relevo.cli import ending, tables, wording
+from relevo.cli import ending, questions, tables, wording
 from relevo.cli.opening import anywhere
 from relevo.cli.printing import say, say_json, warn
 from relevo.domain.messages import Entry, Prefix, Reply, ToolResult, User
@@ -28,7 +28,7 @@ async def show(arguments: Namespace) -> int:
         if arguments.json:
             say_json(entries if arguments.transcript else task or result)
             return 0
-        sections = _task(result, task) if task else _run(result, await ending.next_steps(found, result))
+        sections = _task(result, task) if task else _run(result, await ending.next_steps(relevo, result))
     if arguments.transcript:
         sections.append(_section(f"Transcript of {name}", "\n\n".join(_transcript(entries)) or "It made no calls."))
     say("\n\n".join(filter(None, sections)))
@@ -92,7 +92,7 @@ def _run(result: Result, steps: list[ending.Step]) -> list[str]:
         _section("Checks", _checks(result.checks)),
         tables.task_table(result) if result.tasks else "",
         tables.model_table(result) if result.usage_by_model else "",
-        "\n".join(ending.open_questions(result)),
+        "\n".join(questions.with_commands(result.questions)),
         "\n".join(ending.laid_out(steps)),
     ]
 

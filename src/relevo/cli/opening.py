@@ -2,6 +2,7 @@
 
 import os
 import sys
+import termios
 from argparse import Namespace
 
 from relevo.api import Relevo, inspection
@@ -47,6 +48,11 @@ def is_terminal(descriptor: int) -> bool:
         return os.tcgetpgrp(descriptor) == os.getpgrp() and os.environ.get("TERM", "dumb") != "dumb"
     except OSError:
         return False
+
+
+def has_screen() -> bool:
+    """Whether a live view may be drawn. A pager on stdout has taken the terminal out of line mode, and keeps it."""
+    return is_terminal(2) and (sys.stdout.isatty() or bool(termios.tcgetattr(2)[3] & termios.ICANON))
 
 
 def stdout_width() -> int | None:

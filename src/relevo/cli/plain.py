@@ -1,6 +1,6 @@
 """A run without a terminal: a few lines of progress on stderr."""
 
-from relevo.cli import ending, wording
+from relevo.cli import ending, questions, wording
 from relevo.cli.board import Board
 from relevo.cli.following import PAUSING, Follower, signals
 from relevo.cli.printing import warn
@@ -22,15 +22,15 @@ async def follow(board: Board, *, works: bool) -> Result:
 
     with signals(interrupt, follower.stop):
         if result.status in RUN_ACTIVE:
-            warn(f"Run {result.run_id}: {wording.terms(result)}")
+            warn("\n".join([f"Run {result.run_id}: {wording.terms(result)}", *board.flows]))
         return await follower.follow(lambda event: _tell(board, event))
 
 
 def close(result: Result, steps: list[ending.Step]) -> None:
     state = f"Run {result.run_id} is {result.status}" if result.status != "failed" else f"Run {result.run_id} failed"
     lines = [f"{state}." if result.status == "queued" else f"{state}: {ending.summary(result)}"]
-    lines += filter(None, [result.error, result.notice])
-    lines += ending.open_questions(result)
+    lines += filter(None, [result.error, result.queue and result.notice])
+    lines += questions.with_commands(result.questions)
     warn("\n".join(lines + ending.laid_out(steps)))
 
 

@@ -4,11 +4,11 @@ import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 
-from relevo.api import Relevo, Run
-from relevo.cli import ending, plain
+from relevo.api import Relevo, Run, overview
+from relevo.cli import ending, plain, questions
 from relevo.cli.arguments import options
 from relevo.cli.board import Board
-from relevo.cli.opening import anywhere, given_text, here, is_terminal
+from relevo.cli.opening import anywhere, given_text, has_screen, here, is_terminal
 from relevo.cli.printing import say, say_json, warn
 from relevo.cli.stream import Stream
 from relevo.domain.errors import UsageError
@@ -40,7 +40,19 @@ async def retry(arguments: Namespace) -> int:
 
 async def answer(arguments: Namespace) -> int:
     text = given_text(arguments)
-    return await _attend(lambda relevo: relevo.answer(arguments.question, text, detach=arguments.detach), arguments)
+
+    async def start(relevo: Relevo) -> Run:
+        asked = await overview.question(relevo, arguments.question)
+        found = await relevo.answer(asked.id, questions.chosen(asked, text), detach=True)
+        try:
+            return found if arguments.detach else await found.resume()
+        except UsageError as error:
+            queued = (await found.show()).queue is not None
+            then = "Its workers go on: relevo wait" if queued else "Then: relevo resume"
+            why = f"The answer is recorded, but the run cannot go on here. {str(error).rstrip('.')}."
+            raise UsageError(f"{why} {then} {found.id}") from None
+
+    return await _attend(start, arguments)
 
 
 async def wait(arguments: Namespace) -> int:
@@ -72,12 +84,13 @@ async def _attend(start: Start, arguments: Namespace, *, new: bool = False, work
     detach = getattr(arguments, "detach", False)
     if getattr(arguments, "queue", None) and not detach:
         raise UsageError("--queue names the workers for a detached run. Add --detach, or leave it out.")
-    stream = Stream() if is_terminal(2) and not detach else None
+    stream = Stream() if has_screen() and not detach else None
     if stream:  # loaded first, so that it does not hold up a run that has started
         from relevo.cli.terminal import live
     async with here(arguments, stream) if new else anywhere(arguments, stream) as relevo:
         started = await start(relevo)
-        board = Board(started, result := await started.show())
+        board = await Board.of(relevo, started)
+        result = board.result
         if not works and result.notice:
             warn(result.notice)
         if stream:
@@ -93,7 +106,7 @@ async def _attend(start: Start, arguments: Namespace, *, new: bool = False, work
                 say(text)
         finally:
             if not stream:
-                plain.close(result, await ending.next_steps(started, result))
+                plain.close(result, await ending.next_steps(relevo, result))
     if detach and result.status == "paused" and not new:  # an answer was recorded, as asked
         return 0
     return 130 if result.status in RUN_ACTIVE and not detach else ending.exit_status(result)

@@ -1,5 +1,7 @@
 """Figures, limits and events in words."""
 
+from relevo.cli.printing import exact
+from relevo.domain.flows import Narrowing
 from relevo.domain.options import Limits
 from relevo.domain.results import Event, Result
 from relevo.domain.text import line
@@ -56,6 +58,12 @@ def limits(given: Limits) -> str:
 def terms(result: Result) -> str:
     """The models and limits in force."""
     return "; ".join(filter(None, [models(result), f"up to {limits(result.limits)}"]))
+
+
+def flows(narrowing: Narrowing) -> list[str]:
+    names = ", ".join(dict.fromkeys(step.rpartition("#")[0] for step in narrowing.steps))
+    commands = [f"A flow checks the result with: {exact(gate.command)}" for gate in narrowing.gates if gate.command]
+    return [f"Flows: {names}", *commands] if names else commands
 
 
 def details(event: Event) -> str:

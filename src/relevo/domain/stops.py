@@ -21,5 +21,13 @@ def time(seconds: float) -> str:
 
 
 def own_tokens(count: int) -> str:
-    """A task's own limit, which no flag raises."""
     return f"its limit of {count:,} tokens"
+
+
+def own_time(seconds: float) -> str:
+    return f"its time limit of {seconds:g} s"
+
+
+def is_own(reason: str) -> bool:
+    """Whether a task stopped at a limit of its own, which no flag raises."""
+    return "its limit of " in reason or "its time limit of " in reason

@@ -26,7 +26,6 @@ from relevo.tools.tool import Tool
 
 TURNS = 5  # and then a last call, with no tools
 MOST_SHOWN = 12_000  # bytes of the report, and of the diff
-_ON_A_BRANCH = "This run commits to a branch, so the files lack its changes. Take those from the diff."
 _read_entry = msgspec.json.Decoder(Entry).decode
 
 
@@ -90,7 +89,6 @@ async def _claims(job: Job, outcome: Outcome) -> str:
         "Its report": outcome.report,
         "What the engine saw": "\n".join(outcome.evidence) or "It read, changed and ran nothing.",
         "Its diff": outcome.patch and await journal.read(outcome.patch),
-        "The files that you can read": job.request.options.branch and _ON_A_BRANCH,
     }
     return "\n\n".join([f"# {title}\n\n{await shown(text)}" for title, text in sections.items() if text])
 

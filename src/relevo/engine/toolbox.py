@@ -43,7 +43,7 @@ class Toolbox:
         wanted = [*(role.tools if role else (*ROOT_TOOLS, *servers)), *own, "read_file"]
         flows = request.narrowing.tools
         if flows is not None and role is None:
-            wanted += flows  # a flow may offer the root any built-in tool, such as `git`
+            wanted.append("git")  # it only reads, and stands in for the shell that a flow may take away
         tools = builtin_tools(workspace, settings, role)
         if settings.memory.store != "off":
             from relevo.engine.memory.tool import recall_tool

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from relevo.api import Relevo, inspection
 from relevo.cli.board import Board
-from relevo.cli.ending import question_text
+from relevo.cli.questions import chosen, is_numbered, listed_options, text_of
 from relevo.cli.terminal.paint import styled
 from relevo.cli.terminal.screen import Screen, Typed
 from relevo.domain.errors import UsageError
@@ -72,14 +72,14 @@ class Asking:
         screen.gap()
         screen.say(f"{question.task} {'asks to make this call' if approval else 'asks'}:", "bold yellow")
         if approval:
-            call, said, why = question_text(question).rpartition(" needs approval: ")
+            call, said, why = text_of(question).rpartition(" needs approval: ")
             screen.say(call if said else why)
             if said:
                 screen.say(f"It needs approval: {why}", "dim")
             return
         screen.explain(question.text)
-        for number, option in enumerate(question.options, 1):
-            screen.say(f"  {f'{number}.' if _numbered(question) else '-'} {option}")
+        for option in listed_options(question):
+            screen.say(option)
 
 
 def echo(words: str) -> list[str]:
@@ -87,18 +87,7 @@ def echo(words: str) -> list[str]:
     return [styled("❯ ", "bold cyan") + styled(first, "bold"), *(styled(f"  {each}", "bold") for each in rest)]  # noqa: RUF001
 
 
-def chosen(question: Question, words: str) -> str:
-    numbers = {str(number): option for number, option in enumerate(question.options, 1)}
-    return numbers.get(words, words) if _numbered(question) else words
-
-
-def _numbered(question: Question) -> bool:
-    """Options that are numbers themselves get none."""
-    plain = not any(option.strip().isdigit() for option in question.options)
-    return question.kind == "question" and bool(question.options) and plain
-
-
 def _hint(question: Question) -> str:
     if question.kind == "approval":
         return "yes to allow it; no, or what to do instead, to refuse"
-    return "A number, or your own answer" if _numbered(question) else "Your answer"
+    return "A number, or your own answer" if is_numbered(question) else "Your answer"

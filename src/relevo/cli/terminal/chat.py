@@ -90,10 +90,9 @@ class Chat:
         await self._commands[name.lower()](rest.strip())
 
     async def _follow(self, run: Run) -> None:
-        screen, board = self._screen, Board(run, await run.show())
+        screen, board = self._screen, await Board.of(self._relevo, run)
         self.session, self._last = board.result.session_id, run.id
         live = self._live = LiveRun(self._relevo, screen, self._stream, board, is_command=_is_command)
-        screen.gap()
         try:
             result = await live.follow()
         except RelevoError:
@@ -101,7 +100,8 @@ class Chat:
             raise
         finally:
             self._live = None
-        live.close(result, [(why, _slashed(how, run.id)) for why, how in await ending.next_steps(run, result)])
+        steps = await ending.next_steps(self._relevo, result)
+        live.close(result, [(why, _slashed(how, run.id)) for why, how in steps if not how.startswith("relevo run ")])
         if live.follower.interrupted:  # the person wants things to stop, so nothing is sent for them
             screen.buffer.text = "\n".join(filter(None, [*self._backlog, *live.unheard, screen.buffer.text]))
             screen.buffer.cursor_position = len(screen.buffer.text)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from relevo.api import Relevo
-from relevo.cli import ending, wording
+from relevo.cli import ending, questions, wording
 from relevo.cli.board import Board
 from relevo.cli.following import PAUSING, Follower, signals
 from relevo.cli.stream import Stream
@@ -43,6 +43,9 @@ class LiveRun:
 
     async def follow(self) -> Result:
         screen = self._screen
+        for words in self._board.flows:
+            screen.say(words, "dim")
+        screen.gap()
         screen.live, screen.on_interrupt = self._draw, self.follower.interrupt
         following = asyncio.create_task(self.follower.follow(self._see))
         try:
@@ -136,10 +139,9 @@ async def follow(relevo: Relevo, stream: Stream, board: Board, *, works: bool, r
             screen.print(
                 heading(f"Run {first.run_id}", wording.models(first), wording.limits(first.limits), screen.width)
             )
-            screen.gap()
             result = await live.follow()
-        live.close(result, await ending.next_steps(board.run, result))
-        for words in ending.open_questions(result):
+        live.close(result, await ending.next_steps(relevo, result))
+        for words in questions.with_commands(result.questions):
             screen.say(words)
         if unsent := [*live.unheard, *filter(None, [screen.buffer.text.strip()])]:
             screen.say("\n".join(["The run had stopped before it read this:", *unsent]), "yellow")
