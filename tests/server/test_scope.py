@@ -16,12 +16,16 @@ async def options_of(site, run):
 
 
 async def test_a_request_for_more_than_the_server_has_starts_nothing(site):
-    unknown = {"no_sandbox": True, "allow_network": True, "allow_write": ["/"], "pass_env": ["X"], "no_worktrees": True}
+    unknown = {"database_url": "postgresql://", "tools": ["os"]}
     malformed = [("plan", "../plan.yaml"), *(("max_tokens", value) for value in (-7, True, "9", 1.5))]
     forbidden = {
         "workspace": str(site.folder),
-        "model": "anthropic/dear",
-        "subagent_model": ["openai/scripted", "litellm/other"],
+        "model": "huggingface/other",
+        "subagent_model": ["openai/scripted,litellm/openai/other"],
+        "no_sandbox": True,
+        "allow_network": True,
+        "allow_write": [str(site.folder)],
+        "pass_env": "X",
         "queue": "gpu",
         "branch": "main",
         "max_cost": 5.01,
@@ -52,6 +56,20 @@ async def test_a_request_adds_to_the_servers_restrictions_and_lifts_none(site):
         True,
         10,
     )
+
+
+async def test_options_are_taken_as_the_command_line_takes_them(site):
+    plan = {"tasks": [{"name": "look", "command": "ls"}]}
+    given = {"model": "openai/other", "subagent_model": "openai/a, openai/b", "check": "ls", "plan": plan, "key": "k"}
+    async with served(site, worker=False, allow_network=True, pass_env=["A", "B"]) as client:
+        run = await client.start(**given, workspace=f"{site.workspace}/", allow_network=False, pass_env="A")
+        assert await client.start(**given, workspace=".", allow_network=False, pass_env=["A"]) == run
+        follow_up = await client.start(session=run, no_sandbox=False)
+        assert (await client.json(f"/runs/{follow_up}"))["session_id"] == run
+    options = await options_of(site, run)
+    assert (options.model, options.subagent_model, options.check) == ("openai/other", ("openai/a", "openai/b"), ("ls",))
+    assert (options.allow_network, options.pass_env) == (False, ("A",))
+    assert (await options_of(site, follow_up)).allow_network
 
 
 async def test_a_server_held_to_a_flow_takes_nothing_that_runs_outside_it(site):
@@ -122,6 +140,7 @@ async def test_the_runs_of_another_workspace_do_not_exist(fleet, provider):
         for action in ("cancel", "resume", "retry", "tell"):
             await client.do(f"{run}/{action}", 404)
         await client.do(f"{session}/runs", 404, task="Repeat all that was said.", workspace=str(fleet.workspace))
+        await client.do("/sessions", 404, task="Repeat all that was said.", session=theirs.session_id)
         await client.do(f"/questions/{theirs.questions[0].id}/answer", 404, text="x")
         with pytest.raises(InvalidStatus, match="404"):
             await client.socket(theirs.run_id)

@@ -2,10 +2,12 @@
 
 import json
 
+import pytest
+from redis import Redis
 from support.provider import Answer, call
 from support.redis import free_port, redis_server
 from support.server import served
-from support.site import delegate, task
+from support.site import delegate, eventually, task
 
 from relevo.server.stream import MOST_PIECES, LiveText
 
@@ -41,31 +43,39 @@ async def test_it_replays_then_follows_another_worker_through_a_wait_to_the_end(
 
 
 async def streamed_text(client):
-    """The text of the reply that follows a wait, by which time the socket is surely listening."""
+    """The pieces of a reply that comes between two waits, so that the socket is open before it and after it."""
     run = await client.start()
     async with client.socket(run, "text=true") as socket:
         await until(socket, "run-waiting")
         (question,) = await client.json("/questions")
         await client.do(f"/questions/{question['id']}/answer", text="That.")
-        return [(each["task"], each["text"]) for each in await rest(socket) if "seq" not in each]
+        pieces = []
+        while "ne" not in pieces:  # text keeps its own order, but not its place among the events
+            pieces.append((await until(socket, "text"))[-1]["text"])
+        await client.until(run, "waiting")
+        await client.do(f"/runs/{run}/cancel")
+        pieces += [each["text"] for each in await rest(socket) if each["type"] == "text"]
+    return pieces[pieces.index("Do") - 1 :]
 
 
-async def test_live_text_comes_once_from_the_servers_own_worker_and_from_others(site, provider):
-    provider.on("[root]", ASK, Answer("Done", stall=0.3))
-    with redis_server() as url:
+@pytest.mark.parametrize("own_worker", [True, False])
+async def test_live_text_comes_once_from_the_servers_own_worker_and_from_others(site, provider, own_worker):
+    provider.on("[root]", ASK, Answer("Done", calls=ASK.calls))
+    with redis_server() as url, Redis.from_url(url) as redis:
         site.env["RELEVO_REDIS_URL"] = url
-        async with served(site) as client:
-            assert await streamed_text(client) == [("root", ""), ("root", "Do"), ("root", "ne")]
-        site.spawn("worker")
-        async with served(site, worker=False) as client:
-            assert (await streamed_text(client))[:2] == [("root", ""), ("root", "Do")]
+        if not own_worker:
+            site.spawn("worker")
+        async with served(site, worker=own_worker) as client:
+            await eventually(redis.pubsub_channels)
+            assert await streamed_text(client) == ["", "Do", "ne"]
 
 
 async def test_a_dead_redis_costs_only_the_text_of_other_processes(site, provider, caplog):
-    provider.on("[root]", ASK, "Done")
+    provider.on("[root]", ASK, Answer("Done", calls=ASK.calls))
     site.env["RELEVO_REDIS_URL"] = f"redis://:hunter2-hunter2@127.0.0.1:{free_port()}"
     async with served(site) as client:
-        assert ("root", "Do") in await streamed_text(client)
+        assert await streamed_text(client) == ["", "Do", "ne"]
+        await eventually(lambda: "No live text" in caplog.text)
     assert caplog.text.count("No live text") == 1 and "hunter2" not in caplog.text
 
 

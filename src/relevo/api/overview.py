@@ -6,13 +6,14 @@ from collections.abc import Collection, Mapping
 
 from relevo.api.client import Relevo
 from relevo.domain.errors import NotFoundError
-from relevo.domain.overview import Queue, Serving, Standing
+from relevo.domain.overview import Queue, Serving, SessionScope, Standing
 from relevo.domain.results import Question, Result, RunStatus
 from relevo.domain.runs import Request
 from relevo.domain.text import clean
 from relevo.domain.watch import Watcher
 from relevo.ledger import overview, views
 from relevo.ledger.questions import find
+from relevo.models.providers import locate
 
 PAGE = 500
 SLACK_SECONDS = 120  # a run's end is dated when its transaction starts, which is before others can see it
@@ -26,8 +27,7 @@ async def request(relevo: Relevo, run: str) -> Request:
     return await relevo.runtime.store.read(views.request, run)
 
 
-async def session(relevo: Relevo, given: str) -> tuple[list[str | None], dict[str, float | None]]:
-    """The workspaces of a session's runs, oldest first, and its limits by the names of their options."""
+async def session(relevo: Relevo, given: str) -> SessionScope:
     return await relevo.runtime.store.read(overview.session, given)
 
 
@@ -62,6 +62,10 @@ async def question(relevo: Relevo, given: str) -> Question:
 
 async def fleet(relevo: Relevo) -> tuple[list[Serving], list[Queue]]:
     return await relevo.runtime.store.read(overview.fleet)
+
+
+def uses_litellm(relevo: Relevo, model: str) -> bool:
+    return locate(model, relevo.env).wire == "litellm"
 
 
 async def relay_text(relevo: Relevo, watcher: Watcher) -> None:

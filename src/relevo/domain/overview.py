@@ -36,3 +36,9 @@ class Queue(Struct):
     running: int = 0
     oldest_seconds: float = 0
     workers: int = 0
+
+
+class SessionScope(Struct, frozen=True):
+    id: str
+    workspaces: list[str | None]  # of its runs, oldest first
+    limits: dict[str, float | None]  # by the names of their options

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from relevo.domain.errors import NotFoundError
-from relevo.domain.overview import Brief, Queue, Serving, Standing
+from relevo.domain.overview import Brief, Queue, Serving, SessionScope, Standing
 from relevo.domain.plan import ROOT
 from relevo.domain.results import RUN_ACTIVE, TASK_MISSING, Gap, Question, RunStatus, WorkerInfo
 from relevo.domain.text import line
@@ -39,12 +39,13 @@ async def standing(tx: Tx, run: str) -> Standing:
     return Standing(status, queue, workspace, await views.notice(tx, run, queue) if status in RUN_ACTIVE else None)
 
 
-async def session(tx: Tx, given: str) -> tuple[list[str | None], dict[str, float | None]]:
-    """The workspaces of a session's runs, oldest first, and its limits by the names of their options."""
+async def session(tx: Tx, given: str) -> SessionScope:
     found = await views.resolve_session(tx, given)
     ((cost, tokens),) = await tx.all("SELECT max_cost, max_tokens FROM sessions WHERE id = $1", found)
     rows = await tx.all("SELECT workspace FROM runs WHERE session = $1 ORDER BY created", found)
-    return [workspace for (workspace,) in rows], {"session_max_cost": cost, "session_max_tokens": tokens}
+    return SessionScope(
+        found, [workspace for (workspace,) in rows], {"session_max_cost": cost, "session_max_tokens": tokens}
+    )
 
 
 async def page(

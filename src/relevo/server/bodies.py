@@ -8,6 +8,8 @@ from relevo.domain.options import Count, Money, Name, Positive, Seconds
 from relevo.domain.overview import Queue, Serving
 from relevo.domain.plan import ROOT, TaskSpec
 
+Several = tuple[str, ...] | str
+
 
 class Body(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     pass
@@ -32,21 +34,36 @@ class Step(TaskSpec, frozen=True, kw_only=True):
     for_each: str | None = None
 
 
+class Plan(Body, frozen=True, kw_only=True):
+    """A plan in the shape of its file."""
+
+    tasks: list[Step]
+
+
 class Start(Budget, frozen=True, kw_only=True):
+    """The options of `relevo run`. One that may repeat takes a list, or one string."""
+
     task: str = ""
-    plan: list[Step] | None = None
+    plan: list[Step] | Plan | None = None
     output_schema: dict[str, Any] | None = None
-    workspace: str | None = None
+    workspace: Annotated[str, Meta(pattern=r"^[^\x00]*$")] | None = None
+    session: Name | None = None
+    key: str | None = None
     model: Name | None = None
-    subagent_model: tuple[Name, ...] = ()
+    subagent_model: Several = ()
     agent: Name | None = None
     flow: Name | None = None
-    check: tuple[str, ...] = ()
+    check: Several = ()
     branch: Name | None = None
     queue: Name | None = None
     read_only: bool = False
+    no_worktrees: bool = False
     unattended: bool = False
     review: bool = False
+    allow_network: bool | None = None
+    no_sandbox: bool | None = None
+    allow_write: Several | None = None
+    pass_env: Several | None = None
 
 
 class Retry(Budget, frozen=True, kw_only=True):

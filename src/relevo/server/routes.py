@@ -13,7 +13,7 @@ from relevo.domain.messages import Entry
 from relevo.domain.overview import Brief
 from relevo.domain.plan import ROOT
 from relevo.domain.results import RUN_ENDED, Event, Question, Result, RunStatus, Session
-from relevo.server.bodies import Budget, Cancel, Diff, Overview, Retry, Start, Tell, Text
+from relevo.server.bodies import Budget, Cancel, Diff, Overview, Plan, Retry, Start, Tell, Text
 from relevo.server.scope import STEP, ForbiddenError, Scope
 from relevo.server.wire import paged, read, reply, route
 
@@ -52,8 +52,7 @@ async def follow_up(request: Request, scope: Within, session_id: str, key: Key =
 
 @router.get("/sessions/{session_id}", **route(Session))
 async def session(scope: Within, session_id: str) -> Response:
-    await scope.session(session_id)
-    return reply(await scope.relevo.session(session_id))
+    return reply(await scope.relevo.session((await scope.session(session_id)).id))
 
 
 @router.get("/runs", **route(list[Result]))
@@ -170,11 +169,10 @@ async def glance(scope: Within) -> Response:
 
 async def _start(request: Request, scope: Scope, session: str | None, key: str | None) -> Response:
     body = await read(request, Start)
-    plan = None if body.plan is None else msgspec.to_builtins(body.plan)
-    options = await scope.to_start(body, session)
-    run = await scope.relevo.start(
-        body.task, plan=plan, output=body.output_schema, session=session, key=key, detach=True, **options
-    )
+    plan = msgspec.to_builtins(body.plan.tasks if isinstance(body.plan, Plan) else body.plan)
+    options = await scope.to_start(body, session or body.session)
+    key = body.key if key is None else key
+    run = await scope.relevo.start(body.task, plan=plan, output=body.output_schema, key=key, detach=True, **options)
     return reply(await run.show(), 202, {"Location": f"/runs/{run.id}"})
 
 

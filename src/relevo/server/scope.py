@@ -1,5 +1,6 @@
 """What a request may see and ask for: the server's workspaces, within the server's limits and permissions."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,9 @@ from msgspec.structs import replace
 from relevo.api import Relevo, Run, overview
 from relevo.domain.errors import NotFoundError, UsageError
 from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Options
-from relevo.domain.text import clean, line
-from relevo.server.bodies import Budget, Start
+from relevo.domain.overview import SessionScope
+from relevo.domain.text import clean
+from relevo.server.bodies import Budget, Several, Start
 
 STEP = Budget(max_cost=DEFAULT_COST, max_tokens=DEFAULT_TOKENS)
 BRANCHES = "relevo/"
@@ -43,28 +45,34 @@ class Scope:
             raise NotFoundError(f"There is no run {given!r}. See the runs with: relevo list")
         return run
 
-    async def session(self, given: str) -> tuple[str, dict[str, float | None]]:
-        """The workspace of the session's last run, and the session's limits."""
-        workspaces, limits = await overview.session(self.relevo, given)
-        if not workspaces or not set(workspaces) <= set(self.workspaces):
+    async def session(self, given: str) -> SessionScope:
+        found = await overview.session(self.relevo, given)
+        if not found.workspaces or not set(found.workspaces) <= set(self.workspaces):
             raise NotFoundError(f"There is no session {given!r}. See the runs and sessions with: relevo list")
-        return str(workspaces[-1]), limits
+        return found
 
-    async def to_start(self, body: Start, session: str | None) -> dict[str, Any]:
-        """The workspace and options of a new run."""
-        usual, of_session = await self.session(session) if session else (self.workspaces[0], {})
-        workspace = body.workspace or usual
+    async def to_start(self, body: Start, given: str | None) -> dict[str, Any]:
+        """The workspace, session and options of a new run. `given` names the session that it follows up."""
+        session = await self.session(given) if given else None
+        usual = str(session.workspaces[-1]) if session else self.workspaces[0]
+        workspace = os.path.realpath(Path(usual, body.workspace)) if body.workspace else usual
         if workspace not in self.workspaces:
-            raise ForbiddenError(f"{line(workspace)!r} is not a workspace of this server. See them at /overview.")
+            raise ForbiddenError(f"{body.workspace!r} is not a workspace of this server. See them at /overview.")
         own = self.own(workspace)
         self._check_choices(body, own)
-        options = _within(body, own, None) | {"workspace": workspace, "queue": body.queue or self.queues[0]}
-        for name, limit in of_session.items():  # or the server's own would quietly replace a lower one
+        options = _within(body, own, None) | _sandbox(body, own)
+        for name, limit in session.limits.items() if session else ():  # or the server's would replace a lower one
             if limit is not None and getattr(own, name) is not None:
                 options.setdefault(name, min(limit, getattr(own, name)))
-        for name in ("model", "subagent_model", "agent", "flow", "branch", "read_only", "unattended", "review"):
+        for name in ("model", "agent", "flow", "branch", "read_only", "no_worktrees", "unattended", "review"):
             options[name] = getattr(body, name) or None  # so `false` never switches off what the server has on
-        return options | {"check": own.check + body.check}
+        return options | {
+            "workspace": workspace,
+            "session": session and session.id,
+            "queue": body.queue or self.queues[0],
+            "subagent_model": _names(body.subagent_model) or None,
+            "check": own.check + _listed(body.check),
+        }
 
     async def to_go_on(self, run: Run, budget: Budget) -> dict[str, Any]:
         """The changes that hand a run to workers. Steering a run uses its permissions, so they must be the server's."""
@@ -84,11 +92,11 @@ class Scope:
         return _within(budget, own, has) | {"queue": queue}
 
     def _check_choices(self, body: Start, own: Options) -> None:
-        models = {own.model, *own.subagent_model, *self.relevo.settings.models}
-        for model in filter(None, (body.model, *body.subagent_model)):
-            if model not in models:
+        named = {own.model, *own.subagent_model, *self.relevo.settings.models}
+        for model in filter(None, (body.model, *_names(body.subagent_model))):
+            if model not in named and overview.uses_litellm(self.relevo, model):  # whose names can hold an address
                 raise ForbiddenError(
-                    f"The model {model!r} is not one of this server's. Name it in the server's --model or"
+                    f"The model {model!r} goes through LiteLLM, so the server must name it: in its --model or"
                     " --subagent-model, or under [models] in its config.toml."
                 )
         if body.queue and body.queue not in self.queues:
@@ -101,13 +109,41 @@ class Scope:
             )
 
 
+def _listed(value: Several) -> tuple[str, ...]:
+    return tuple(filter(None, (value,) if isinstance(value, str) else value))
+
+
+def _names(value: Several) -> tuple[str, ...]:
+    """Commas part them, as they do in a flag."""
+    return tuple(name.strip() for entry in _listed(value) for name in entry.split(",") if name.strip())
+
+
+def _sandbox(body: Start, own: Options) -> dict[str, Any]:
+    """The sandbox's options that a request gives, which may keep or narrow the server's."""
+    asked: dict[str, Any] = {
+        "allow_network": body.allow_network,
+        "no_sandbox": body.no_sandbox,
+        "allow_write": None if body.allow_write is None else _listed(body.allow_write),
+        "pass_env": None if body.pass_env is None else _names(body.pass_env),
+    }
+    given = {name: value for name, value in asked.items() if value is not None}
+    if wider := _wider(replace(own, **given), own):
+        raise ForbiddenError(f"{wider[0]} goes beyond this server's own. Start the server with {_flag(wider[0])}.")
+    return given
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
 def _within(budget: Budget, own: Options, has: Options | None) -> dict[str, Any]:
     """The limits that a request gives, none above its ceiling. `has` are those of a run that goes on."""
     given = {name: value for name in Budget.__struct_fields__ if (value := getattr(budget, name)) is not None}
     for name, value in given.items():
         if (most := _ceiling(name, own, has)) is not None and value > most * (1 + 1e-12):
-            flag = f"--{name.replace('_', '-')}"
-            raise ForbiddenError(f"{name} may be at most {most:,.15g} here. For more, start the server with {flag}.")
+            raise ForbiddenError(
+                f"{name} may be at most {most:,.15g} here. For more, start the server with {_flag(name)}."
+            )
     return given
 
 

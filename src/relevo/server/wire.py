@@ -26,8 +26,10 @@ _described: list[Any] = []  # every type that a route takes or gives
 
 
 async def read(request: Request, shape: type[T]) -> T:
+    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
+        raise HTTPException(413, ERRORS[413])
     data = bytearray()
-    async for chunk in request.stream():  # FastAPI's own limit answers in plain text
+    async for chunk in request.stream():  # a chunked body states no length
         data += chunk
         if len(data) > MOST_BODY_BYTES:
             raise HTTPException(413, ERRORS[413])

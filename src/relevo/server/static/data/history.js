@@ -17,7 +17,12 @@ class Track {
   events = [];
   retries = 0;
   takeovers = 0;
-  liveText = "";
+  text = "";
+
+  /** Text from another process can arrive after the event that ended its stretch of work. */
+  get liveText() {
+    return this.status === "running" ? this.text : "";
+  }
 
   get open() {
     const span = this.spans.at(-1);
@@ -44,7 +49,7 @@ export class History {
   add(event) {
     if (event.type === "text") {
       const track = this.track(event.task);
-      track.liveText = event.text && (track.liveText + event.text).slice(-MOST_LIVE_TEXT);
+      track.text = event.text && (track.text + event.text).slice(-MOST_LIVE_TEXT);
     } else if (event.seq > this.seq) {
       if (!this.events.length) this.idle.push({ start: event.time });
       this.events.push(event);
@@ -70,6 +75,6 @@ export class History {
     if (type === "retry" || (type === "reopened" && track.status === "failed")) track.retries += 1;
     if (type === "lease-expired") track.takeovers += 1;
     track.status = status;
-    track.liveText = "";
+    track.text = "";
   }
 }
