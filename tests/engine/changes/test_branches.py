@@ -58,6 +58,15 @@ async def test_a_branch_that_the_user_checks_out_meanwhile_takes_no_commit(site,
     assert await later(site, "apply", "fix") == ("a.txt",)
 
 
+async def test_a_file_that_a_filter_must_encrypt_is_not_committed_in_plain(site, provider):
+    commit(site, {".gitattributes": "*.key filter=crypt"})
+    git(site, "config", "filter.crypt.required", "true")
+    provider.on("[fix]", shell("echo plain > new.key"), "Done.")
+    result = await site.run("", plan=[writer("fix")], branch="night")
+    assert "new.key needs git's crypt filter" in result.tasks[0].error and git(site, "rev-list", "main..night") == ""
+    assert b"+plain" in await later(site, "diff", "fix")
+
+
 async def test_what_cannot_work_is_refused_before_anything_is_spent(site, provider):
     async def refused(why, branch="night", **options):
         with pytest.raises(UsageError, match=why):

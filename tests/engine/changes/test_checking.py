@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from support.provider import call
 from support.repos import commit, edit, files, meanwhile, shell, together, worktrees, writer
-from support.site import eventually, task
+from support.site import eventually, task, wait_until
 
 from relevo.domain.runs import Outcome
 from relevo.engine import checks
@@ -44,6 +44,37 @@ async def test_evidence_says_when_no_check_could_hold_a_patch_back(site, provide
         "check `false` fails with and without the patch",
     )
     assert sorted(files(site.workspace)) == ["a.txt", "one", "two"]
+
+
+async def test_a_check_after_one_that_always_fails_still_tests_the_patch(site, provider):
+    commit(site, {"a.txt": "good"})
+    provider.on("[fix]", edit("a.txt", "good", "bad"), "Done.")
+    result = await site.run("", plan=[writer("fix", max_attempts=1)], check=["false", "grep good a.txt"])
+    assert (result.tasks[0].status, site.read("a.txt")) == ("failed", "good")
+
+
+async def test_a_check_sees_nothing_of_the_agents_worktree_but_its_patch(site, provider):
+    commit(site, {"a/same": "a", "b/same": "b", "c/same": "c", "locked": "x", ".gitignore": "build/"})
+    litter = "mkdir -p build empty/deep; touch build/out a/x.pyc; chmod 400 locked; mv b d; mv c b"
+    provider.on("[fix]", shell(litter), "Done.")
+    check = "find * | sort | xargs; cat */same; stat -c %A locked | cut -c-3"
+    result = await site.run("", plan=[writer("fix", check=check)])
+    assert result.checks[0].output == "a a/same b b/same d d/same locked\nacb-rw" and not worktrees(site)
+
+
+async def test_a_tasks_slow_check_holds_up_no_other_patch(site, provider, tmp_path):
+    commit(site, {"a": "old", "b": "old"})
+    (signals := tmp_path / "signals").mkdir()
+    check = f"touch {signals}/started; until test -e {signals}/go; do sleep 0.02; done; cat b"
+    provider.on("[slow]", edit("a", "old", "new"), "Done.")
+    provider.on(
+        "[quick]", edit("b", "old", "new"), meanwhile(lambda: wait_until((signals / "started").exists), "Done.")
+    )
+    plan = [writer("slow", check=check), writer("quick", check="true")]
+    running = asyncio.create_task(site.run("", plan=plan, allow_write=[str(signals)]))
+    await eventually(lambda: site.read("b") == "new")
+    (signals / "go").touch()
+    assert ((await running).checks[0].output, site.read("a")) == ("new", "new")
 
 
 async def test_queued_patches_are_each_checked_once(site, provider):
@@ -110,5 +141,5 @@ async def test_a_user_who_keeps_saving_other_files_does_not_hold_a_patch_up_for_
     monkeypatch.setattr(checks, "run_check", while_the_user_types)
     provider.on("[fix]", edit("a.txt", "a", "b"), "Done.")
     result = await site.run("", plan=[writer("fix", check="true")])
-    assert (site.read("a.txt"), site.read("notes")) == ("b", "xxx")
+    assert (site.read("a.txt"), site.read("notes")) == ("b", "xxxx")
     assert "other files changed while the checks ran" in result.tasks[0].evidence

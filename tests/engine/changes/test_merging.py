@@ -168,6 +168,13 @@ async def test_a_run_that_only_reads_starts_no_git_and_keeps_nothing(site, provi
     assert not (tmp_path / "ran").exists() and not (site.home / "changes").exists()
 
 
+async def test_a_writing_role_that_a_flow_holds_to_reading_gets_no_worktree(site, provider):
+    commit(site, {"a.txt": "a", ".relevo/flows/look.yaml": "steps: [{tools: [read_file, search]}]"})
+    provider.on("[fix]", call("read_file", path="a.txt"), "Seen.")
+    assert (await site.run("", plan=[writer("fix")], flow="look")).status == "complete"
+    assert not (site.home / "changes").exists()
+
+
 async def test_a_merge_that_cannot_be_written_is_taken_back_and_its_patch_kept(site, provider, monkeypatch):
     commit(site, {"a": "old", "b": "old"})
     draft = writing._draft

@@ -8,7 +8,7 @@ from support.repos import commit, edit, files, git, later, meanwhile, shell, wor
 from support.site import eventually
 
 from relevo.domain.errors import UsageError
-from relevo.engine.changes import discard, has_unmerged_patch, recording
+from relevo.engine.changes import authorship, discard, has_unmerged_patch
 
 # Relevo, killed just before the given call of one of its functions.
 DYING = """
@@ -65,12 +65,12 @@ async def test_a_merge_ends_up_whole_and_once_through_a_kill(site, provider, pla
     assert (await later(site, "undo")).restored == ("a", "b", "c") and git(site, "status", "--porcelain") == ""
 
 
-async def test_finishing_a_merge_after_a_kill_keeps_what_the_user_did_meanwhile(site, plan):
+async def test_half_a_merge_that_clashes_with_what_the_user_did_since_comes_back_out(site, plan):
     await killed(site, "workspace.git.writing", "_put", 2, *plan)
     site.write("c", "mine\n")
     result = await later(site, "resume")
-    assert [site.read(name) for name in "abc"] == ["start\nmore\n", "start\nmore\n", "mine\n"]
-    assert "left c alone: it was changed during the merge" in result.tasks[0].evidence
+    assert [site.read(name) for name in "abc"] == ["start\n", "start\n", "mine\n"]
+    assert "conflicts with other changes to c" in result.tasks[0].error and await later(site, "held_back") == ["fix"]
 
 
 async def test_a_commit_is_made_once_through_a_kill(site, plan):
@@ -90,7 +90,7 @@ async def test_a_run_that_is_killed_and_cancelled_keeps_its_work(site, plan):
 
 @pytest.mark.parametrize("write", [edit("a", "start", "new"), shell("echo new > a")], ids=["file", "command"])
 async def test_a_kill_in_a_writing_call_of_the_root_loses_no_record(site, provider, write, monkeypatch):
-    monkeypatch.setattr(recording, "BRIEF_SECONDS", 600)  # or a slow machine would leave the write in doubt
+    monkeypatch.setattr(authorship, "BRIEF_SECONDS", 600)  # or a slow machine would leave the write in doubt
     site.write("a", "start\n")
     provider.on("[root]", write, "Done.")
     await killed(site, "ledger.changes", "end", 1, "run", "[root]")

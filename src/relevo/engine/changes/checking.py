@@ -23,9 +23,9 @@ UNCHECKED = "the patch had no check"
 class _Bench(AsyncExitStack):
     """Runs checks on one tree. Its worktree is made when the first has to run."""
 
-    def __init__(self, job: Job, target: Target, tree: str) -> None:
+    def __init__(self, job: Job, target: Target, tree: str, use: str = "check") -> None:
         super().__init__()
-        self._job, self._target, self._tree = job, target, tree
+        self._job, self._target, self._tree, self._use = job, target, tree, use
         self._workspace: Workspace | None = None
         self._unprepared: Finished | None = None
 
@@ -35,7 +35,7 @@ class _Bench(AsyncExitStack):
         if (known := await store.read(changes.result, job.claim.run, key)) and (known[0] or trust_failure):
             return Finished(0 if known[0] else 1, known[1])
         if self._workspace is None:
-            self._workspace = await self.enter_async_context(worktrees.clean(job, self._target, self._tree))
+            self._workspace = await self.enter_async_context(worktrees.clean(job, self._target, self._tree, self._use))
             self._unprepared = await worktrees.set_up(job, self._workspace)
         if failed := self._unprepared:
             return replace(failed, output=f"The setup command failed first:\n{failed.output}")
@@ -45,11 +45,11 @@ class _Bench(AsyncExitStack):
         return finished
 
 
-async def check_patch(job: Job, target: Target, outcome: Outcome, before: str, after: str) -> Outcome:
+async def check_patch(job: Job, target: Target, before: str, after: str) -> Outcome:
     """The task's own checks must pass, and each of the run's that passes without the patch."""
-    own, earlier = checks.of_task(job), len(outcome.checks)
-    shared = [] if before == after else [each for each in await _of_run(job, target) if each not in own]
-    async with _Bench(job, target, after) as patched, _Bench(job, target, before) as unpatched:
+    own, outcome = checks.of_task(job), Outcome("succeeded")
+    shared = [] if before == after else [each for each in await of_run(job, target) if each not in own]
+    async with _Bench(job, target, after) as patched, _Bench(job, target, before, "baseline") as unpatched:
         for command in (*own, *shared):
             finished = await patched.run(command)
             excused = finished.exit_code != 0 and command in shared
@@ -61,7 +61,7 @@ async def check_patch(job: Job, target: Target, outcome: Outcome, before: str, a
                 outcome = replace(outcome, evidence=(seen, *outcome.evidence))
             elif (outcome := checks.judged(outcome, job.claim.task, command, finished)).status != "succeeded":
                 return outcome
-    if before != after and len(outcome.checks) == earlier:
+    if before != after and not outcome.checks:
         return replace(outcome, evidence=(f"{UNCHECKED} that passes" if shared else UNCHECKED, *outcome.evidence))
     return outcome
 
@@ -71,7 +71,7 @@ async def check_branch(job: Job, target: Target, command: str) -> Finished:
         return await bench.run(command)
 
 
-async def _of_run(job: Job, target: Target) -> Sequence[str]:
+async def of_run(job: Job, target: Target) -> Sequence[str]:
     if job.request.options.check:
         return job.request.options.check
     return list(filter(None, [await in_thread(test_command, target.repo.root, job.settings)]))

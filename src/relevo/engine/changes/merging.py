@@ -9,7 +9,7 @@ from relevo.agent.job import Job
 from relevo.domain.changes import Work
 from relevo.domain.runs import Outcome
 from relevo.domain.text import line
-from relevo.engine.changes.checking import UNCHECKED, check_patch
+from relevo.engine.changes.checking import UNCHECKED, check_patch, of_run
 from relevo.engine.changes.target import Target, in_thread
 from relevo.engine.checks import of_task
 from relevo.ledger import changes, claims
@@ -23,7 +23,7 @@ async def merge_work(job: Job, target: Target, outcome: Outcome, *, checked: boo
     task, store = job.claim.task, target.store
     work = (await store.read(changes.work, target.run, task))[task]
     if work.conflicts:
-        return _conflict(job, target, outcome, work.conflicts)
+        return _with(outcome, _conflict(job, target, work.conflicts))
     if not work.patch:
         for change in (await store.read(changes.made, target.run, task))[-1:]:  # merged by an earlier claim
             if {check.name for check in change.checks} >= set(map(job.journal.safe, of_task(job))):
@@ -34,13 +34,34 @@ async def merge_work(job: Job, target: Target, outcome: Outcome, *, checked: boo
         error = f"the patch changes {_names(target, protected)}, which is protected"
         return replace(outcome, status="failed", error=error, feedback=f"Not merged: {error}. Put that back as it was.")
     await store.write(claims.leave_slot, job.claim)
+    # A task's own checks first run with no queue, so that a slow one holds nobody up. The run's checks take
+    # every patch equally long, and running them side by side would only run them twice.
+    if checked and of_task(job) and not (work.patch and await of_run(job, target)):
+        merged, seen = await _try(job, target, work, await target.current([edit.path for edit in work.patch]), checked)
+        if merged is None:
+            return _with(outcome, seen)
     # Not a path in the workspace, so it holds up other merges and no writer. Without it, each merge would
     # send every waiting patch back to its checks.
     queue = Path("merges", hashlib.sha256(f"{target.repo.top} {target.branch}".encode()).hexdigest())
     async with job.locked(queue):
-        verdict = await _merge(job, target, outcome, work, checked)
+        seen = await _merge(job, target, outcome, work, checked)
     await job.journal.flush()
-    return verdict
+    return _with(outcome, seen)
+
+
+async def _try(job: Job, target: Target, work: Work, current: str, checked: bool) -> tuple[Merged | None, Outcome]:
+    """Check the patch on the tree `current`. There is no merge to write if it failed, or changes nothing."""
+    merged = await in_thread(merge, target.repo, work.patch, current)
+    if conflicts := merged.conflicts or tuple(await target.obstructed(merged.edits)):
+        await _hand_back(job, target, Work(work.claim, current, merged.tree, work.patch, conflicts, merged.tree))
+        return None, _conflict(job, target, conflicts)
+    seen = Outcome("succeeded", evidence=(UNCHECKED,))
+    if checked:
+        seen = await check_patch(job, target, current, merged.tree)
+    if seen.status != "succeeded" or not merged.edits:
+        await _hand_back(job, target, Work(work.claim, current, merged.tree, merged.edits))
+        return None, seen
+    return merged, seen
 
 
 async def _merge(job: Job, target: Target, outcome: Outcome, work: Work, checked: bool) -> Outcome:
@@ -48,24 +69,16 @@ async def _merge(job: Job, target: Target, outcome: Outcome, work: Work, checked
     current, rounds = await target.current(paths), 0
     while True:
         rounds += 1
-        merged = await in_thread(merge, repo, work.patch, current)
-        if conflicts := merged.conflicts or tuple(await target.obstructed(merged.edits)):
-            await _hand_back(job, target, Work(work.claim, current, merged.tree, work.patch, conflicts, merged.tree))
-            return _conflict(job, target, outcome, conflicts)
-        seen = Outcome("succeeded", evidence=(UNCHECKED,))
-        if checked:
-            seen = await check_patch(job, target, Outcome("succeeded"), current, merged.tree)
-        if seen.status != "succeeded" or not merged.edits:
-            await _hand_back(job, target, Work(work.claim, current, merged.tree, merged.edits))
-            return _with(outcome, seen)
+        merged, seen = await _try(job, target, work, current, checked)
+        if merged is None:
+            return seen
         await target.keep(current)
         async with job.locked(None if target.branch else repo.root), job.fence():
             moved = await in_thread(repo.edits, current, current := await target.current_under_lock(paths))
             if moved and rounds >= ROUNDS and not target.branch and paths.isdisjoint(edit.path for edit in moved):
                 moved, seen = (), replace(seen, evidence=(*seen.evidence, MOVED))
             if not moved and await _land(job, target, merged, outcome, seen):
-                landed = (await target.store.read(changes.made, target.run, job.claim.task))[-1]
-                return _with(outcome, replace(seen, evidence=landed.evidence))
+                return seen
         await job.journal.flush()
 
 
@@ -86,7 +99,7 @@ async def _hand_back(job: Job, target: Target, work: Work) -> None:
     await target.store.write(changes.save_work, target.run, job.claim.task, work)
 
 
-def _conflict(job: Job, target: Target, outcome: Outcome, paths: tuple[bytes, ...]) -> Outcome:
+def _conflict(job: Job, target: Target, paths: tuple[bytes, ...]) -> Outcome:
     job.journal.event("conflict", files=(names := _names(target, list(paths))))
     again = (
         f"Not merged: others changed the same places in {names}. Your workspace now has their changes. Read those"
@@ -94,7 +107,7 @@ def _conflict(job: Job, target: Target, outcome: Outcome, paths: tuple[bytes, ..
         " A file with none is their version: make your change to it again. Then report again."
     )
     error = f"its patch conflicts with other changes to {names}"
-    return replace(outcome, status="failed", error=error, feedback=None if job.spec.command else again)
+    return Outcome("failed", error=error, feedback=None if job.spec.command else again)
 
 
 def _with(outcome: Outcome, seen: Outcome) -> Outcome:

@@ -1,18 +1,19 @@
 """Recording what is written in place, around each call, so that it can be told from the user's own changes."""
 
+import asyncio
 import math
-import os
-import re
 import time
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from relevo.agent.job import Job
 from relevo.agent.transcript import open_calls
 from relevo.domain.changes import Change, Edit
+from relevo.engine.changes import authorship
 from relevo.engine.changes.target import Target, in_thread, to_the_end
 from relevo.engine.runtime import Runtime
 from relevo.ledger import changes
@@ -21,11 +22,10 @@ from relevo.workspace.files import MAX_WHOLE_BYTES
 from relevo.workspace.git.program import GitError
 from relevo.workspace.git.repository import Repository
 from relevo.workspace.git.snapshots import Unrecordable
-from relevo.workspace.git.survey import survey
+from relevo.workspace.git.survey import Survey, survey, written_since
 from relevo.workspace.sandbox.policy import real
 
-BRIEF_SECONDS = 1  # what changes during a longer command may be the user's doing
-_WRITES = re.compile(r"(?:>|\b(?:rm|mv|cp|ln|tee|touch|chmod|sed -i)\b)[^;&|\n\\]*")
+Sightings = set[tuple[Path, float]]  # files, and when they were written
 
 
 class Recorder:
@@ -52,14 +52,27 @@ class Recorder:
     @asynccontextmanager
     async def around(self, path: Path) -> AsyncIterator[None]:
         target = await self.target()
-        if (change := await self._before(target, path)) is None:
+        repo, change, watching = target.repo, target.change(self._job.claim.task), None
+        seen: Sightings = set()
+        if path != repo.root and (edits := await in_thread(self._file_before, repo, path)):
+            change = replace(change, kind="file", edits=edits, started=time.time())
+        elif path == repo.root and (surveyed := await self._survey(target)):
+            (found, follows), command = surveyed, _command(self._job)
+            change = replace(change, kind="command", tree=found.tree, unseen=found.unseen, follows=follows)
+            change = replace(change, started=time.time(), named=authorship.named_by(command))
+            change = replace(change, reach=authorship.reach_of(command) if command else None)
+        else:
             yield
             return
-        await target.store.write(changes.begin, str(target.repo.root), change)
+        await target.store.write(changes.begin, str(repo.root), change)
+        if change.reach in ("any", "formats"):
+            watching = asyncio.create_task(_watch(repo, found, change.started, seen))
         try:
             yield
         finally:
-            await to_the_end(_end(target, change, watched=True))
+            if watching:
+                watching.cancel()
+            await to_the_end(_end(target, change, time.time(), seen))
 
     async def vouch(self, evidence: Collection[str]) -> None:
         """A coding CLI's whole turn is one long call, but it says which files its tools changed."""
@@ -78,35 +91,19 @@ class Recorder:
             with suppress(GitError):  # without git there is no `git gc` to keep them from
                 await to_the_end(_keep_files(self._target, self._job.claim.task))
 
-    async def _before(self, target: Target, path: Path) -> Change | None:
-        job, repo = self._job, target.repo
-        change = replace(target.change(job.claim.task), started=time.time())
-        if path != repo.root:
-            edits = await in_thread(self._file_before, repo, path)
-            return replace(change, kind="file", edits=edits) if edits else None
+    async def _survey(self, target: Target) -> tuple[Survey, int] | None:
+        """The files before a command, and how many of the run's changes they hold."""
         if self._unrecordable:
             return None
         try:
-            async with file_lock(repo.root):
+            async with file_lock(target.repo.root):
                 await target.finish_merges()
                 follows = await target.store.read(changes.count, target.run)
-                found = await in_thread(survey, repo)
+                return await in_thread(survey, target.repo), follows
         except GitError as error:
-            job.journal.event("unrecorded", reason=f"diff and undo will not cover commands: {error}")
+            self._job.journal.event("unrecorded", reason=f"diff and undo will not cover commands: {error}")
             self._unrecordable = True
             return None
-        calls = open_calls(job.journal.entries)
-        command = job.journal.safe(job.spec.command or (calls[0].arguments if calls else ""))
-        named = tuple(re.findall(r"[\w./-]+", " ".join(_WRITES.findall(command))))
-        return replace(
-            change,
-            kind="command",
-            tree=found.tree,
-            unseen=found.unseen,
-            named=named,
-            follows=follows,
-            started=time.time(),
-        )
 
     def _file_before(self, repo: Repository, file: Path) -> tuple[Edit, ...]:
         assert self._job.workspace is not None
@@ -124,42 +121,59 @@ async def recover(target: Target, is_over: Callable[[str], bool]) -> None:
         await target.finish_merges()
     for change in await target.store.read(changes.unfinished, str(target.repo.root)):
         if change.run == target.run and change.kind != "merge" and is_over(change.task):
-            await _end(target, change, watched=False)
+            await _end(target, change, math.inf, set())
             await _keep_files(target, change.task)
 
 
-async def _end(target: Target, change: Change, *, watched: bool) -> None:
+def _command(job: Job) -> str:
+    """The command that is about to run, or the arguments of a tool that takes none."""
+    calls = open_calls(job.journal.entries)
+    if job.spec.command or not calls:
+        return job.journal.safe(job.spec.command or "")
+    with suppress(msgspec.DecodeError, LookupError, TypeError):
+        return job.journal.safe(str(msgspec.json.decode(calls[0].arguments)["command"]))
+    return job.journal.safe(calls[0].arguments)
+
+
+async def _watch(repo: Repository, found: Survey, started: float, seen: Sightings) -> None:
+    """A file keeps only the time of its last write, which would hide a user who was saving it all along."""
+    took = 0.0
+    while True:
+        await asyncio.sleep(max(authorship.BURST_SECONDS, 20 * took))
+        began = time.monotonic()
+        seen.update(await asyncio.to_thread(written_since, repo, found, started))
+        took = time.monotonic() - began
+
+
+async def _end(target: Target, change: Change, ended: float, seen: Sightings) -> None:
+    """`ended` is infinite if nobody saw the call end."""
     repo = target.repo
     if change.kind == "file":
-        edits = await in_thread(_file_edits, repo, change, watched)
-        await target.store.write(changes.end, replace(change, edits=edits))
+        await target.store.write(changes.end, replace(change, edits=await in_thread(_file_edits, repo, change, ended)))
         return
-    ended = time.time() if watched else math.inf
     async with file_lock(repo.root):
         try:
             tree = (await in_thread(survey, repo)).tree
         except Unrecordable:
             tree = change.tree
         meanwhile = await target.store.read(changes.made, target.run, None, change.follows)
-        if edits := await in_thread(_command_edits, repo, change, tree, meanwhile, ended):
+        if edits := await in_thread(_command_edits, repo, change, tree, meanwhile):
             await target.keep(change.tree, tree)
+            edits = await in_thread(_attributed, repo, change, edits, ended, seen)
         await target.store.write(changes.end, replace(change, edits=edits, unseen=(), named=()))
 
 
-def _file_edits(repo: Repository, change: Change, watched: bool) -> tuple[Edit, ...]:
+def _file_edits(repo: Repository, change: Change, ended: float) -> tuple[Edit, ...]:
     (edit,) = change.edits
     if (after := repo.version(edit.path)) == edit.before:
         return ()
-    sure = watched or _at_either_end(repo.file(edit.path), change.started, math.inf)
+    sure = ended < math.inf or authorship.at_either_end(repo.file(edit.path), change.started, ended)
     return (replace(edit, after=after, sure=sure),)
 
 
-def _command_edits(
-    repo: Repository, change: Change, tree: str, meanwhile: Collection[Change], ended: float
-) -> tuple[Edit, ...]:
+def _command_edits(repo: Repository, change: Change, tree: str, meanwhile: Collection[Change]) -> tuple[Edit, ...]:
     """What differs since the command began, less what overlapping calls have recorded as theirs."""
     recorded = {edit.path: edit.after for other in meanwhile for edit in other.edits}
-    named = {Path(os.path.normpath(repo.root / word)) for word in change.named} - {repo.root}
     unseen, edits = {repo.file(path) for path in change.unseen}, []
     for edit in repo.edits(change.tree, tree):
         file, before = repo.file(edit.path), recorded.get(edit.path, edit.before)
@@ -168,14 +182,18 @@ def _command_edits(
         came = before is None and not unseen.isdisjoint(places)
         went = edit.after is None and file.is_file() and real(file) == file
         if before != edit.after and file.is_relative_to(repo.root) and not (came or went):
-            as_named = not named.isdisjoint(places) and _at_either_end(file, change.started, ended)
-            edits.append(Edit(edit.path, before, edit.after, as_named or ended - change.started < BRIEF_SECONDS))
+            edits.append(Edit(edit.path, before, edit.after))
     return tuple(edits)
 
 
-def _at_either_end(file: Path, started: float, ended: float) -> bool:
-    """Whether the file was last written just as the call began or ended. A later write could be the user's."""
-    return not (os.path.lexists(file) and started + BRIEF_SECONDS < file.lstat().st_ctime < ended - BRIEF_SECONDS)
+def _attributed(
+    repo: Repository, change: Change, edits: tuple[Edit, ...], ended: float, seen: Sightings
+) -> tuple[Edit, ...]:
+    written = {file: {authorship.last_written(file)} for file in (repo.file(edit.path) for edit in edits)}
+    for file, when in seen:
+        written.get(file, set()).add(when)
+    own = authorship.own_files(change, repo.root, written, ended)
+    return tuple(replace(edit, sure=repo.file(edit.path) in own) for edit in edits)
 
 
 async def _keep_files(target: Target, task: str) -> None:

@@ -33,7 +33,7 @@ async def run_task(runtime: Runtime, job: Job, runner: Runner) -> Outcome:
     options, workspace = job.request.options, job.workspace
     if workspace is None or (workspace.read_only and not options.branch):
         return await checks.check_in_place(job, await runner(job))
-    if options.branch or (job.role and not options.no_worktrees):
+    if options.branch or (job.role and not options.no_worktrees and _may_write(job)):
         target = await Target.open(runtime, job.claim.run, job.request)
         if target.repo.shared:
             return await _described(job, target, await _in_worktree(job, target, runner))
@@ -56,7 +56,7 @@ async def for_review(runtime: Runtime, job: Job) -> AsyncIterator[Job]:
         yield job
         return
     target = await Target.open(runtime, job.claim.run, job.request)
-    async with worktrees.clean(job, target, await target.current()) as workspace:
+    async with worktrees.clean(job, target, await target.current(), "review") as workspace:
         yield with_fields(job, workspace=workspace)
 
 
@@ -70,6 +70,12 @@ async def tidy(runtime: Runtime, job: Job) -> None:
         await worktrees.sweep(target)
         with suppress(OSError):
             folder.rmdir()
+
+
+def _may_write(job: Job) -> bool:
+    """False where a flow has left a writing role only tools that read."""
+    is_ours = job.spec.agent in (None, OWN_AGENT)
+    return not is_ours or bool(job.spec.check) or not all(tool.read_only for tool in job.tools.values())
 
 
 async def _in_place(runtime: Runtime, job: Job, runner: Runner) -> Outcome:
@@ -101,7 +107,7 @@ async def _in_worktree(job: Job, target: Target, runner: Runner) -> Outcome:
         async with job.locked(handover, shared=True):
             pass
         await job.journal.flush()
-    async with job.locked(handover) if job.is_root else nullcontext():
+    async with worktrees.reusing(job, target), job.locked(handover) if job.is_root else nullcontext():
         try:
             async with worktrees.claimed(job, target) as inside:
                 outcome = await runner(inside)

@@ -17,7 +17,7 @@ from relevo.engine.runtime import Runtime
 from relevo.ledger import Store, changes
 from relevo.workspace.filelock import file_lock
 from relevo.workspace.git import branches, writing
-from relevo.workspace.git.merging import Merged, carry
+from relevo.workspace.git.merging import Merged, carry, reverted
 from relevo.workspace.git.program import GitError
 from relevo.workspace.git.repository import Repository
 from relevo.workspace.git.snapshots import snapshot
@@ -89,10 +89,13 @@ class Target:
     async def land(
         self, task: str, merged: Merged, message: str, checks: tuple[Check, ...] = (), evidence: tuple[str, ...] = ()
     ) -> bool:
-        """Record the intent, then write. The caller holds the file lock. False if the branch moved meanwhile."""
+        """Record the intent, then write. The caller holds the file lock. False if the target moved meanwhile."""
         change = replace(self.change(task), edits=merged.edits, checks=checks, evidence=evidence, branch=self.branch)
         if self.branch:
             parent = await in_thread(branches.tip, self.repo, self.branch)
+            if await in_thread(self.repo.edits, parent, merged.tree) != merged.edits:  # the lock is one checkout's
+                return False
+            await in_thread(branches.check_unfiltered, self.repo, [edit.path for edit in merged.edits if edit.after])
             commit = await in_thread(branches.commit, self.repo, merged.tree, parent, message, as_user=True)
             change = replace(change, commit=commit)
         await self.keep(merged.tree)
@@ -122,16 +125,13 @@ class Target:
         return change if branches.advance(self.repo, change.branch or "", change.commit) else replace(change, edits=())
 
     def _write_files(self, change: Change) -> Change:
-        """After a kill some are written already, and the user may have changed others."""
-        repo, to_write, made, evidence = self.repo, [], [], list(change.evidence)
-        obstructed = set(writing.obstructed(repo, change.edits))
-        for edit in change.edits:
-            after, clean = carry(repo, edit, now := repo.version(edit.path))
-            if not clean or edit.path in obstructed:
-                evidence.append(f"left {line(repo.name(edit.path))} alone: it was changed during the merge")
-            elif now == after:
-                made.append(edit)
-            else:
-                to_write.append(Edit(edit.path, now, after))
-        writing.write(repo, to_write)
-        return replace(change, edits=(*made, *to_write), evidence=tuple(evidence))
+        """After a kill some are written already. If the user's changes since clash with any, all come back out."""
+        repo, edits = self.repo, change.edits
+        now = {edit.path: repo.version(edit.path) for edit in edits}
+        wanted = {edit.path: carry(repo, edit, now[edit.path]) for edit in edits}
+        if not (whole := all(clean for _, clean in wanted.values()) and not writing.obstructed(repo, edits)):
+            wanted = {edit.path: reverted(repo, [edit], now[edit.path]) for edit in edits}
+        left = {path: Edit(path, now[path], version) for path, (version, _) in wanted.items() if version != now[path]}
+        blocked = writing.obstructed(repo, list(left.values()))
+        writing.write(repo, [edit for edit in left.values() if edit.path not in blocked])
+        return replace(change, edits=tuple(left.get(edit.path, edit) for edit in edits if whole))

@@ -42,12 +42,14 @@ async def _undo(target: Target, unsure_too: bool) -> Undone:
     saved = await in_thread(_save_copies, repo, edits, kept_in(repo.home, target.run))
     await in_thread(writing.write, repo, edits)
 
+    restored = {edit.path for edit in edits}  # not one that only lacks the change for now, as after `git stash`
+
     def marked(edit: Edit) -> Edit:
-        return replace(edit, undone=True) if edit in chosen and edit.path not in clashes else edit
+        return replace(edit, undone=True) if edit in chosen and edit.path in restored else edit
 
     await target.store.write(changes.amend, [replace(change, edits=(*map(marked, change.edits),)) for change in made])
     return Undone(
-        restored=tuple(sorted(repo.name(edit.path) for edit in edits)),
+        restored=tuple(sorted(map(repo.name, restored))),
         clashes=tuple(sorted(map(repo.name, clashes))),
         unsure=tuple(sorted({repo.name(edit.path) for edit in left if edit not in chosen})),
         saved=saved,

@@ -46,6 +46,15 @@ def ignored_of(target: Target, task: str) -> Path:
 
 
 @asynccontextmanager
+async def reusing(job: Job, target: Target) -> AsyncIterator[None]:
+    """The agent's files are kept this long for its checks, which then write only those that differ."""
+    try:
+        yield
+    finally:
+        await in_thread(Worktree(target.repo, _spare(job, target)).remove)
+
+
+@asynccontextmanager
 async def claimed(job: Job, target: Target) -> AsyncIterator[Job]:
     """The job, in a worktree. However it ends, the work is saved and the worktree removed."""
     claim, repo = job.claim, target.repo
@@ -78,17 +87,17 @@ async def claimed(job: Job, target: Target) -> AsyncIterator[Job]:
             await in_thread(remove_folder, kept)
         yield with_fields(job, workspace=workspace, around_write=around_write)
     finally:
-        await to_the_end(_leave(target, worktree))
+        await to_the_end(_leave(target, worktree, _spare(job, target)))
 
 
 @asynccontextmanager
-async def clean(job: Job, target: Target, tree: str) -> AsyncIterator[Workspace]:
-    """A worktree with that tree and nothing else, for checks."""
-    worktree = Worktree(target.repo, folder_of(target.repo.home, target.run) / f"{_slug(job.claim.task)}-check")
+async def clean(job: Job, target: Target, tree: str, use: str) -> AsyncIterator[Workspace]:
+    """A worktree with that tree and nothing else. A task has one at a time for each `use`."""
+    worktree = Worktree(target.repo, folder_of(target.repo.home, target.run) / f"{_slug(job.claim.task)}-{use}")
     try:
         async with _guarding(target, worktree):
             await in_thread(worktree.remove)
-            await in_thread(worktree.create, tree, tree, target.branch)
+            await in_thread(worktree.create, tree, tree, target.branch, _spare(job, target))
         yield _workspace(job, worktree)
     finally:
         await to_the_end(_leave(target, worktree))
@@ -167,10 +176,10 @@ async def _save(target: Target, worktree: Worktree) -> _Start:
     return start
 
 
-async def _clear(target: Target, worktree: Worktree) -> None:
+async def _clear(target: Target, worktree: Worktree, spare: Path | None = None) -> None:
     if not worktree.folder.name.startswith("old-") and (worktree.folder / "start").exists():
         await in_thread(_set_aside, worktree, await _save(target, worktree), target)
-    await in_thread(worktree.remove)
+    await in_thread(worktree.remove, spare)
 
 
 def _set_aside(worktree: Worktree, start: _Start, target: Target) -> None:
@@ -183,11 +192,11 @@ def _set_aside(worktree: Worktree, start: _Start, target: Target) -> None:
         move_into(worktree.top / ".git", kept.with_name(f"commits-{start.work.claim}.git"))
 
 
-async def _leave(target: Target, worktree: Worktree) -> None:
+async def _leave(target: Target, worktree: Worktree, spare: Path | None = None) -> None:
     try:
         async with _guarding(target, worktree):
             if worktree.is_ours:
-                await _clear(target, worktree)
+                await _clear(target, worktree, spare)
     finally:
         worktree.let_go()
 
@@ -204,6 +213,10 @@ async def _guarding(target: Target, worktree: Worktree) -> AsyncIterator[None]:
 def _workspace(job: Job, worktree: Worktree) -> Workspace:
     assert job.workspace is not None
     return with_fields(job.workspace, root=worktree.root, checkout=worktree.repo.root, history=worktree.repo.shared)
+
+
+def _spare(job: Job, target: Target) -> Path:
+    return folder_of(target.repo.home, target.run) / f"old-{_slug(job.claim.task)}-{job.claim.number}"
 
 
 def _slug(task: str) -> str:

@@ -1,9 +1,10 @@
 """Commits, and the branch that `--branch` puts them on."""
 
 import os
+from collections.abc import Sequence
 
 from relevo.domain.errors import UsageError
-from relevo.workspace.git.program import GitError
+from relevo.workspace.git.program import GitError, terminated
 from relevo.workspace.git.repository import Repository
 
 _NOBODY = {"name": "Relevo", "email": "relevo@localhost"}
@@ -40,6 +41,17 @@ def advance(repo: Repository, branch: str, new: str) -> bool:
         return False
     repo.refs("update-ref", "-m", "relevo", f"refs/heads/{branch}", new, f"{new}^")
     return True
+
+
+def check_unfiltered(repo: Repository, paths: Sequence[bytes]) -> None:
+    """No filter is run, so a commit would hold in plain what git-crypt hides, or whole what LFS keeps out."""
+    found = repo.refs("check-attr", "-z", "--stdin", "filter", stdin=terminated(paths)).split(b"\0")[:-1]
+    for name, path in dict(zip(map(os.fsdecode, found[2::3]), found[::3], strict=True)).items():
+        if name != "unspecified" and repo.refs.lookup("config", "--bool", f"filter.{name}.required") == "true":
+            raise GitError(
+                f"{repo.name(path)} needs git's {name} filter to be committed, and --branch runs none."
+                " Take the patch from relevo diff, or run without --branch."
+            )
 
 
 def check_usable(repo: Repository, branch: str) -> None:

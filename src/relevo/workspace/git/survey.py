@@ -42,6 +42,11 @@ def survey(repo: Repository) -> Survey:
     return last
 
 
+def written_since(repo: Repository, found: Survey, since: float) -> list[tuple[Path, float]]:
+    files = islice(_files(bytes(repo.top), found.skipped), MOST_STAMPS)
+    return [(Path(os.fsdecode(path)), changed / 1e9) for path, changed, _ in files if changed / 1e9 > since]
+
+
 def _stamp(repo: Repository, skipped: Collection[bytes]) -> int | None:
     """Differs after any write. None if a file is so new that another write could leave its time as it is."""
     now = time.time_ns()

@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import stat
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from relevo.workspace.git.program import Git, terminated
 from relevo.workspace.git.repository import Repository
 from relevo.workspace.git.snapshots import CACHES, excluded, worktree_snapshot
 from relevo.workspace.ignored import NODE_CACHES, kept_ignored
+
+MOST_SPARES = 4  # or a long queue of patches would fill the disk
 
 
 class Worktree:
@@ -25,13 +28,15 @@ class Worktree:
         self._git, self._written = repo.git.at(self.top, folder / "index"), folder / "written"
         self._held: int | None = None
 
-    def create(self, tree: str, base: str, branch: str | None) -> None:
+    def create(self, tree: str, base: str, branch: str | None, spare: Path | None = None) -> None:
         """Git in the worktree shows `tree` as uncommitted work on `base`."""
         repo, own = self.repo, self.top / ".git"
         assert repo.shared is not None
         self.folder.mkdir(parents=True, mode=0o700)
         self.hold()
-        self.root.mkdir(parents=True)
+        if spare:
+            self._take_over(spare, tree)
+        self.root.mkdir(parents=True, exist_ok=True)
         head = branches.head(repo, branch)
         if head is None or branches.tree_of(repo, head) != base:
             head = branches.commit(repo, base, head, "Uncommitted work")
@@ -44,10 +49,22 @@ class Worktree:
         with suppress(FileNotFoundError):
             shutil.copy(repo.shared / "shallow", own)
         self._git("read-tree", "--reset", "-u", tree)
+        (self.folder / "made").touch()
         if tree == base:
             shutil.copy2(self.folder / "index", own)
         else:
             repo.git.at(self.top, own / "index")("read-tree", base)
+
+    def _take_over(self, spare: Path, tree: str) -> None:
+        """Start from a used worktree's files: those of `tree` that nothing has touched since git wrote them."""
+        try:
+            made = (spare / "made").stat().st_ctime_ns
+            for name in "files", "index":
+                (spare / name).rename(self.folder / name)
+            _strip(bytes(self.top), b"", self.repo.files(tree), made)
+        except OSError:  # there is none, or a command has locked a folder in it
+            remove_folder(self.folder / "files")
+            (self.folder / "index").unlink(missing_ok=True)
 
     def hold(self) -> bool:
         """Mark it as in use, until it is removed or this process ends. False if it already is, or is gone."""
@@ -98,11 +115,24 @@ class Worktree:
     def has_commits(self) -> bool:
         return any((self.top / ".git/objects").glob("??/*"))
 
-    def remove(self) -> None:
-        """It is renamed first, so that half a worktree is never taken for someone's work."""
+    def remove(self, spare: Path | None = None) -> None:
+        """It is renamed first, so that half a worktree is never taken for someone's work. It may stay as a `spare`."""
         with suppress(FileNotFoundError):
-            remove_folder(self.folder.rename(self.folder.with_name(f"old-{secrets.token_hex(4)}")))
+            if spare and len(list(spare.parent.glob("old-*"))) < MOST_SPARES:
+                self.folder.rename(spare)
+            else:
+                remove_folder(self.folder.rename(self.folder.with_name(f"old-{secrets.token_hex(4)}")))
         self.let_go()
+
+
+def _strip(folder: bytes, prefix: bytes, wanted: Container[bytes], made: int) -> None:
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir(follow_symlinks=False):
+            _strip(entry.path, prefix + entry.name + b"/", wanted, made)
+            with suppress(OSError):
+                os.rmdir(entry)  # noqa: PTH106 (Path takes no bytes)
+        elif prefix + entry.name not in wanted or entry.stat(follow_symlinks=False).st_ctime_ns >= made:
+            os.unlink(entry)  # noqa: PTH108
 
 
 def move_into(source: Path, target: Path) -> None:
