@@ -77,3 +77,9 @@ async def test_a_pattern_is_never_an_option_and_a_broken_one_is_explained(agent)
 async def test_a_slow_search_is_stopped(agent, monkeypatch):
     monkeypatch.setattr(search, "SECONDS", 0)
     assert "Stopped after" in await agent.refused("search", pattern="a")
+
+
+async def test_relevos_own_data_in_the_workspace_is_not_listed(agent):
+    for name in "state/ledger", "state.py":
+        agent.write(name, "")
+    assert await Agent(agent.root, hidden=(agent.root / "state",))("list_files") == "state.py"

@@ -3,6 +3,7 @@ import os
 import socket
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -225,3 +226,17 @@ async def test_a_refusal_is_explained_however_it_shows(machine, command, hint):
     machine.commit(PROJECT)
     machine.write({"a.txt": "b\n", "db.local": ""})
     assert hint in (await machine.run(command)).hint
+
+
+@sandboxes
+async def test_a_workspace_that_holds_relevos_home_works_or_the_hint_says_why_not(machine):
+    machine.write({"state/ledger": "heron", ".netrc": "heron"}, machine.home)
+    done = await machine.run("touch new && ls && mkdir $PIP_CACHE_DIR && ! touch state/ledger", root=machine.home)
+    assert "--no-sandbox" in done.hint if machine.mode == "bare" else done.exit_code == 0, done.output
+
+
+@sandboxes
+async def test_a_command_cannot_make_relevos_settings_folder(machine):
+    workspace = replace(machine.workspace(), hidden=(machine.root / "own",))
+    await workspace.run("mkdir -p own && touch own/config.toml", timeout=20)
+    assert not (machine.root / "own/config.toml").exists()

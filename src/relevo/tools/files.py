@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +17,6 @@ from relevo.tools.context import ToolContext
 from relevo.tools.paging import PAGE_LINES, page
 from relevo.tools.tool import Arguments, Tool, tool
 from relevo.workspace import Workspace, files
-from relevo.workspace.sandbox.policy import Access, real, system_rules
 from relevo.workspace.search import MAX_MATCHES, find, grep
 
 Natural = Annotated[int, Meta(ge=0)]
@@ -90,10 +88,13 @@ async def edit_file(path: str, old: str, new: str, context: ToolContext) -> str:
 @tool(read_only=True)
 async def list_files(context: ToolContext, pattern: str = "") -> str:
     """List files that git does not ignore, optionally in a folder or by glob (src/**/*.py)."""
-    root = context.require_workspace().root
+    workspace = context.require_workspace()
+    root = workspace.root
     if pattern.startswith(("/", "..")):
         pattern = "./" + files.relative(root, files.inside(root, pattern))
-    names = sorted(await find(root, pattern), key=lambda name: name.count("/"))
+    private = tuple(files.relative(root, path) + "/" for path in workspace.private_paths)
+    names = [name for name in await find(root, pattern) if not f"{name}/".startswith(private)]
+    names.sort(key=lambda name: name.count("/"))
     listed, rest = sorted(names[:MAX_MATCHES]), names[MAX_MATCHES:]
     if rest:
         folders = Counter(name.rpartition("/")[0] or "." for name in rest).most_common(10)
@@ -109,7 +110,7 @@ async def search(pattern: str, context: ToolContext, path: str = ".") -> str:
     target = _reachable(workspace, path)
     with _explained(path):
         target.stat()
-    found = await grep(workspace.root, target, pattern, workspace.secrets.mask, _private(workspace))
+    found = await grep(workspace.root, target, pattern, workspace.secrets.mask, workspace.private_paths)
     lines = found.lines or ["No match."]
     if found.more:
         lines.append(f"[{found.more:,} more. Narrow the pattern or the path.]")
@@ -161,20 +162,9 @@ async def _write(path: str, change: Callable[[files.Content, bool], bytes], cont
 
 def _reachable(workspace: Workspace, path: str) -> Path:
     file = files.inside(workspace.root, path)
-    if any(map(file.is_relative_to, _private(workspace))):
+    if any(map(file.is_relative_to, workspace.private_paths)):
         raise ToolError(f"{path} holds credentials or Relevo's own data, which no tool may use.")
     return file
-
-
-def _private(workspace: Workspace) -> list[Path]:
-    """What the sandbox hides inside the workspace, as when that is the home folder."""
-    return _hidden_in(workspace.root, workspace.hidden, workspace.env.get("HOME", ""))
-
-
-@lru_cache
-def _hidden_in(root: Path, own: tuple[Path, ...], home: str) -> list[Path]:
-    credentials = [path for path, access in system_rules({"HOME": home}).items() if access is Access.NONE]
-    return [path for path in (*credentials, *map(real, own)) if root in path.parents]
 
 
 @contextmanager

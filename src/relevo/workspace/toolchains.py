@@ -31,6 +31,7 @@ def toolchain_variables(env: Mapping[str, str], cache: Path, temp: Path, network
         **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(temp)),
         **({} if network else OFFLINE),
         "GOPROXY": f"{go_modules.as_uri()}/cache/download,{env.get('GOPROXY') or 'https://proxy.golang.org,direct'}",
+        "UV_LINK_MODE": "copy",  # a hard link would let a later command change .venv through the cache
         "GOPATH": str(cache / "go"),
         "GOFLAGS": f"{env.get('GOFLAGS', '')} -modcacherw".strip(),
         "npm_config_userconfig": str(_npm_settings(home(env) / ".npmrc", temp / ".npmrc")),

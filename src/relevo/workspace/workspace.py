@@ -64,6 +64,11 @@ class Workspace:
     def protected_paths(self) -> list[Path]:
         return [] if self.read_only else self._protection.paths
 
+    @cached_property
+    def private_paths(self) -> list[Path]:
+        """Credentials and Relevo's own data inside the workspace, as when that is the home folder."""
+        return [path for path, access in self._system.items() if access is Access.NONE and self.root in path.parents]
+
     def package_folders(self) -> list[Path]:
         """The protected folders that installing a package would change. A worktree only borrows them."""
         return [] if self.read_only else self._protection.packages()
@@ -106,6 +111,8 @@ class Workspace:
         end, hint = output[-20_000:], ""
         if sandbox:
             hint = hints.refusal(" ".join(argv), end, failed=exit_code != 0, network=network, read_only=self.read_only)
+            if hint and not sandbox.namespaces and self.private_paths and hints.DENIED.search(end):
+                hint = hints.holds_private(self.private_paths[0])
         if exit_code != 0:
             hint = hint or hints.missing_variable(end, self.env.keys() - self._variables.keys())
         # Only the last line counts: a failing test's report may well mention a permission, and can still be repaired.
@@ -122,6 +129,9 @@ class Workspace:
         if sandbox is None:
             return Job(argv, self.root, env), Watch([], self.cache)
         env |= toolchain_variables(self._variables, self._toolchains, temp, network)
+        for path in map(real, () if self.read_only else self.hidden):
+            if self.root in path.parents:  # or a command could make it, and write the user's settings
+                path.mkdir(parents=True, exist_ok=True)
         policy = self._policy(temp, network)
         mounted = policy.protected if sandbox.namespaces else []
         unguarded = [path for path in self.protected_paths if path not in mounted and path not in policy.rules]
@@ -135,7 +145,7 @@ class Workspace:
             yield self._variables | (self._loan.variables(self.env, command, temp) if self._loan else {})
 
     def _policy(self, temp: Path, network: bool) -> Policy:
-        rules = system_rules(self.env, self.pass_env) | dict.fromkeys(map(real, self.hidden), Access.NONE)
+        rules = self._system
         if self._loan:  # with the checkout's code out of sight, testing it by mistake fails loudly
             rules[self._loan.checkout] = Access.NONE
             rules |= {path: Access.READ for path in self._loan.in_place if path not in rules}
@@ -150,6 +160,10 @@ class Workspace:
             rules |= dict.fromkeys(self._protection.caches(), Access.WRITE)
         redirects = self._loan.redirects() if self._loan and rules[self._loan.checkout] is Access.NONE else ()
         return Policy(rules, network, protected, {path: twin for path, twin in redirects if path not in rules})
+
+    @property
+    def _system(self) -> dict[Path, Access]:
+        return system_rules(self.env, self.pass_env) | dict.fromkeys(map(real, self.hidden), Access.NONE)
 
     @cached_property
     def _opened(self) -> list[Path]:

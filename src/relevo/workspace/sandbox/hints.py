@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 DENIED = re.compile(
     r"read-only file system|permission denied|operation not permitted|resource busy|\bE(?:ROFS|ACCES|PERM|BUSY)\b"
@@ -47,3 +48,10 @@ def missing_variable(output: str, withheld: Iterable[str]) -> str:
         if re.search(rf"\b{re.escape(name)}\b", output):
             return f"Commands do not get {name}. The user can pass it with --pass-env {name}."
     return ""
+
+
+def holds_private(path: Path) -> str:
+    return (
+        f"This sandbox cannot list or add to a folder that holds {path}, which it hides. "
+        "The user can choose a workspace without it, or pass --no-sandbox."
+    )

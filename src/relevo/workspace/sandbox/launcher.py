@@ -38,8 +38,25 @@ def words(*values: int) -> bytes:
     return b"".join(value.to_bytes(8, sys.byteorder) for value in values)
 
 
-def enter_namespaces(protected: list[str], opened: list[str], network: bool) -> None:
-    """Do what Landlock cannot: make paths read-only inside a writable folder, and give a private loopback."""
+def make_read_only(path: bytes) -> None:
+    checked(libc.syscall(MOUNT_SETATTR, -100, path, 0, words(1, 0, 0, 0), ctypes.c_size_t(32)))
+
+
+def cover(path: bytes, kept: list[bytes]) -> None:
+    """Mount something empty over `path`, through which only the folders in `kept` show."""
+    if not os.path.isdir(path):  # noqa: PTH112
+        checked(libc.mount(b"/dev/null", path, None, BIND, None))
+        return
+    handles = {folder: os.open(folder, os.O_PATH) for folder in kept}
+    checked(libc.mount(b"tmpfs", path, b"tmpfs", 0, None))
+    for folder, handle in handles.items():
+        os.makedirs(folder, exist_ok=True)  # noqa: PTH103
+        checked(libc.mount(b"/proc/self/fd/%d" % handle, folder, None, BIND | RECURSIVE, None))
+    make_read_only(path)
+
+
+def enter_namespaces(protected: list[str], opened: list[str], covered: dict[str, list[str]], network: bool) -> None:
+    """Do what Landlock cannot: guard paths inside a writable folder, and give a private loopback."""
     user, group = os.getuid(), os.getgid()
     checked(libc.unshare(NEW_MOUNTS | (NEW_USER if user else 0) | (0 if network else NEW_NETWORK)))
     if user:
@@ -50,7 +67,9 @@ def enter_namespaces(protected: list[str], opened: list[str], network: bool) -> 
         checked(libc.mount(path, path, None, BIND | RECURSIVE, None))
     for path in map(os.fsencode, protected):
         checked(libc.mount(path, path, None, BIND | RECURSIVE, None))
-        checked(libc.syscall(MOUNT_SETATTR, -100, path, 0, words(1, 0, 0, 0), ctypes.c_size_t(32)))  # read-only
+        make_read_only(path)
+    for hidden, kept in covered.items():
+        cover(os.fsencode(hidden), list(map(os.fsencode, kept)))
     if not network:
         control = checked(libc.socket(2, 2, 0))
         checked(libc.ioctl(control, 0x8914, b"lo".ljust(16, b"\0") + words(1, 0, 0)))  # bring the interface up
@@ -108,7 +127,7 @@ def confine(rules: "dict[str, Any]") -> None:
     loader.exec_module(nono)
 
     if rules["namespaces"]:
-        enter_namespaces(rules["protected"], rules["opened"], rules["network"])
+        enter_namespaces(rules["protected"], rules["opened"], rules["covered"], rules["network"])
     modes = dict.fromkeys(rules["read"], nono.AccessMode.READ)
     modes |= dict.fromkeys(rules["write"], nono.AccessMode.READ_WRITE)
     while vanished := apply_modes(nono, modes, offline=not (rules["network"] or rules["namespaces"])):
