@@ -3,6 +3,7 @@ from support.provider import call
 from support.repos import commit, edit, git, writer
 
 from relevo import UsageError
+from relevo.engine import changes
 
 
 async def rows_of(tx, run):
@@ -53,3 +54,49 @@ def test_the_command_says_what_it_removed(site, provider):
     provider.on("", "Done.")
     site.cli("run", "Go.")
     assert site.cli("gc", "--older-than", "0").stdout == "Removed 1 run.\n" and site.json("list") == []
+
+
+@pytest.fixture
+async def old(fleet, provider):
+    """A partial run that changed a file, and the Relevo that made it."""
+    commit(fleet, {"a.txt": "one\n"})
+    provider.on("[good]", edit("a.txt", "one", "two"), "Done.")
+    async with fleet.relevo() as relevo:
+        await relevo.run(plan=[writer("good"), {"name": "bad", "command": "false", "max_attempts": 1}])
+        yield relevo, await relevo.get("last")
+
+
+def meanwhile(monkeypatch, step, action):
+    """Have `action` happen once, just before gc reaches that step."""
+    real = getattr(changes, step)
+
+    async def later(*arguments):
+        monkeypatch.undo()
+        await action()
+        return await real(*arguments)
+
+    monkeypatch.setattr(changes, step, later)
+
+
+async def test_a_run_that_is_continued_during_gc_loses_nothing(old, monkeypatch):
+    relevo, run = old
+    meanwhile(monkeypatch, "has_unmerged_patch", lambda: run.retry(detach=True))
+    assert (await relevo.gc(0)).removed == [] and b"+two" in await run.diff()
+
+
+async def test_a_run_whose_files_are_going_cannot_be_continued(old, monkeypatch):
+    relevo, run = old
+
+    async def refused():
+        for going_on in run.retry(), relevo.start("More.", session=run.id):
+            with pytest.raises(UsageError, match="gc has begun to remove it"):
+                await going_on
+
+    meanwhile(monkeypatch, "discard", refused)
+    assert (await relevo.gc(0)).removed == [run.id]
+
+
+async def test_two_may_collect_at_once(old, monkeypatch):
+    relevo, _ = old
+    meanwhile(monkeypatch, "has_unmerged_patch", lambda: relevo.gc(0))
+    assert (await relevo.gc(0)).kept == {} and await relevo.runs() == []

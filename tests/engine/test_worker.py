@@ -109,3 +109,14 @@ async def test_a_worker_without_the_runs_own_tools_does_not_do_without(site, pro
         await relevo.worker()
         result = await client.run("[root] Count.", detach=True)
     assert (result.status, provider.requests) == ("failed", []) and "stock" in result.error
+
+
+async def test_cancel_does_not_wait_for_a_claim_that_is_held_up(site, provider):
+    provider.on("[job]", Answer("Late.", delay=100))
+    async with site.relevo() as relevo:
+        worker = await relevo.worker(slots=1)
+        run = await relevo.start(plan=[task("job")], detach=True)
+        await eventually(lambda: provider.requests)
+        async with worker.taking:  # as when a frozen process has the next run locked
+            await run.cancel()
+            await eventually(lambda: worker.free_slots)

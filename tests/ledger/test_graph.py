@@ -138,3 +138,21 @@ async def test_any_order_of_events_keeps_the_sums_and_ends_the_run(ledger, seed)
     assert (await ledger.result()).status in RUN_ENDED and set((await ledger.statuses()).values()) <= TASK_ENDED
     assert (state.slots, state.unfinished, state.in_flight) == (0, 0, Amount())
     assert state.held.tokens == pytest.approx(0, abs=1e-6)
+
+
+async def test_retrying_one_task_leaves_another_that_a_person_cancelled(ledger):
+    await ledger.create(spec("deploy"), spec("flaky", critical=True), spec("rest"))
+    await ledger.write(runs.cancel, RUN, "deploy")
+    await ledger.work(flaky="failed")
+    await ledger.write(runs.reopen, RUN, retry=True, task="flaky")
+    assert await ledger.statuses() == {"deploy": "cancelled", "flaky": "ready", "rest": "ready"}
+
+
+async def test_a_run_leaves_its_queue_only_if_it_had_ended_and_goes_on_in_the_foreground(ledger):
+    await ledger.create(spec("a"), detach=True)
+    await ledger.write(runs.reopen, RUN)
+    await ledger.work(a="failed")
+    await ledger.write(runs.reopen, RUN)
+    assert (await ledger.result()).queue == "default"
+    await ledger.write(runs.reopen, RUN, retry=True)
+    assert (await ledger.result()).queue is None

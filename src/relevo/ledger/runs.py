@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import msgspec
 
+from relevo.domain import stops
 from relevo.domain.budget import UNLIMITED, Amount, limit
 from relevo.domain.errors import NotFoundError, UsageError
 from relevo.domain.options import Limits, Options
 from relevo.domain.plan import ROOT, TaskSpec
-from relevo.domain.results import RUN_ENDED, TASK_ENDED, TASK_MISSING, TaskStatus
+from relevo.domain.results import RUN_ENDED, TASK_ENDED, TASK_MISSING
 from relevo.domain.runs import Note, Outcome, Request
 from relevo.ledger import graph, views, workers
 from relevo.ledger.locked import TASK_COLUMNS, LockedRun, locked
@@ -78,7 +79,7 @@ async def reopen(
         if run.row.status == "complete" or (run.row.status in ("aborted", "cancelled") and not retry):
             return
         had_ended = run.row.status in RUN_ENDED
-        await _reopen_tasks(run, TASK_MISSING - {"blocked"} if retry else frozenset({"partial"}), task)
+        await _reopen_tasks(run, retry, task)
         if had_ended and run.row.status not in RUN_ENDED and not detach:
             run.row.queue = None  # its workers may lack what this process has: a key, a tool, the workspace
 
@@ -104,24 +105,23 @@ async def tell(tx: Tx, run_id: str, text: str, name: str = ROOT) -> None:
         if task.status in TASK_ENDED:
             follow_up = f"relevo run --session {run.row.session} TEXT"
             raise UsageError(f"Task {name} of run {run_id} has ended ({task.status}). Follow up with: {follow_up}")
-        if (await views.parts(tx, run_id, [name]))[0].spec.command:
+        if await _is_command(run, task):
             raise UsageError(f"Task {name} is a command, which reads no message. Tell another task, or cancel it.")
         task.state.notes += (Note("person", text),)
         task.state.told = True
         run.event("told", task)
 
 
-async def _reopen_tasks(run: LockedRun, statuses: frozenset[TaskStatus], only: str | None) -> None:
+async def _reopen_tasks(run: LockedRun, retry: bool, only: str | None) -> None:
     root, chosen = await run.task(ROOT), []
     sql = f"SELECT {TASK_COLUMNS}, outcome FROM tasks WHERE run = $1 AND status != 'succeeded' ORDER BY position"
     for row in await run.select(sql):
         if row[1] not in TASK_MISSING:
             continue
         task = run.task_of(row)
-        left_out = only is not None and (task.status == "failed" or task.state.reason == _CANCELLED_ALONE)
         if task is root:
             _remind(root, row[-1])
-        elif task.name == only or (task.status in statuses and not left_out):
+        elif task.name == only or await _goes_on(run, task, retry, only):
             chosen.append(task)
             _remind(task, row[-1])
     reopened = await graph.reopen(run, chosen)
@@ -139,6 +139,20 @@ async def _reopen_tasks(run: LockedRun, statuses: frozenset[TaskStatus], only: s
     if root.status == "pending":
         await _start_root(run)
     await graph.release(run, [task.name for task in reopened])
+
+
+async def _goes_on(run: LockedRun, task: TaskRow, retry: bool, only: str | None) -> bool:
+    """Whether a task that ended without success, and was not named, is reopened."""
+    if retry and only is None:
+        return task.status != "blocked"
+    reason = task.state.reason or ""
+    if task.status == "partial":  # a command would start over, only to be cut at the same point
+        return not (stops.is_own(reason) and await _is_command(run, task))
+    return retry and task.status == "cancelled" and reason != _CANCELLED_ALONE
+
+
+async def _is_command(run: LockedRun, task: TaskRow) -> bool:
+    return (await views.parts(run.tx, run.id, [task.name]))[0].spec.command is not None
 
 
 def _remind(task: TaskRow, outcome: str | None) -> None:
