@@ -182,3 +182,9 @@ def test_tables_merge_by_name(desk):
 
 def test_a_missing_workspace_is_named(desk):
     assert "nowhere is not a folder" in refusal(load_settings, desk.workspace / "nowhere", desk.env)
+
+
+def test_settings_in_another_format_are_refused_not_passed_over(tmp_path):
+    (tmp_path / "config.yml").write_text("max_cost: 1\n")
+    with pytest.raises(UsageError, match=r"config\.yml: .*config\.toml"):
+        load_settings(None, {"RELEVO_HOME": str(tmp_path)})

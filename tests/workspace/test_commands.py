@@ -161,3 +161,10 @@ async def test_a_bubblewrap_that_does_not_work_is_passed_over(machine):
 async def test_a_subfolder_workspace_masks_its_repositorys_secrets(machine):
     machine.commit({".env": "A_KEY=grey-heron-1\n", "api/app.py": ""})
     assert read_secrets({}, machine.root / "api").mask("grey-heron-1") == "[secret:A_KEY]"
+
+
+def test_secrets_in_the_workspaces_settings_are_masked(tmp_path):
+    settings = '[sql.a]\nurl = "postgresql://app:grey-heron-1@db"\n[mcp.b]\nenv = {B_TOKEN = "grey-heron-2"}\n'
+    (tmp_path / ".relevo").mkdir()
+    (tmp_path / ".relevo/config.toml").write_text(settings)
+    assert "heron" not in read_secrets({}, tmp_path).mask(settings)

@@ -7,7 +7,7 @@ from typing import Any
 
 from relevo.domain.errors import UsageError
 from relevo.domain.options import Options
-from relevo.settings.documents import files_in, printable, read_text, toml_document
+from relevo.settings.documents import child, error_at, files_in, printable, read_text, toml_document
 from relevo.settings.shapes import Fault, fields_of
 from relevo.settings.values import Config, Memory
 
@@ -44,7 +44,12 @@ def _split(text: str, separator: str) -> list[str]:
 
 
 def from_file(folder: Path | None, base: Path, env: Mapping[str, str]) -> Layer:
-    if not folder or not (path := files_in(folder, ".toml").get("config")):
+    if not folder:
+        return {}
+    if not (path := files_in(folder, ".toml").get("config")):
+        for suffix in ".yaml", ".yml", ".json":  # passing over it would pass over its limits
+            if os.path.lexists(other := child(folder, f"config{suffix}")):
+                raise error_at(other, None, "is not read: settings are TOML, so write them in config.toml")
         return {}
     document = toml_document(path, read_text(path))
     with document.checking():

@@ -1,7 +1,8 @@
 """The secrets around a workspace, and the variables that a command gets."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 
@@ -28,10 +29,10 @@ def env_files(root: Path) -> list[str]:
 
 
 def read_secrets(env: Mapping[str, str], root: Path | None) -> Secrets:
-    """The secrets of the environment, and of the .env files around `root`."""
+    """The secrets of the environment, of the .env files around `root`, and of its own settings file."""
     if root is None:
         return Secrets(env)
-    return Secrets(env, {"PWD": str(root)}, *map(_read_env_file, env_files(root)))
+    return Secrets(env, {"PWD": str(root)}, *map(_read_env_file, env_files(root)), *_read_settings(root))
 
 
 def _env_files(folder: str | Path, depth: int) -> list[str]:
@@ -54,6 +55,18 @@ def _read_env_file(path: str) -> dict[str, str]:
     except OSError:
         return {}
     return {line.key: line.value for line in parse_stream(StringIO(text, newline=None)) if line.key and line.value}
+
+
+def _read_settings(root: Path) -> Iterator[dict[str, str]]:
+    """Each table's texts, such as an MCP server's headers or a database's URL."""
+    with suppress(OSError, ValueError, RecursionError):  # loading the settings reports a broken file
+        if text := load(real(root / ".relevo/config.toml")).text:
+            import tomllib
+
+            tables = [tomllib.loads(text)]
+            for table in tables:
+                tables += [value for value in table.values() if isinstance(value, dict)]
+                yield {key: value for key, value in table.items() if isinstance(value, str) and "${" not in value}
 
 
 def command_variables(env: Mapping[str, str], secrets: Secrets, passed: tuple[str, ...]) -> dict[str, str]:
