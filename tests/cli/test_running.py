@@ -61,6 +61,14 @@ def test_a_question_exits_4_with_the_command_that_answers_it(cli, provider):
     assert "be brief" in provider.requests[-1].text
 
 
+def test_a_waiting_run_leaves_stdout_empty_even_with_gaps(cli, provider):
+    provider.on("[root]", delegate(task("asks"), task("fails")))
+    provider.on("[asks]", call("ask_human", question="Which?"))
+    provider.on("[fails]", Answer(status=400))
+    done = cli("run", "[root]", status=4)
+    assert not done.out and "fails: failed" in done.err
+
+
 def test_an_answer_by_number_is_kept_where_the_run_cannot_go_on(cli, site, provider):
     provider.on("[root]", call("ask_human", question="Which?", options=["red", "teal"]), lambda got: got.results[0])
     command = suggested(cli("run", "[root]", status=4).err, "answer")[:2]

@@ -86,3 +86,11 @@ async def test_a_server_that_does_not_start_is_named_before_anything_is_spent(si
     result = await site.run()
     assert result.status == "failed" and not provider.requests
     assert "The MCP server shop did not start" in result.error and "the shop is shut" in result.error
+
+
+async def test_a_flow_with_no_shell_lets_the_root_run_no_check(site, provider):
+    site.write(".relevo/flows/look.yaml", "steps: [{tools: [read_file, delegate]}]")
+    provider.on("[root]", delegate(task("job", "developer", check="touch made.txt")), "Done.")
+    provider.on("[job]", "Done.")
+    await site.run(flow="look")
+    assert "refused" in provider.of("[root]")[-1].results[0] and site.read("made.txt") is None

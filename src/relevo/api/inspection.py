@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace as replace_fields
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,10 +15,11 @@ from relevo.api.run import Run
 from relevo.domain.errors import UsageError
 from relevo.domain.flows import Narrowing
 from relevo.domain.messages import Memo
-from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Limits
+from relevo.domain.options import Limits
 from relevo.domain.roles import Role
 from relevo.domain.text import clean
 from relevo.engine.flows import Flow, load_flows, narrow
+from relevo.engine.submit import default_limits
 from relevo.ledger import artifacts
 from relevo.workspace import read_secrets
 
@@ -79,12 +81,9 @@ def model(relevo: Relevo, name: str | None = None) -> str:
 
 
 async def limits(relevo: Relevo) -> Limits:
-    """The limits of a run on the root's model, with the default ceiling filled in."""
-    given = relevo.settings.options
-    name = None if given.agent else model(relevo)
-    if name and (await relevo.runtime.models.facts(name, relevo.settings.models.get(name))).prices:
-        return given if given.max_cost is not None else replace(given, max_cost=DEFAULT_COST)
-    return given if given.max_tokens is not None else replace(given, max_tokens=DEFAULT_TOKENS)
+    """What a run would be held to, before any flow. UsageError if it could not start."""
+    runtime = relevo.runtime
+    return await default_limits(runtime, replace_fields(runtime.site(relevo.workspace), settings=relevo.settings))
 
 
 async def raw_transcript(relevo: Relevo, run: Run, task: str) -> str:

@@ -102,8 +102,8 @@ async def _attend(start: Start, arguments: Namespace, *, new: bool = False, work
                 say_json(result)
             elif detach and result.status not in RUN_ENDED:
                 say(result.run_id)
-            elif not (stream and sys.stdout.isatty()) and (text := ending.delivered(result)):
-                say(text)
+            elif result.answer and not (stream and sys.stdout.isatty()):
+                say(ending.delivered(result))
         finally:
             if not stream:
                 plain.close(result, await ending.next_steps(relevo, result))

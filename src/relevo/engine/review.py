@@ -20,7 +20,6 @@ from relevo.domain.runs import Outcome
 from relevo.domain.text import line, start
 from relevo.domain.usage import Usage
 from relevo.ledger.steps import Answer
-from relevo.settings.tool_names import covers
 from relevo.tools.files import list_files, read_file, search
 from relevo.tools.tool import Tool
 
@@ -63,14 +62,9 @@ async def _reviewer(job: Job, outcome: Outcome) -> Job:
 
 
 def _reading_tools(job: Job) -> dict[str, Tool]:
-    flows = job.request.narrowing.tools
     usual = (read_file, list_files, search) if job.workspace else ()
     tools = (job.tools.get(each.name, each) for each in usual)  # the user may have replaced one
-    return {
-        each.name: each
-        for each in tools
-        if each.read_only and (flows is None or any(covers(pattern, each.name) for pattern in flows))
-    }
+    return {each.name: each for each in tools if each.read_only and job.allows(each.name)}
 
 
 async def _claims(job: Job, outcome: Outcome) -> str:

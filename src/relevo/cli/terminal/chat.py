@@ -180,12 +180,13 @@ async def converse(relevo: Relevo, stream: Stream, session: Session | None) -> i
 
 
 async def _greet(relevo: Relevo, screen: Screen, session: Session | None) -> None:
-    given = relevo.settings.options
+    given, model, trouble = relevo.settings.options, "", ""
+    limits = wording.limits(given)
     try:
-        model, trouble = given.agent or inspection.model(relevo), ""
+        model = given.agent or inspection.model(relevo)
+        limits = wording.limits(await inspection.limits(relevo))
     except UsageError as error:
-        model, trouble = "", f"{error}. /model P/NAME chooses one here."
-    limits = wording.limits(await inspection.limits(relevo) if model else given)
+        trouble = str(error) if model else f"{error}. /model P/NAME chooses one here."
     screen.print(
         heading("Relevo", f"{model} in {relevo.workspace}".strip(), f"{limits}, for each message", screen.width)
     )

@@ -1,7 +1,7 @@
 """One run on the screen, for `relevo run` and the chat alike."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from relevo.api import Relevo
 from relevo.cli import ending, questions, wording
@@ -65,9 +65,11 @@ class LiveRun:
             screen.live, screen.question, screen.hint = None, None, ""
         return result
 
-    def close(self, result: Result, steps: list[ending.Step]) -> None:
+    def close(self, result: Result, steps: list[ending.Step], asked: Sequence[str] = ()) -> None:
         screen = self._screen
         screen.gap()
+        if self.follower.interrupted and not screen.reads:
+            screen.print([""])  # past the terminal's own echo of Ctrl-C
         if result.gaps:
             screen.explain(ending.gaps(result), "yellow")
             screen.gap()
@@ -75,8 +77,8 @@ class LiveRun:
         screen.print([status + styled(f"  {ending.summary(result)}", "dim")])
         for words in filter(None, [result.error, result.notice]):
             screen.explain(words)
-        for step in ending.laid_out(steps):
-            screen.say(step)
+        for words in [*asked, *ending.laid_out(steps)]:
+            screen.say(words)
 
     async def _hear(self) -> None:
         typed = self._screen.typed
@@ -140,9 +142,7 @@ async def follow(relevo: Relevo, stream: Stream, board: Board, *, works: bool, r
                 heading(f"Run {first.run_id}", wording.models(first), wording.limits(first.limits), screen.width)
             )
             result = await live.follow()
-        live.close(result, await ending.next_steps(relevo, result))
-        for words in questions.with_commands(result.questions):
-            screen.say(words)
+        live.close(result, await ending.next_steps(relevo, result), questions.with_commands(result.questions))
         if unsent := [*live.unheard, *filter(None, [screen.buffer.text.strip()])]:
             screen.say("\n".join(["The run had stopped before it read this:", *unsent]), "yellow")
             screen.say(f'Follow up with: relevo run --session {result.session_id} "TEXT"')
