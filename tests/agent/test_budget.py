@@ -142,3 +142,58 @@ async def test_a_sessions_ceiling_covers_all_its_runs(site, provider):
         session = await relevo.session(first.session_id)
     assert 40_000 < session.usage.total_tokens == provider.billed <= 60_000
     assert [each.gaps[0].reason for each in results] == ["stopped at the session's limit"] * 2
+
+
+@pytest.mark.parametrize("pages", [0, 1])
+async def test_a_short_job_completes_within_a_small_limit(site, provider, pages):
+    provider.on("[root]", *reads(pages))
+    result = await site.run(tools=[page], max_tokens=10_000)
+    assert (result.status, result.answer) == ("complete", "Read it all.")
+
+
+async def test_short_tasks_complete_within_small_shares(site, provider):
+    provider.on("[root]", delegate(*(task(f"t{n}") for n in range(6))), "The answer.")
+    provider.on("", "A report.")
+    assert (await site.run(max_tokens=32_000)).status == "complete"
+
+
+@pytest.mark.parametrize("bytes_per_token", [1, 4])
+async def test_a_long_job_uses_most_of_a_small_limit_and_still_answers(site, provider, bytes_per_token):
+    provider.bytes_per_token = bytes_per_token
+    provider.on("[root]", *reads(30))
+    limit = 40_000 // bytes_per_token
+    result = await site.run(tools=[page], max_tokens=limit)
+    assert result.answer == NO_TOOLS_TEXT and limit * 0.6 < provider.billed <= limit
+
+
+async def test_an_answer_cut_off_by_the_limit_is_kept(site, provider):
+    provider.on("[root]", "A long answer. " * 5000)
+    result = await site.run(max_tokens=10_000)
+    assert result.status == "partial" and result.answer.startswith("A long answer.") and provider.billed <= 10_000
+
+
+@pytest.mark.parametrize("planned", [False, True])
+async def test_the_roots_last_call_is_held_back_from_planned_and_reopened_tasks(site, provider, planned):
+    tasks = [task(f"t{n}") for n in range(3)]
+    provider.on("[root]", *([] if planned else [delegate(*tasks)]), lambda request: f"Answer {request.number}.")
+    provider.on("", lambda request: call("page", number=request.number))
+    async with site.relevo(tools=[page]) as relevo:
+        run = await relevo.start(
+            "[root]" + " Some background." * 1500, plan=tasks if planned else None, max_tokens=80_000
+        )
+        first = (await run.result()).answer, f"Answer {len(provider.requests) - 1}."
+        second = (await (await run.resume(max_tokens=160_000)).result()).answer, f"Answer {len(provider.requests) - 1}."
+    assert first[0] == first[1] and second[0] == second[1] and provider.billed <= 160_000
+
+
+async def test_a_cost_limit_is_not_escaped_by_a_model_with_no_price(site, provider):
+    site.configure(PRICED)
+    provider.on("", *reads(5))
+    async with site.relevo(tools=[page]) as relevo:
+        run = await relevo.start("Read.", max_cost=1, max_tokens=10**6, max_turns=1)
+        await run.result()
+        with pytest.raises(UsageError, match="price of openai/other"):
+            await run.resume(model="openai/other", max_turns=9)
+        session = (await relevo.run("Read.", session_max_cost=1)).session_id
+        with pytest.raises(UsageError, match="price of openai/other"):
+            await relevo.run("Read on.", session=session, model="openai/other")

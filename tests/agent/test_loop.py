@@ -213,3 +213,11 @@ async def test_read_only_offers_and_runs_no_writer(site, provider, send, sent):
     await site.run(tools=[send], read_only=True)
     assert not {"send", "write_file", "edit_file"} & set(provider.requests[0].tools)
     assert (sent, site.read("made")) == ([], None)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+async def test_the_projects_instructions_reach_the_root_however_they_were_saved(site, provider, encoding):
+    site.write("AGENTS.md", "Be brief.\r\nNo clichés.".encode(encoding))
+    provider.on("", "Done.")
+    await site.run()
+    assert "instructions\n\nBe brief.\nNo clich" in provider.requests[0].system

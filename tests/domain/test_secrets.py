@@ -73,3 +73,29 @@ def test_a_mask_is_never_written_to_another_file():
     with pytest.raises(ToolError, match="A_KEY"):
         secrets.restore("key = '[secret:A_KEY]'", "key = ''")
     assert secrets.restore("[secret:NOT_OURS]", "") == "[secret:NOT_OURS]"
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"DATABASE_URL": "postgresql://bookshop:bookshop@db/app"},
+        {"DB_PASSWORD": "bookshop", "POSTGRES_DB": "bookshop"},
+        {"DB_PASSWORD": "bookshop", "PWD": "/srv/bookshop"},
+        {"SORT_KEY": "created_at", "AUTH_STATUS": "completed", "TOKEN_ISSUER": "bookshop", "USE_AUTH": "True"},
+    ],
+)
+def test_words_of_the_code_are_not_secrets(variables):
+    code = "from bookshop import created_at, completed  # USE_AUTH=True"
+    assert Secrets(variables).mask(code) == code
+
+
+def test_a_short_secret_is_masked_only_where_it_is_assigned():
+    secrets = Secrets({"DB_PASSWORD": "heron", "CACHE_URL": "redis://:egret@cache"})
+    original = 'DB_PASSWORD="heron"\nCACHE_URL=redis://:egret@cache\n# a heron\n'
+    masked = 'DB_PASSWORD="[secret:DB_PASSWORD]"\nCACHE_URL=redis://:[secret:CACHE_URL]@cache\n# a heron\n'
+    assert secrets.mask(original) == masked
+    assert secrets.restore(masked, original) == original
+
+
+def test_a_token_that_serves_as_a_user_name_is_still_masked():
+    assert KEY not in Secrets({"GH_TOKEN": KEY, "REMOTE": f"https://{KEY}:x-oauth-basic@example.com"}).mask(KEY)

@@ -35,7 +35,7 @@ def system_prompt(job: Job) -> str:
     return "\n\n".join([*parts, time.strftime("Today is %Y-%m-%d.")])
 
 
-async def assignment(job: Job) -> str:
+async def assignment(job: Job, affordable: int | None = None) -> str:
     """A task's first message. A subagent gets its own fields and its dependencies' reports, and nothing else."""
     spec, store = job.spec, job.journal.store
     if job.is_root:
@@ -48,7 +48,7 @@ async def assignment(job: Job) -> str:
         "Output format": "\n\n".join(filter(None, [spec.output_format, schema])),
         "Boundaries": spec.boundaries,
         "Check": spec.check and f"Your work counts only if this command then exits 0: {spec.check}",
-        "Reports of the tasks that ran before you": earlier and await reports(job, earlier),
+        "Reports of the tasks that ran before you": earlier and await reports(job, earlier, affordable),
     }
     task = job.request.text if job.is_root else spec.objective
     return "\n\n".join([task, *(f"# {title}\n\n{text}" for title, text in sections.items() if text)])

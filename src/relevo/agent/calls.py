@@ -14,6 +14,7 @@ from relevo.models import Conversation, provider_of
 FRAMING = 512  # tokens that a provider may add to what we send
 USEFUL_OUTPUT = 1000  # a smaller cap buys only a cut-off reply
 ASIDE_OUTPUT = 4000
+PATIENT_SECONDS = 3600  # a longer wait that also outlasts the run, as for a day's quota, is reported at once
 
 
 class NotesWaiting(Exception):
@@ -29,7 +30,7 @@ async def call_model(
     while True:
         while seconds := cooldown.seconds_left:
             await journal.rest(seconds)
-        await job.models.admit(model, quote.call.input)
+        await _admit(job, model, quote.call.input)
         call = await reserve(job, quote, heed_notes=use_tools)
         successes = cooldown.successes
         try:
@@ -37,6 +38,8 @@ async def call_model(
         except ModelError as error:
             if error.kind != "transient" or tries >= job.settings.model_retries:
                 raise
+            if (asked := error.retry_after or 0) > max(job.deadline.seconds_left, PATIENT_SECONDS):
+                raise ModelError(f"{error}. It asks for a wait of {asked / 3600:.1f} hours") from None
             seconds = cooldown.back_off(tries, error.retry_after)
             journal.event("model-retry", model=model, reason=str(error), seconds=round(seconds, 2))
             await journal.rest(seconds)
@@ -80,6 +83,17 @@ async def reserve(job: Job, quote: Quote, *, heed_notes: bool = False) -> Call:
         if answer.exhausted:
             raise LimitReached(answer.exhausted)
         await wait_for(settled, 0.5)
+
+
+async def _admit(job: Job, model: str, tokens: int) -> None:
+    """Wait for the provider's rate limits, with finished work recorded, unless the task is told to stop."""
+    admitted = asyncio.create_task(job.models.admit(model, tokens))
+    try:
+        while not (await asyncio.wait([admitted], timeout=0.2))[0]:
+            await job.journal.rest(0)
+        admitted.result()
+    finally:
+        admitted.cancel()
 
 
 async def _send(job: Job, conversation: Conversation, call: Call, use_tools: bool, aside: bool) -> Reply:

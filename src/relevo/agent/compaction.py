@@ -26,8 +26,7 @@ def is_full(history: History) -> bool:
 
 async def compact(job: Job, history: History, window: int) -> None:
     entries, before = history.entries, history.draft.likely
-    per_token = min(BYTES_PER_TOKEN, history.draft.conversation.size / before)
-    room = int(window * per_token)
+    room = int(window * min(BYTES_PER_TOKEN, history.draft.conversation.size / before))
 
     def size(prefix: Prefix) -> int:
         return history.preview(prefix).conversation.size

@@ -1,7 +1,7 @@
 """The root's `delegate` tool: check the plan, record it, and once its tasks have ended, bring back their reports."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -16,6 +16,7 @@ from relevo.domain.messages import ToolSpec
 from relevo.domain.plan import OWN_AGENT, Assignment, PlanError, TaskSpec, check_plan
 from relevo.domain.results import TASK_ENDED
 from relevo.domain.roles import Role
+from relevo.domain.runs import Note
 from relevo.domain.verdict import Part
 from relevo.ledger import delegation, steps, views
 from relevo.tools.context import ToolContext
@@ -37,22 +38,29 @@ def cast(spec: TaskSpec, roles: Mapping[str, Role], agent: str | None = None) ->
 
 
 class Delegation:
-    history: History
-
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, history: History) -> None:
+        self._job, self._history = job, history
         self._one_at_a_time = asyncio.Lock()  # two calls in one reply must see each other's names
-        self.reported: set[str] = set()
-        self.tool = Tool(_spec(job), self._delegate, _convert, read_only=True, context_name="context")
+        self._reported: dict[str, Part] = {}
+        self.tool = Tool(tool_spec(job), self._delegate, _convert, read_only=True, context_name="context")
 
     async def collect(self, call_id: str) -> str | None:
         """The reports of the tasks that this call made, if it made any."""
         parts = [part for part in await self._parts() if part.batch == call_id]
-        return await self.reports(parts) if parts else None
+        return await self._reports(parts) if parts else None
 
-    async def reports(self, parts: Sequence[Part]) -> str:
-        job, history = self._job, self.history
-        self.reported.update(part.spec.name for part in parts)
+    async def news(self, notes: Iterable[Note]) -> str | None:
+        """The reports of reopened tasks that the root has not seen. Raises Pending until they have all ended."""
+        names = {name for note in notes for name in note.tasks}
+        parts = [part for part in await self._parts() if part.spec.name in names] if names else []
+        if any(part.status not in TASK_ENDED for part in parts):
+            raise Pending
+        unseen = [part for part in parts if self._reported.get(part.spec.name) != part]
+        return await self._reports(unseen) if unseen else None
+
+    async def _reports(self, parts: Sequence[Part]) -> str:
+        job, history = self._job, self._history
+        self._reported.update((part.spec.name, part) for part in parts)
         room = (await job.journal.store.read(steps.room, job.claim)).soon
         return await briefing.reports(job, parts, last_call.spare_bytes(history, room))
 
@@ -64,10 +72,10 @@ class Delegation:
                 await self._record(context.call_id, [TaskSpec(**asdict(task)) for task in tasks], parts)
         if not own or any(part.status not in TASK_ENDED for part in own):
             raise Pending
-        return await self.reports(own)
+        return await self._reports(own)
 
     async def _record(self, batch: str, tasks: list[TaskSpec], earlier: Sequence[Part]) -> None:
-        job, history = self._job, self.history
+        job, history = self._job, self._history
         try:
             self._check(tasks, earlier)
         except PlanError as error:
@@ -87,6 +95,8 @@ class Delegation:
                 raise PlanError(f"task {part.spec.name!r} is already {part.status}: give new work a new name")
         if job.workspace is None and any(task.check for task in tasks):
             raise PlanError("there is no workspace to run a check in")
+        if not job.allows("shell") and any(task.check for task in tasks):
+            raise PlanError("this run's flow allows no commands, so leave out `check`")
         kept = [part for part in earlier if part.spec.name not in names]
         unfinished = [part.spec for part in kept if part.status != "succeeded"]  # a cycle could pass through them
         check_plan(tasks + unfinished, job.roles, job.agents, {part.spec.name for part in kept})
@@ -106,7 +116,7 @@ def _convert(arguments: Arguments) -> Arguments:
         raise ToolError(f"The plan is refused, and nothing was started: {error}.") from None
 
 
-def _spec(job: Job) -> ToolSpec:
+def tool_spec(job: Job) -> ToolSpec:
     """Written out by hand, since every token of it is paid for in each of the root's calls."""
     text, whole = {"type": "string"}, {"type": "integer"}
     fields = {

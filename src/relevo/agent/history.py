@@ -18,8 +18,8 @@ from relevo.models import Conversation
 class Draft:
     """A conversation under one prefix, measured from the provider's last count of it."""
 
-    def __init__(self, conversation: Conversation, messages: Iterable[Message]) -> None:
-        self.conversation = conversation
+    def __init__(self, conversation: Conversation, messages: Iterable[Message], bytes_per_token: float) -> None:
+        self.conversation, self.bytes_per_token = conversation, bytes_per_token
         self._counted, self._size_counted, self._reply_size = Tokens(0, 0), 0, 0
         self._results: dict[str, ToolResult | None] = {}
         for message in messages:
@@ -40,6 +40,7 @@ class Draft:
             if message.tokens and message.tokens.input:
                 self._counted, self._size_counted = message.tokens, conversation.size
                 self._reply_size = conversation.size - before
+                self.bytes_per_token = min(max(1, before / message.tokens.input), BYTES_PER_TOKEN)
 
     @property
     def bound(self) -> int:
@@ -49,8 +50,9 @@ class Draft:
 
     @property
     def likely(self) -> int:
+        """The count if the new text is as dense as the old."""
         added = self.conversation.size - self._size_counted
-        return self._counted.input + self._counted.output + added // BYTES_PER_TOKEN
+        return self._counted.input + self._counted.output + int(added / self.bytes_per_token)
 
 
 class History:
@@ -60,6 +62,7 @@ class History:
         self.call_ids: set[str] = set()
         self.seen: dict[str, str] = {}  # each file's digest, as the agent last read or wrote it
         self.turns = 0
+        self._bytes_per_token: float = BYTES_PER_TOKEN  # outlives a prefix, which the provider's counts do not
         for entry in self.entries:
             self._note(entry)
         digest = f"{zlib.crc32(msgspec.json.encode(tools)):x}"
@@ -68,6 +71,7 @@ class History:
         model = self.prefix.model if self.prefix.model in job.chain else job.chain[0]
         if found and (self.prefix.model, self.prefix.tools) == (model, digest):
             self.draft = self.redraft()
+            self._bytes_per_token = self.draft.bytes_per_token
         else:
             self.restart(replace(self.prefix, model=model, tools=digest))
 
@@ -86,6 +90,7 @@ class History:
         assert isinstance(stored, (User, Reply, ToolResult))
         self._note(stored)
         self.draft.add(stored)
+        self._bytes_per_token = self.draft.bytes_per_token
 
     def restart(self, prefix: Prefix) -> None:
         """Start a new prefix here."""
@@ -110,7 +115,7 @@ class History:
         return self._open(self.prefix, messages)
 
     def _open(self, prefix: Prefix, messages: Iterable[Message]) -> Draft:
-        return Draft(self._job.models.open(prefix.model, prefix.system, self._tools), messages)
+        return Draft(self._job.models.open(prefix.model, prefix.system, self._tools), messages, self._bytes_per_token)
 
     def _note(self, entry: Entry) -> None:
         match entry:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from relevo.agent.cooldown import Cooldowns
 from relevo.agent.journal import Journal
+from relevo.domain import stops
 from relevo.domain.errors import LeaseLost
 from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.roles import Role
@@ -18,6 +19,7 @@ from relevo.ledger import workers
 from relevo.ledger.locks import Lock
 from relevo.models import Models
 from relevo.settings import Settings
+from relevo.settings.tool_names import covers
 from relevo.tools.tool import Tool
 from relevo.workspace import Workspace
 from relevo.workspace.filelock import file_lock
@@ -40,11 +42,11 @@ class Deadline:
         end = now + claim.run_seconds
         if claim.task != ROOT and request.has_root_agent:
             end -= _held_back(timeout)  # the root's own last call comes after every subagent's
-        run = cls(end - _held_back(timeout), end, f"the time limit of {timeout:g} s")
+        run = cls(end - _held_back(timeout), end, stops.time(timeout))
         if claim.task_seconds is None or claim.spec.timeout is None:
             return run
         end = now + claim.task_seconds
-        own = cls(end - _held_back(claim.spec.timeout), end, f"its time limit of {claim.spec.timeout:g} s")
+        own = cls(end - _held_back(claim.spec.timeout), end, stops.own_time(claim.spec.timeout))
         return own if own.end < run.end else run
 
     @property
@@ -99,6 +101,11 @@ class Job:
     def max_turns(self) -> int:
         own = self.role.max_turns if self.role else None
         return min(self.request.options.max_turns, own) if own else self.request.options.max_turns
+
+    def allows(self, tool: str) -> bool:
+        """Whether the run's flows leave it this tool."""
+        allowed = self.request.narrowing.tools
+        return allowed is None or any(covers(pattern, tool) for pattern in allowed)
 
     @asynccontextmanager
     async def locked(

@@ -26,7 +26,7 @@ class Journal:
         self.entries: list[Entry] = []
         self.notes = claim.notes
         self.stopping = asyncio.Event()  # set to have the task handed back at its next safe point
-        self._step = Step(1)
+        self._step = Step()
         self._last_write: asyncio.Task[Any] | None = None
 
     def safe(self, text: str) -> str:
@@ -65,7 +65,7 @@ class Journal:
         return notes
 
     async def flush(self) -> None:
-        if self._step != Step(self._step.number):
+        if self._step != Step():
             await self._commit(steps.record)
         elif self._last_write:
             await asyncio.shield(self._last_write)
@@ -108,7 +108,7 @@ class Journal:
         self, work: Callable[Concatenate[Tx, Claim, Step, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Steps reach the ledger whole and in order, even when the task is cancelled while one is on its way."""
-        step, self._step = self._step, Step(self._step.number + 1)
+        step, self._step = self._step, Step()
         previous = self._last_write
 
         async def write() -> T:

@@ -1,18 +1,21 @@
 """An agent's last call: held back from the budget, made with no tools, so that a limit still ends in an answer."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from relevo.agent import compaction
+from relevo.agent import compaction, transcript
 from relevo.agent.briefing import prompt
 from relevo.agent.calls import FRAMING, call_model
 from relevo.agent.history import Draft, History
 from relevo.agent.job import Job
 from relevo.domain.budget import Amount, Call, Quote
 from relevo.domain.errors import LimitReached, ModelError
-from relevo.domain.messages import Reply, User
+from relevo.domain.messages import Entry, Reply, User
+from relevo.domain.runs import Request
+from relevo.domain.usage import ModelFacts
 from relevo.ledger import steps
 
+OPENING = 6000  # about the bytes of the root's prompt and tools
 GROWTH = 2000  # tokens that the history may gain before the last call
 OUTPUT = 2000
 LEAST_OUTPUT = 300
@@ -20,8 +23,24 @@ MOST_OUTPUT = 8000
 
 
 def hold(history: History) -> Amount:
-    output = min(OUTPUT, history.facts.max_output)
-    return Call.to(history.model, history.facts, history.draft.likely + FRAMING + GROWTH, output).amount
+    return _hold(history.model, history.facts, history.draft.likely)
+
+
+def least_hold(history: History) -> Amount:
+    """For a short last call, counting on what the next call's reservation is likely to give back."""
+    draft = history.draft
+    reading = draft.likely + 2 * FRAMING - (draft.bound - draft.likely)
+    return Call.to(history.model, history.facts, max(0, reading), LEAST_OUTPUT).amount
+
+
+def hold_for_root(request: Request, entries: Sequence[Entry]) -> Amount:
+    """`hold` for a root that is not at work, from its transcript: the last count, and a token for each byte since."""
+    model, size = request.options.model or "", 0
+    for message in transcript.newest_first(entries):
+        if isinstance(message, Reply) and message.tokens:
+            return _hold(model, request.facts[model], size + message.tokens.input + message.tokens.output)
+        size += len(message.text.encode())
+    return _hold(model, request.facts[model], OPENING + (size or len(request.text.encode())))
 
 
 def spare_bytes(history: History, room: Amount) -> int:
@@ -57,6 +76,10 @@ async def make(job: Job, history: History, reason: str) -> None:
         return
     history.add(request)
     history.add(Reply(reply.model, reply.text))  # its count and its thinking are of a draft, not of the history
+
+
+def _hold(model: str, facts: ModelFacts, history: int) -> Amount:
+    return Call.to(model, facts, history + FRAMING + GROWTH, min(OUTPUT, facts.max_output)).amount
 
 
 def _drafts(history: History) -> Iterator[Draft]:

@@ -6,35 +6,34 @@ from msgspec.structs import replace
 
 from relevo.agent import briefing, compaction, faults, last_call, transcript
 from relevo.agent.calls import USEFUL_OUTPUT, NotesWaiting, call_model
-from relevo.agent.delegation import Delegation
+from relevo.agent.delegation import Delegation, tool_spec
 from relevo.agent.history import History
 from relevo.agent.job import Job
 from relevo.agent.sessions import earlier_conversation
 from relevo.agent.tool_calls import ToolCalls
+from relevo.domain import stops
 from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import LimitReached, ModelError, Stuck
 from relevo.domain.messages import Reply, ToolResult, User
-from relevo.domain.runs import Outcome
+from relevo.domain.runs import Note, Outcome
 from relevo.domain.schemas import report_fault, unfenced
-from relevo.ledger import views
-from relevo.settings.tool_names import covers
+from relevo.ledger import steps
 
 OVERFLOWS = 3
+SHORT_JOB_TURNS = 4  # until then there is little for a last call to report, and the job may well end by itself
+SHORT_OUTPUT = 500
 
 
 class Agent:
     def __init__(self, job: Job) -> None:
-        self.job, self.delegation, tools = job, Delegation(job), dict(job.tools)
-        self.is_new = not any(transcript.newest_first(job.journal.entries))
-        allowed = job.request.narrowing.tools
-        if job.is_root and (allowed is None or any(covers(pattern, "delegate") for pattern in allowed)):
-            tools["delegate"] = self.delegation.tool
-        self.history = History(job, [tool.spec for tool in tools.values()], briefing.system_prompt(job))
-        self.delegation.history = self.history
-        self.calls = ToolCalls(job, self.history, tools)
+        tools, delegates = dict(job.tools), job.is_root and job.allows("delegate")
+        specs = {name: tool.spec for name, tool in tools.items()} | ({"delegate": tool_spec(job)} if delegates else {})
+        self.job, self.history = job, History(job, list(specs.values()), briefing.system_prompt(job))
+        self.delegation = Delegation(job, self.history)
+        self.calls = ToolCalls(job, self.history, tools | ({"delegate": self.delegation.tool} if delegates else {}))
 
     async def run(self) -> Outcome:
-        if self.is_new:
+        if not any(transcript.newest_first(self.history.entries)):
             await self._open()
         try:
             async with asyncio.timeout_at(self.job.deadline.work):
@@ -68,7 +67,7 @@ class Agent:
         if isinstance(last, ToolResult):
             nudge = faults.nudge_for_calls(self.history.entries)
         elif isinstance(last, Reply) and isinstance(before, User) and before.kind == "last-call":
-            return self._partial(before.reason, last.text)
+            return self._partial(before.reason)
         elif isinstance(last, Reply) and last.stop != "paused":
             nudge = faults.nudge_for_answer(self.history.entries, self._fault_in)
             if nudge is None:
@@ -81,28 +80,33 @@ class Agent:
     async def _next_reply(self) -> Reply:
         job, history = self.job, self.history
         if history.turns >= job.max_turns:
-            raise LimitReached(f"the limit of {job.max_turns:,} turns")
+            raise LimitReached(stops.turns(job.max_turns))
         if job.deadline.work <= asyncio.get_running_loop().time():
             raise LimitReached(job.deadline.reason)
         if compaction.is_full(history):
             await compaction.compact(job, history, history.facts.context_window)
-        overflows = 0
+        overflows, thrifty = 0, False
         while True:
             try:
-                return await call_model(job, history.draft.conversation, self._quote())
+                return await call_model(job, history.draft.conversation, self._quote(thrifty))
             except ModelError as error:
                 if error.kind != "overflow" or (overflows := overflows + 1) > OVERFLOWS:
                     raise
                 await compaction.compact(job, history, history.draft.likely)  # the window is smaller than we knew
             except LimitReached:
-                if history.preview(leaner := compaction.leaner(history)).bound * 2 > history.draft.bound:
+                if history.preview(leaner := compaction.leaner(history)).bound * 2 <= history.draft.bound:
+                    history.restart(leaner)
+                elif thrifty or history.turns >= SHORT_JOB_TURNS:
                     raise
-                history.restart(leaner)
+                else:
+                    thrifty = True
 
-    def _quote(self) -> Quote:
+    def _quote(self, thrifty: bool) -> Quote:
         history, facts = self.history, self.history.facts
         output = min(facts.max_output, max(256, (facts.context_window - history.draft.likely) * 3 // 4))
         call = Call.to(history.model, facts, history.draft.bound, output)
+        if thrifty:
+            return Quote(call, min(SHORT_OUTPUT, output), last_call.least_hold(history))
         return Quote(call, min(USEFUL_OUTPUT, output), last_call.hold(history))
 
     async def _wrap_up(self, reason: str) -> Outcome:
@@ -115,8 +119,7 @@ class Agent:
         await self._read_notes()
         if self._has_news():
             await last_call.make(job, history, reason)
-        last = next(transcript.newest_first(history.entries))
-        return self._partial(reason, last.text if isinstance(last, Reply) else "")
+        return self._partial(reason)
 
     def _has_news(self) -> bool:
         """Whether a last call could say anything that has not been said."""
@@ -128,29 +131,37 @@ class Agent:
         return False
 
     async def _open(self) -> None:
-        job = self.job
-        earlier = await earlier_conversation(job, job.claim.follows) if job.is_root and job.claim.follows else []
-        for message in [*earlier, User(await briefing.assignment(job))]:
-            self.history.add(message)
+        job, history = self.job, self.history
+        earlier, affordable = [], None
+        if job.is_root:
+            await self.delegation.news(job.journal.notes)  # only to wait for them: the assignment has every report
+            earlier = await earlier_conversation(job, job.claim.follows) if job.claim.follows else []
+            room = (await job.journal.store.read(steps.room, job.claim)).soon
+            affordable = last_call.spare_bytes(history, room) - len(job.request.text.encode())
+        for message in [*earlier, User(await briefing.assignment(job, affordable))]:
+            history.add(message)
+        for note in job.journal.take_notes():  # the assignment already says what the other kinds would
+            if note.kind == "person":
+                history.add(_from_person(note))
 
     async def _read_notes(self) -> None:
         job, history = self.job, self.history
-        messages, climb = [], None
+        messages = []
         for note in job.journal.notes:
             if note.kind == "person":
-                messages.append(User(f"The user adds: {note.text}", "person"))
+                messages.append(_from_person(note))
             elif note.kind == "resume":
                 messages.append(User("You can go on now, with your tools, from where you stopped.", "resume"))
             elif note.kind == "retry":
-                messages.append(User(climb := note.text, "news"))
-            elif note.kind == "reassigned" and not self.is_new:
+                messages.append(User(note.text, "news"))
+            elif note.kind == "reassigned":
                 messages.append(User(f"Your task has changed. It is now:\n\n{await briefing.assignment(job)}"))
-            elif names := [name for name in note.tasks if name not in self.delegation.reported and not self.is_new]:
-                reports = await self.delegation.reports(await job.journal.store.read(views.parts, job.claim.run, names))
-                messages.append(User(f"These tasks went on. Give your whole answer again.\n\n{reports}", "news"))
-        if any(note.kind == "reassigned" for note in job.journal.take_notes()):
+        if reports := await self.delegation.news(job.journal.notes):
+            messages.append(User(f"These tasks went on. Give your whole answer again.\n\n{reports}", "news"))
+        kinds = {note.kind for note in job.journal.take_notes()}
+        if "reassigned" in kinds:
             history.restart(replace(history.prefix, system=briefing.system_prompt(job)))
-        if climb:
+        if "retry" in kinds:
             self._move_up("the last attempt failed")
         for message in messages:
             history.add(message)
@@ -170,10 +181,14 @@ class Agent:
             return None
         return report_fault(report, schema) or (typed(unfenced(report)) if typed else None)
 
-    def _partial(self, reason: str, report: str) -> Outcome:
-        return self._outcome(Outcome("partial", report.strip(), f"stopped at {reason}"))
+    def _partial(self, reason: str) -> Outcome:
+        return self._outcome(Outcome("partial", transcript.last_words(self.history.entries), f"stopped at {reason}"))
 
     def _outcome(self, outcome: Outcome) -> Outcome:
         entries = self.history.entries
         evidence, tools_used = transcript.evidence(entries), transcript.tools_used(entries)
         return replace(outcome, model=self.history.model, evidence=evidence, tools_used=tools_used)
+
+
+def _from_person(note: Note) -> User:
+    return User(f"The user adds: {note.text}", "person")

@@ -48,6 +48,16 @@ def newest_first(entries: Sequence[Entry]) -> Iterator[Message]:
     return (entry for entry in reversed(entries) if isinstance(entry, (User, Reply, ToolResult)))
 
 
+def last_words(entries: Sequence[Entry]) -> str:
+    """The latest try at an answer to the task in hand, even one that was cut off."""
+    for message in newest_first(entries):
+        if isinstance(message, User) and message.kind == "task":
+            break
+        if isinstance(message, Reply) and not message.calls and message.text.strip():
+            return message.text.strip()
+    return ""
+
+
 def open_calls(entries: Sequence[Entry]) -> list[ToolCall]:
     """The calls of the last reply that have no result."""
     answered = set()

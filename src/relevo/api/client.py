@@ -104,11 +104,10 @@ class Relevo:
         run = await submit(
             runtime, root, text, given, plan=plan, schema=schema, session=session, key=key, detach=detach
         )
-        if typed:
-            runtime.output_faults[run] = typed
+        handle = Run(self._foreground, run, typed)
         if not detach:
             await self._foreground.work_on(run)
-        return Run(self._foreground, run, typed)
+        return handle
 
     async def run(self, text: str = "", **options: Any) -> Result:
         """`start`, then wait for the result. Cancelling the call pauses the run."""
@@ -151,7 +150,7 @@ class Relevo:
         return await self.runtime.store.read(questions.unanswered)
 
     async def answer(self, question: str, text: str, *, detach: bool = False) -> Run:
-        """Record the answer. Unless `detach`, this process then works on the run."""
+        """Record the answer. Unless `detach`, this process then works on the run; if it cannot, the answer stays."""
         store = self.runtime.store
         asked = await store.read(questions.find, clean(question))
         await store.write(questions.answer, asked, await safe_text(self.runtime, asked.run_id, text))

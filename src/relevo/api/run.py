@@ -11,11 +11,11 @@ from relevo.domain.changes import Undone
 from relevo.domain.errors import NotFoundError
 from relevo.domain.messages import Entry
 from relevo.domain.plan import ROOT
-from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Result
+from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Gap, Result
 from relevo.domain.text import clean
 from relevo.engine import changes
 from relevo.engine.foreground import Foreground
-from relevo.engine.submit import amend, safe_text
+from relevo.engine.submit import reopen, safe_text
 from relevo.ledger import runs, steps, views
 from relevo.ledger.store import status_of, wait_for
 
@@ -28,6 +28,8 @@ class Run:
         self.id = run_id
         self._foreground, self._runtime, self._store = foreground, foreground.runtime, foreground.runtime.store
         self._output = output
+        if output:
+            self._runtime.output_faults[run_id] = output
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -35,9 +37,13 @@ class Run:
     async def show(self) -> Result:
         """The result as it stands."""
         result = await self._store.read(views.result, self.id)
-        if self._output and result.output is not None:
-            return replace(result, output=self._output.parse(result.answer))
-        return result
+        if self._output is None or result.output is None:
+            return result
+        if fault := self._output(result.answer):  # another process did the work, and knew only the type's schema
+            gaps = (*result.gaps, Gap(ROOT, f"the answer is not the output that was asked for: {fault}"))
+            status = "partial" if result.status == "complete" else result.status
+            return replace(result, output=None, status=status, gaps=gaps)
+        return replace(result, output=self._output.parse(result.answer))
 
     async def result(self) -> Result:
         """Wait until the run has ended, is paused, or waits for a person."""
@@ -112,8 +118,7 @@ class Run:
     async def _reopen(self, retry: bool, task: str | None, detach: bool, options: dict[str, Any]) -> "Run":
         if await self._store.read(views.status, self.id) == "complete" and task is None:
             return self
-        request = await amend(self._runtime, self.id, options, here=not detach)
-        await self._store.write(runs.reopen, self.id, request, retry=retry, task=task, detach=detach)
+        await reopen(self._runtime, self.id, options, retry=retry, task=task, detach=detach)
         if not detach:
             await self._foreground.work_on(self.id)
         return self

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from urllib.parse import unquote
 
 from relevo.domain.errors import ToolError
@@ -13,21 +14,34 @@ _SECRET_WORD = re.compile(
 )
 _ABOUT_A_SECRET = re.compile(
     r"_(?:FILE|PATH|DIR|NAME|USER|USERNAME|TYPE|MODE|METHOD|PROVIDER|BACKEND|ALGORITHM|HOST|DOMAIN|ENDPOINT|PREFIX)$"
-    r"|(?:TOKEN|AUTH)_UR[LI]$|PUBLIC_KEY|^GIT_CONFIG_KEY_"
+    r"|_(?:STATUS|STATE|STRATEGY|SCHEME|SCOPES?|ISSUER|AUDIENCE|REGION|FIELD|TABLE|MODEL|EXPIRY|EXPIRES_IN|TTL|EVENTS)$"
+    r"|(?:TOKEN|AUTH|RESET|CALLBACK|REDIRECT)_UR[LI]$|PUBLIC_KEY|^GIT_CONFIG_KEY_"
 )
+_WORD = re.compile(r"[a-z][a-z_-]{1,22}\d?")
+_NAMING = re.compile(r"^(?:HOME|PWD|PATH)$|(?:USER|USERNAME|_NAME|_DB|DATABASE|(?:SORT|PARTITION|CACHE|ROUTING)_KEY)$")
+_URL_NAMES = re.compile(r"://([^\s/:@]*):[^\s/]+@([\w.-]*)[:\d]*/?([\w-]*)")  # the user, host and database
 _URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@|[?&;](?i:password)=([^\s&;]+)")
 _PLACEHOLDER = re.compile(
     r"password|postgres(?:ql)?|change.?(?:me|it|this)|development|production|localhost|disabled|required|optional"
     r"|undefined|placeholder|not.?(?:needed|required|used)|(?:api|secret).?key|your[-_ ].*"
+    r"|true|false|none|null|test|testing|secret|example|enabled|default|admin|root|dummy"
     r"|\d{1,11}|(.)\1+|<.*>|\$\{.*\}",
     re.IGNORECASE,
 )
-_SHORTEST = 8  # masking a shorter value would garble ordinary text
+_SHORTEST = 8  # a shorter value is masked only where it is assigned, or ordinary text would be garbled
+_SHORT = re.compile(r"[^\s\"\\]{4,7}")
 
 
 def is_secret_name(name: str) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).upper()
     return bool(_SECRET_WORD.search(words)) and not _ABOUT_A_SECRET.search(words)
+
+
+def _public_names(variables: Mapping[str, str]) -> Iterator[str]:
+    """Names of users, databases, columns and folders. Code is full of them, and as passwords they hide nothing."""
+    for name, value in variables.items():
+        named = re.split(r"[/:]", value) if _NAMING.search(name) and not re.search("SECRET|PASS|TOKEN", name) else []
+        yield from filter(_WORD.fullmatch, chain(named, *_URL_NAMES.findall(value)))
 
 
 def _secret_values(name: str, value: str) -> Iterator[str]:
@@ -37,7 +51,7 @@ def _secret_values(name: str, value: str) -> Iterator[str]:
         # A key of several lines is also shown a line at a time: numbered, indented, or as a search result.
         found += [value.strip(), *(line.strip() for line in value.splitlines() if not line.startswith("-----"))]
     for secret in found:
-        if len(secret) >= _SHORTEST and not _PLACEHOLDER.fullmatch(secret):
+        if not _PLACEHOLDER.fullmatch(secret):
             yield from (secret, json.dumps(secret, ensure_ascii=False)[1:-1], json.dumps(secret)[1:-1])
 
 
@@ -47,10 +61,12 @@ class Secrets:
     def __init__(self, *sources: Mapping[str, str]) -> None:
         self._masks: dict[str, str] = {}
         self._values: dict[str, str] = {}
+        public = {name for variables in sources for name in _public_names(variables)}
         for variables in sources:
             for name in sorted(variables):
-                for value in _secret_values(name, variables[name]):
-                    self._add(re.sub(r"[^A-Za-z0-9_]", "_", name), value)
+                for value in dict.fromkeys(_secret_values(name, variables[name])):
+                    if value not in public and (len(value) >= _SHORTEST or _SHORT.fullmatch(value)):
+                        self._add(re.sub(r"[^A-Za-z0-9_]", "_", name), value)
 
     def _add(self, name: str, value: str) -> None:
         if value in self._masks:
@@ -59,7 +75,10 @@ class Secrets:
         while mask in self._values:
             number += 1
             mask = f"[secret:{name}#{number}]"
-        self._masks[value], self._values[mask] = mask, value
+        self._values[mask] = value
+        assigned = (f"{name}={{}}", f'{name}="{{}}', f"{name}='{{}}", ":{}@")
+        for place in ("{}",) if len(value) >= _SHORTEST else assigned:
+            self._masks[place.format(value)] = place.format(mask)
 
     def mask(self, text: str) -> str:
         """`text` with each secret replaced by its mask."""

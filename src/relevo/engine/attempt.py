@@ -51,7 +51,8 @@ async def _job(runtime: Runtime, journal: Journal) -> Job:
     claim = journal.claim
     request, site = await runtime.recall(claim)
     journal.secrets = site.secrets
-    journal.entries += await runtime.store.read(steps.transcript, claim.run, claim.task)
+    if claim.number > 1:
+        journal.entries += await runtime.store.read(steps.transcript, claim.run, claim.task)
     role = site.roles.get(claim.spec.role or "")
     if claim.spec.role and role is None:
         raise RelevoError(f"The role {claim.spec.role!r} is gone, or no longer trusted. Restore it, or: relevo trust")

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from relevo.domain.text import start
-from relevo.settings.documents import child, read_text
+from relevo.settings.documents import child, error_at
+from relevo.workspace.files import load
 
 MOST_BYTES = 32_000  # every agent pays for it in every call
 
@@ -14,7 +15,10 @@ def read_instructions(root: Path | None) -> str:
     for name in ("AGENTS.md", "CLAUDE.md"):
         path = child(root, name)
         if path.is_file() and path.resolve().is_relative_to(root):
-            text = read_text(path).strip()
+            try:
+                text = load(path.resolve()).readable.replace("\r\n", "\n").strip()
+            except OSError as error:
+                raise error_at(path, None, f"cannot be read: {error.strerror}") from None
             shown = start(text, MOST_BYTES)
             return shown if shown == text else f"{shown}\n[It goes on. Read the rest with read_file: {path.name}]"
     return ""

@@ -10,16 +10,20 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from relevo.agent import last_call
+from relevo.agent.briefing import REPORT_TOKENS
 from relevo.agent.delegation import cast
+from relevo.domain.budget import Call
 from relevo.domain.errors import UsageError
 from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Options
-from relevo.domain.plan import OWN_AGENT, TaskSpec
+from relevo.domain.plan import OWN_AGENT, ROOT, TaskSpec
 from relevo.domain.runs import Request
 from relevo.domain.text import clean, line
 from relevo.engine.changes.target import in_thread
 from relevo.engine.flows import load_flows, narrow, narrowed
 from relevo.engine.runtime import Runtime, Site
-from relevo.ledger import runs, views
+from relevo.ledger import holds, runs, sessions, steps, views
+from relevo.ledger.store import Tx
 from relevo.runners import check_runner
 from relevo.settings import amended
 from relevo.workspace import read_secrets
@@ -72,22 +76,57 @@ async def submit(
     needs_model = request.has_root_agent or options.review or any(task.agent == OWN_AGENT for task in tasks)
     request = _limited(await _with_models(runtime, site, request) if needs_model else request)
     fingerprint = hashlib.sha256(msgspec.json.encode([text, request.workspace, tasks, options, schema, session]))
-    run = await runtime.store.write(
-        runs.create,
-        new := secrets.token_hex(6),
-        request,
-        tasks,
-        fingerprint=fingerprint.hexdigest(),
-        session=session and await runtime.store.read(views.resolve_session, session),
-        key=key,
-        detach=detach,
-    )
-    if run == new:
+    if session := session and await runtime.store.read(views.resolve_session, session):
+        request = await _in_session(runtime, request, session)
+    new = secrets.token_hex(6)
+
+    async def create(tx: Tx) -> str:
+        run = await runs.create(
+            tx, new, request, tasks, fingerprint=fingerprint.hexdigest(), session=session, key=key, detach=detach
+        )
+        if tasks:
+            await _hold_for_root(tx, run, request)
+        return run
+
+    if (run := await runtime.store.write(create)) == new:
         runtime.remember(run, 0, request, site)
     return run
 
 
-async def amend(runtime: Runtime, run: str, changes: Mapping[str, object], *, here: bool) -> Request:
+async def reopen(
+    runtime: Runtime, run: str, changes: Mapping[str, object], *, retry: bool, task: str | None, detach: bool
+) -> None:
+    request = await _amended(runtime, run, changes, here=not detach)
+
+    async def write(tx: Tx) -> None:
+        await runs.reopen(tx, run, request, retry=retry, task=task, detach=detach)
+        await _hold_for_root(tx, run, request)
+
+    await runtime.store.write(write)
+
+
+async def default_limits(runtime: Runtime, site: Site) -> Options:
+    """What a run would be held to, before any flow. UsageError if it could not start."""
+    options = site.settings.options
+    request = Request(text="", workspace=None, options=options, has_root_agent=options.agent in (None, OWN_AGENT))
+    return _limited(await _with_models(runtime, site, request) if request.has_root_agent else request).options
+
+
+async def _hold_for_root(tx: Tx, run: str, request: Request) -> None:
+    if request.has_root_agent and (model := request.options.model):
+        answer = last_call.hold_for_root(request, await steps.transcript(tx, run, ROOT))
+        await holds.hold_for_root(tx, run, answer, Call.to(model, request.facts[model], REPORT_TOKENS, 0).amount)
+
+
+async def _in_session(runtime: Runtime, request: Request, session: str) -> Request:
+    """A cost limit that an earlier run gave the session binds this one too."""
+    if not await runtime.store.read(sessions.has_cost_limit, session):
+        return request
+    _need_prices(request)
+    return replace(request, cost_given=True)
+
+
+async def _amended(runtime: Runtime, run: str, changes: Mapping[str, object], *, here: bool) -> Request:
     """The run's request with the user's changes. `here` means that this process will do the work."""
     request = await runtime.store.read(views.request, run)
     options = amended(request.options, changes, runtime.env)
@@ -97,7 +136,7 @@ async def amend(runtime: Runtime, run: str, changes: Mapping[str, object], *, he
     request = replace(request, options=options, cost_given=cost_given)
     if request.facts and (here or changes.get("model") or changes.get("subagent_model")):
         request = await _with_models(runtime, site, request)
-    if changes.get("max_cost") is not None or options.max_tokens is None:
+    if cost_given or options.max_tokens is None:
         _need_prices(request)
     return request
 
