@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from support.written import SAVED_AS, Desk, refusal
 
+from relevo.domain.errors import UsageError
 from relevo.domain.options import Options
 from relevo.settings import Memory, amended, distrust, load_settings, trust
 
