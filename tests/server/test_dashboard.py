@@ -1,4 +1,5 @@
 import re
+import signal
 import subprocess
 import threading
 
@@ -7,11 +8,9 @@ from playwright.sync_api import expect
 from support.browser import PRICES, Dashboard, chromium
 from support.provider import Answer, call
 from support.server import TOKEN
-from support.site import delegate, task
+from support.site import delegate, task, wait_until
 
 HOSTILE = '<img src=/planted onerror="window.ran=1"><script>window.ran=1</script>'
-# What the browser itself logs for a request that is refused, or that finds no server.
-BROWSER_NOTES = re.compile(r"Failed to load resource|WebSocket connection to")
 
 
 @pytest.fixture(scope="module")
@@ -26,12 +25,8 @@ def dashboard(site, browser):
     opened = Dashboard(site, browser)
     yield opened
     opened.context.close()
-    assert opened.errors == []
+    assert [error for error in opened.errors if not any(words in error for words in opened.provoked)] == []
     assert [url for url in opened.requested if not url.startswith(opened.url + "/")] == []
-
-
-def excuse_failed_requests(dashboard):
-    dashboard.errors[:] = [error for error in dashboard.errors if not BROWSER_NOTES.match(error)]
 
 
 def region(page, name):
@@ -130,7 +125,7 @@ def test_an_open_page_rides_out_a_restart_with_its_draft_and_shows_the_takeover(
     assert [each["request"] for each in dashboard.api(f"/sessions/{run}")["runs"]][1:] == ["Half a thought"]
     follow(page, "Session")
     expect(page.get_by_role("article")).to_have_count(2)
-    excuse_failed_requests(dashboard)
+    dashboard.provoked = ("net::ERR_", "WebSocket connection to")
 
 
 def test_a_run_sent_twice_starts_once_and_shows_its_text_live_and_takes_a_message(dashboard, provider):
@@ -142,7 +137,7 @@ def test_a_run_sent_twice_starts_once_and_shows_its_text_live_and_takes_a_messag
     page.get_by_label("What should be done?").fill("[root] Write.")
     press(page, "Start run")
     expect(page.get_by_role("alert").filter(has_text="not answering")).to_be_visible()
-    excuse_failed_requests(dashboard)
+    dashboard.provoked = ("net::ERR_FAILED",)
     with page.expect_websocket() as opened:
         press(page, "Start run")
     assert len(dashboard.api("/runs")) == 1
@@ -204,7 +199,7 @@ def test_add_budget_retry_and_cancel(dashboard, provider, site):
     page.get_by_label("New cost limit").fill("500")
     press(page, "Add budget and continue")
     expect(page.get_by_role("alert").filter(has_text="at most 5")).to_be_visible()
-    excuse_failed_requests(dashboard)
+    dashboard.provoked = ("status of 403",)
     page.get_by_label("New cost limit").fill("2")
     press(page, "Add budget and continue")
     expect(status(page)).to_have_text("Complete")
@@ -233,6 +228,56 @@ def test_add_budget_retry_and_cancel(dashboard, provider, site):
     expect(status(page)).to_have_text("Cancelled")
 
 
+def test_continuing_a_paused_run_and_cancelling_one_task(dashboard, provider, site):
+    provider.on("[root]", delegate(task("stuck")), "Done without it.")
+    provider.on("[stuck]", Answer("Never sent.", delay=100))
+    terminal = site.spawn("run", "[root] Go.")
+    wait_until(lambda: provider.of("[stuck]"))
+    terminal.send_signal(signal.SIGINT)
+    wait_until(lambda: dashboard.api("/runs/last")["status"] == "paused")
+    terminal.send_signal(signal.SIGINT)
+    terminal.wait(60)
+    page = dashboard.open(f"#/runs/{dashboard.api('/runs/last')['run_id']}")
+    expect(status(page)).to_have_text("Paused")
+    press(page, "Continue")
+    expect(status(page)).to_have_text("Running")
+    follow(page, "stuck")
+    page.once("dialog", lambda dialog: dialog.accept())
+    press(page, "Cancel task")
+    expect(page.get_by_label("Task status")).to_have_text("Cancelled")
+    follow(page, "[root] Go.")
+    expect(region(page, "Answer")).to_contain_text("Done without it.")
+
+
+def test_start_options_filters_older_runs_and_signing_out(dashboard, provider):
+    provider.on("[root]", "Done.")
+    page = dashboard.open()
+    page.get_by_label("What should be done?").fill("[root] The first.")
+    page.get_by_text("Options").click()
+    for label, value in {"Cost limit": "0.5", "Token limit": "90000", "Check command": "echo checked"}.items():
+        page.get_by_label(label).fill(value)
+    page.get_by_label("Change no files").check()
+    press(page, "Start run")
+    expect(status(page)).to_have_text("Complete")
+    first = dashboard.api("/runs/last")
+    assert (first["limits"]["max_cost"], first["limits"]["max_tokens"]) == (0.5, 90_000)
+    assert first["checks"][0]["name"] == "echo checked" and "write_file" not in str(provider.requests[0].tools)
+
+    for _ in range(50):
+        dashboard.start(max_cost=0)
+    follow(page, "Runs")
+    expect(page.locator(".run-row")).to_have_count(50)
+    press(page, "Show older runs")
+    expect(page.locator(".run-row")).to_have_count(51)
+    region(page, "Summary").get_by_role("link", name="Complete").click()
+    expect(region(page, "Complete").locator(".run-row a")).to_have_text(["[root] The first."])
+
+    dashboard.provoked = ("status of 401",)
+    press(page, "Sign out")
+    expect(page.get_by_label("Token", exact=True)).to_be_visible()
+    assert dashboard.context.cookies() == []
+
+
 def test_signing_in_starting_and_approving_by_keyboard_on_a_phone(dashboard, provider, site):
     provider.on("[root]", call("shell", command="touch approved #\u202e" + "wide" * 40, network=True), "Done.")
     page = dashboard.open(sign_in=False)
@@ -243,7 +288,7 @@ def test_signing_in_starting_and_approving_by_keyboard_on_a_phone(dashboard, pro
     page.keyboard.press("Control+a")
     page.keyboard.type(TOKEN + "\n")
     tab_to(page, page.get_by_label("What should be done?"))
-    excuse_failed_requests(dashboard)
+    dashboard.provoked = ("status of 401",)
     page.keyboard.type("[root] Fetch it.")
     page.keyboard.press("Control+Enter")
     expect(region(page, "Approval for root")).to_contain_text(r"touch approved #\u{202e}wide")

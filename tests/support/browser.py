@@ -28,6 +28,7 @@ class Dashboard:
     def __init__(self, site, browser, **profile):
         site.env["RELEVO_TOKEN"] = TOKEN
         self.site, self.errors, self.requested = site, [], []
+        self.provoked = ()  # words of the browser's own notes on the requests that a test makes fail
         self.server, link = spawn_server(site)
         self.url = link.rstrip("/")
         self.context = browser.new_context(**profile)

@@ -1,11 +1,11 @@
 """`relevo serve`: as a process, or inside the test's own event loop."""
 
+import asyncio
 import json
 from contextlib import asynccontextmanager
 
 import httpx2
 import websockets
-from support.site import eventually
 
 TOKEN = "dummy-server-token-5e1b7c"
 SIGNED = {"Authorization": f"Bearer {TOKEN}"}
@@ -30,11 +30,10 @@ class Client(httpx2.AsyncClient):
         return (await self.do("/sessions", 202, task=task, **body))["run_id"]
 
     async def until(self, run, status):
-        def result():
-            found = httpx2.get(f"{self.url}/runs/{run}", headers=SIGNED, trust_env=False).json()
-            return found["status"] == status and found
-
-        return await eventually(result)
+        async with asyncio.timeout(60):
+            while (found := await self.json(f"/runs/{run}"))["status"] != status:
+                await asyncio.sleep(0.02)
+        return found
 
     def socket(self, run, query="", **options):
         url = f"ws{self.url.removeprefix('http')}/runs/{run}/stream?{query}"

@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.util.re import parse_env_headers
 
-CLOSING_SECONDS = 1
+CLOSING_SECONDS = 3
 Attributes = Mapping[str, str | int | float | bool | tuple[str, ...] | None]
 
 _exporter_log = logging.getLogger(OTLPSpanExporter.__module__)

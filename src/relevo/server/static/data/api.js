@@ -6,6 +6,7 @@ const READ_TIMEOUT_MS = 30_000;
 /** Announces `connection` when its state changes, and `wrote` after each change that this page makes. */
 export const news = new EventTarget();
 let connection = "online";
+let writes = 0;
 
 export function useConnection() {
   const [state, setState] = useState(connection);
@@ -22,6 +23,7 @@ export const get = (path) => request(path, { signal: AbortSignal.timeout(READ_TI
 export async function post(path, body = {}, headers = {}) {
   const options = { method: "POST", headers: { "Content-Type": "application/json", ...headers } };
   const answer = await request(path, { ...options, body: JSON.stringify(body) });
+  writes += 1;
   news.dispatchEvent(new Event("wrote"));
   return answer;
 }
@@ -33,12 +35,14 @@ export function withQuery(path, values) {
 }
 
 async function request(path, options) {
+  const writesBefore = writes;
   const response = await fetch(path, options).catch(() => null);
   if (!response || response.status === 502 || response.status === 504) {
     if (connection !== "signed-out") setConnection("offline");
     throw new Error("The server is not answering. Check that relevo serve is running, then try again.");
   }
-  if (response.status === 401) setConnection("signed-out");
+  // A refusal that was on its way while the person signed in must not bring the form back.
+  if (response.status === 401 && writes === writesBefore) setConnection("signed-out");
   else if (response.ok || connection === "offline") setConnection("online");
   const isJson = response.status !== 204 && response.headers.get("Content-Type")?.includes("json");
   const body = isJson ? await response.json() : null;

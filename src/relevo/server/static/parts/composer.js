@@ -52,7 +52,7 @@ export function NewRun() {
           <${Field} label="Model" name="model" placeholder=${server?.model ?? "Default"} />
           <${Field} label="Cost limit (USD)" name="max_cost" type="number" min="0" step="any" placeholder=${server?.limits.max_cost ?? "Default"} />
           <${Field} label="Token limit" name="max_tokens" type="number" min="0" placeholder=${server?.limits.max_tokens ?? "Default"} />
-          <${Field} label="Command that must pass" name="check" placeholder="None" />
+          <${Field} label="Check command" name="check" placeholder="None" />
         </div>
         <div class="row">
           <label class="tick"><input type="checkbox" name="read_only" /> Change no files</label>

@@ -6,13 +6,15 @@ import { Card, Empty, Meter, Some, Table, Tile } from "./basics.js";
 
 const NEARLY_SPENT = 0.8;
 
+const used = (amount, limit) => (limit ? amount / limit : 1);
+
 export function SpendTile({ usage, limits }) {
   const bounds = [
-    limits.max_cost != null && usage.cost_usd !== null && [usage.cost_usd / limits.max_cost, money(limits.max_cost)],
-    limits.max_tokens != null && [usage.total_tokens / limits.max_tokens, tokens(limits.max_tokens)],
+    limits.max_cost != null && usage.cost_usd !== null && [used(usage.cost_usd, limits.max_cost), money(limits.max_cost)],
+    limits.max_tokens != null && [used(usage.total_tokens, limits.max_tokens), tokens(limits.max_tokens)],
   ].filter(Boolean);
   const [share, limit] = bounds.sort(([a], [b]) => b - a)[0] ?? [];
-  const words = limit ? `${Math.round(100 * share || 0)}% of the limit of ${limit}` : "Each run has its own limit";
+  const words = limit ? `${Math.round(100 * share)}% of the limit of ${limit}` : "Each run has its own limit";
   return html`
     <${Tile} label="Spent" value=${spent(usage)}>
       ${limit && html`<${Meter} share=${share} label=${words} tone=${share > NEARLY_SPENT ? "warn" : "busy"} />`}
