@@ -14,14 +14,13 @@ if TYPE_CHECKING:
     from relevo.domain.results import Result as Result
     from relevo.domain.runs import Outcome as Outcome
     from relevo.domain.watch import Watcher as Watcher
-    from relevo.runners.own import Assignment as Assignment
+    from relevo.runners.own import RunnerTask as RunnerTask
     from relevo.runners.own import runner as runner
     from relevo.tools.context import ToolContext as ToolContext
     from relevo.tools.tool import tool as tool
 
 # Imported on use, so that `relevo --help` and the sandbox's launcher load none of it.
 _HOMES = {
-    "Assignment": "runners.own",
     "Event": "domain.results",
     "Job": "agent.job",
     "Outcome": "domain.runs",
@@ -33,6 +32,7 @@ _HOMES = {
     "ToolError": "domain.errors",
     "UsageError": "domain.errors",
     "Watcher": "domain.watch",
+    "RunnerTask": "runners.own",
     "runner": "runners.own",
     "tool": "tools.tool",
 }

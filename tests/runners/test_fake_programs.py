@@ -5,7 +5,7 @@ import os
 import shlex
 
 import pytest
-from support.site import eventually, named, task
+from support.site import delegate, eventually, named, task
 
 from relevo import UsageError
 from relevo.runners import check_runner, installed_runners
@@ -78,8 +78,68 @@ async def test_a_broken_turn_is_tried_again_and_then_fails_with_the_cause(site, 
     assert all("[job]" in start for start in fake.starts)
 
 
+async def test_a_busy_provider_costs_no_attempt(site, fake):
+    busy = prints(THREAD, {"type": "turn.failed", "error": {"message": "stream disconnected before completion"}})
+    fake("codex", busy, busy, busy, codex_says("Done.", 500))
+    done = await run_one(site, "codex", max_attempts=1)
+    assert (done.status, done.attempts, len(fake.starts)) == ("succeeded", 1, 4)
+
+
+async def test_a_program_that_is_capped_without_spending_is_not_started_for_ever(site, fake):
+    fake("claude", prints(INIT, {"type": "result", "subtype": "error_max_budget_usd", "is_error": True}))
+    assert "error_max_budget_usd" in (await run_one(site)).error and len(fake.starts) == 3
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cost"),
+    [({"total_cost_usd": 0.5}, {"total_cost_usd": total}, cost) for total, cost in ((0.75, 0.75), (0.25, 0.75))]
+    + [({}, {}, None)],
+)
+async def test_a_bare_result_gives_the_report_and_the_bill_of_each_turn(site, fake, first, second, cost):
+    result = {"type": "result", "usage": {"input_tokens": 100, "cache_read_input_tokens": 50, "output_tokens": 10}}
+    said = {"type": "assistant", "message": {"content": [{"type": "text", "text": "Looking."}]}}
+    odd = {"type": "stream_event", "event": {"type": "message_start", "message": {}}}
+    broken = prints(INIT, said, result | first | {"is_error": True, "result": "It broke."})
+    fake("claude", broken, prints(INIT, odd, said) + f"printf %s '{json.dumps(result | second | {'result': 'Done.'})}'")
+    done = await run_one(site)
+    assert (done.summary, done.usage.total_tokens, done.usage.cost_usd) == ("Done.", 320, cost)
+    assert done.usage.model_calls == 2
+
+
+async def test_usage_on_whole_messages_counts_once_and_stops_the_program(site, fake):
+    usage, text = {"input_tokens": 4000, "output_tokens": 10}, [{"type": "text", "text": "More."}]
+    lines = [{"type": "assistant", "message": {"id": id, "content": text, "usage": usage}} for id in "aabc"]
+    fake("claude", prints(INIT, *lines) + "sleep 100")
+    stopped = await run_one(site, options={"max_tokens": 5000})
+    assert (stopped.status, stopped.usage.total_tokens) == ("partial", 12_030)
+    assert "Claude Code reported it, and passed its share by 7,030 tokens" in stopped.error
+
+
+async def test_each_turn_of_codex_counts_without_its_log(site, fake):
+    fake("codex", codex_says("", 500), codex_says("Done.", 500))
+    assert (await run_one(site, "codex")).usage.total_tokens == 1014
+
+
+@pytest.mark.parametrize(("version", "status"), [({"claude_code_version": "9.0"}, "failed"), ({}, "succeeded")])
+async def test_a_command_that_did_not_go_through_the_sandbox_is_named(site, fake, version, status):
+    use = {"type": "tool_use", "id": "1", "name": "Bash", "input": {"command": "ls"}}
+    call = {"type": "assistant", "message": {"content": [use]}}
+    answer = {"type": "user", "message": {"content": [{"type": "tool_result", "tool_use_id": "1"}]}}
+    fake("claude", prints(INIT | version, call, answer, {"type": "result", "result": "Done."}))
+    done = await run_one(site)
+    assert done.status == status and "sandbox" in (done.error or done.evidence[0])
+
+
+async def test_a_root_hears_that_a_program_is_missing(site, provider):
+    site.env["PATH"] = str(site.folder / "nothing")
+    provider.on("[root]", delegate(task("job", agent="codex")), "It is not installed.")
+    (failed,) = (await site.run()).tasks
+    assert (failed.status, failed.attempts) == ("failed", 1)
+    assert "npm install -g @openai/codex" in provider.requests[-1].results[-1]
+
+
 async def test_a_silent_program_is_ended_and_tried_again(site, fake):
-    site.configure("model_silence = 0.5")
+    site.configure("model_silence = 1.5")
     fake("claude", "sleep 100", claude_says("Second time."))
     done = await run_one(site)
     assert (done.summary, done.attempts) == ("Second time.", 2)
@@ -147,11 +207,13 @@ async def test_nothing_starts_with_no_budget(site, fake):
 
 
 async def test_parallel_tasks_get_caps_that_fit_the_budget_and_none_starves(site, fake):
-    fake("claude", "sleep 0.2\n" + claude_says("Done.", cost=0.09))
+    three_at_once = f"until [ $(ls {fake.folder} | grep -c start) -ge 3 ]; do sleep 0.02; done\n"
+    fake("claude", three_at_once + claude_says("Done.", cost=0.09))
     result = await site.run("", plan=[task(f"t{n}", agent="claude-code") for n in range(10)], max_cost=1)
     caps = [float(start.partition("--max-budget-usd=")[2].split()[0]) for start in fake.starts]
     assert (result.status, result.usage.cost_usd) == ("complete", pytest.approx(0.9))
-    assert caps[:3] == pytest.approx([1 / 3] * 3, abs=0.01) and min(caps) > 0.05
+    assert caps[:3] == pytest.approx([1 / 3] * 3, abs=0.01)
+    assert min(caps) > (1 - 9 * 0.09) / 3 / 2  # half of an even part of the least that can be left
 
 
 async def test_secrets_are_masked_in_all_that_is_kept(site, fake):

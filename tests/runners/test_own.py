@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from support.site import named, task
+from support.site import eventually, named, task
 
 from relevo.runners.own import runner
 
@@ -42,6 +42,37 @@ async def test_a_task_that_needs_more_than_its_block_gets_what_the_others_left(s
 
     result = await run_with(site, mine, [task("big"), task("a"), task("b")], max_cost=1)
     assert result.status == "complete" and named(result)["big"].usage.cost_usd == pytest.approx(0.8)
+
+
+async def test_a_task_waits_for_a_fair_block_and_is_not_started_on_a_crumb(site):
+    order = []
+
+    async def mine(assignment):
+        name = assignment.job.spec.name
+        order.append(name)
+        if name == "spender":
+            await eventually(lambda: "holder" in order)
+            await assignment.spent("mine", 10, 10, cost_usd=0.49)
+        elif name == "holder":
+            await eventually(lambda: '"succeeded"' in site.cli("show", "last", "--json").stdout)
+            await asyncio.sleep(0.2)
+            order.append("given back")
+        return "Done."
+
+    plan = [task("spender"), task("holder"), task("late", depends_on=["spender"])]
+    assert (await run_with(site, mine, plan, max_cost=1)).status == "complete"
+    assert order[2:] == ["given back", "late"]
+
+
+async def test_writers_in_place_do_not_wait_for_each_others_lock_and_block(site):
+    async def mine(assignment):
+        for _ in range(8 if "[big]" in assignment.prompt else 0):
+            await assignment.proceed()
+            await assignment.spent("mine", 10, 10, cost_usd=0.1)
+        return "Done."
+
+    plan = [task(name, "developer") for name in ("big", "a", "b")]
+    assert (await run_with(site, mine, plan, max_cost=1, timeout=30)).status == "complete"
 
 
 async def test_a_runner_is_held_to_its_time_and_to_a_report(site):

@@ -9,9 +9,8 @@ import pytest
 from support import programs
 from support.programs import commit_all, runs, writes
 from support.provider import Answer, call
-from support.site import task, wait_until
-
-from relevo.ledger import artifacts, steps
+from support.sandbox import path_without_bubblewrap  # noqa: F401
+from support.site import eventually, task, wait_until
 
 both = pytest.mark.parametrize("agent", ["claude-code", "codex"])
 
@@ -41,9 +40,7 @@ async def test_it_completes_a_writing_task_and_repairs_a_failed_check(site, prov
     async with site.relevo() as relevo:
         run = await relevo.start("", plan=[task("job", "developer", agent=agent, check="cat hello.txt second.txt")])
         result, events = await run.result(), [event async for event in run.events()]
-        entries = await relevo.runtime.store.read(steps.transcript, result.run_id, "job")
-        address = next(entry.value for entry in entries if getattr(entry, "key", "") == "raw transcript")
-        raw = await relevo.runtime.store.read(artifacts.read, result.run_id, address)
+    raw = site.cli("show", "last", "job", "--raw").stdout
     (done,) = result.tasks
     assert (result.status, result.answer, done.attempts) == ("complete", "Repaired.", 2)
     assert (site.read("hello.txt"), site.read("second.txt")) == ("hello\n", "hi\n")
@@ -53,7 +50,7 @@ async def test_it_completes_a_writing_task_and_repairs_a_failed_check(site, prov
     assert [event.detail["tool"] for event in events if event.type == "tool"] == list(done.tools_used)
     assert "Greet politely." in provider.requests[0].prompt and "second.txt" in provider.requests[2].history[-1][1]
     assert (result.usage.total_tokens, result.usage.model_calls) == (provider.billed, 4) and result.usage.cost_usd > 0
-    assert all(map(json.loads, raw.splitlines()[:3])) and not address.startswith("artifact:")
+    assert all(map(json.loads, raw.splitlines()[:3])) and "Repaired." in raw
 
 
 @pytest.mark.parametrize(
@@ -167,24 +164,50 @@ async def test_codex_keeps_the_users_login(site, provider):
 @both
 def test_it_dies_with_a_killed_worker_and_resumes_its_own_conversation(site, provider, agent):
     commit_all(site)
-    script = [writes(agent, "one.txt", "1"), runs(agent, "sleep 9"), writes(agent, "two.txt", "2"), "Both written."]
+    waits = runs(agent, "touch waiting; sleep 100")
+    script = [writes(agent, "one.txt", "1"), waits, writes(agent, "two.txt", "2"), "Both written."]
     provider.on("[job]", lambda request: script[request.number])
     worker = site.spawn("run", "[job]", "--agent", agent)
-    wait_until(lambda: len(provider.requests) == 2 and site.json("show", "last")["usage"]["model_calls"] == 2)
+    wait_until(lambda: list(site.home.glob("worktrees/**/waiting")))
+    wait_until(lambda: site.json("show", "last")["usage"]["model_calls"] == 2)
     os.kill(worker.pid, signal.SIGKILL)
     wait_until(lambda: not processes_of(site))
+    assert not any(path.is_file() for path in site.home.glob("worktrees/**/.relevo"))
     result = site.json("resume", "last")
     assert (result["answer"], site.read("one.txt"), site.read("two.txt")) == ("Both written.", "1\n", "2\n")
     assert "one.txt" in provider.requests[-1].text and "You were interrupted" in provider.requests[-1].text
-    assert result["usage"]["total_tokens"] == provider.billed
+    assert result["usage"]["total_tokens"] - result["usage"]["unconfirmed_tokens"] == provider.billed
+
+
+@both
+async def test_a_call_that_is_cut_off_is_charged_as_unconfirmed(site, provider, agent):
+    provider.on("[job]", runs(agent, "true"), Answer("Late.", delay=100))
+    async with site.relevo() as relevo:
+        run = await relevo.start("[job]", agent=agent)
+        await eventually(lambda: len(provider.requests) == 2)
+        await run.pause()
+        await eventually(lambda: site.json("show", "last")["usage"]["unconfirmed_tokens"])
+    usage, first = site.json("show", "last")["usage"], provider.requests[0].billed
+    assert usage["total_tokens"] - usage["unconfirmed_tokens"] == first < usage["unconfirmed_tokens"]
+    assert usage["model_calls"] == 2
+
+
+@both
+async def test_it_waits_out_a_failing_provider_without_bubblewrap(site, provider, agent, path_without_bubblewrap):  # noqa: F811
+    site.env["PATH"] = f"{programs.BIN}{os.pathsep}{path_without_bubblewrap}"
+    script = [Answer(status=500), runs(agent, "echo x > ~/out; echo hi > a.txt"), Answer(status=429), "Done."]
+    provider.on("[job]", lambda request: script[request.number])
+    (done,) = (await site.run("[job]", agent=agent)).tasks
+    assert (done.status, done.attempts, site.read("a.txt")) == ("succeeded", 1, "hi\n")
+    assert not (site.folder / "home/out").exists() and [path.name for path in site.workspace.iterdir()] == ["a.txt"]
 
 
 @pytest.mark.parametrize(
     ("agent", "limit"),
-    [("claude-code", {"max_cost": 0.1}), ("claude-code", {"max_tokens": 20_000}), ("codex", {"max_cost": 0.1})],
+    [("claude-code", {"max_cost": 0.03}), ("claude-code", {"max_tokens": 7500}), ("codex", {"max_cost": 0.16})],
 )
 async def test_it_is_stopped_at_its_share_and_goes_on_with_more(site, provider, agent, limit):
-    provider.on("[job]", runs(agent, "sleep 0.3"))
+    provider.on("[job]", runs(agent, "true"), runs(agent, "sleep 100"))  # the second call passes the limit
     async with site.relevo() as relevo:
         run = await relevo.start("[job]", agent=agent, **limit)
         stopped, made = await run.result(), len(provider.requests)

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from relevo.domain import stops
 from relevo.domain.budget import UNLIMITED, Amount, Call, Quote
 from relevo.domain.options import DEFAULT_TOKENS
 from relevo.domain.runs import Claim
@@ -11,6 +12,7 @@ from relevo.ledger.steps import limit_in_the_way, room_of, share_of
 from relevo.ledger.store import Tx
 
 SMALLEST = Quote(Call("", 1000, 1, (1e-6, 1e-6)), 1, None)  # a block that cannot pay for this is not worth having
+LEAST_PART = 0.5  # of an even part: each start of a program pays for its whole context, so a crumb is wasted
 
 
 class Block(Struct, frozen=True):
@@ -26,7 +28,7 @@ async def take(tx: Tx, claim: Claim, left: Amount) -> Block:
         if task.state.share is None:
             task.state.share = share_of(run.state, task.state)
         if _is_past_unpriced_limit(run):
-            block = Block(exhausted=f"the limit of {DEFAULT_TOKENS:,} tokens of unknown price")
+            block = Block(exhausted=f"{stops.tokens(DEFAULT_TOKENS)} of unknown price")
         else:
             block = Block(left) if _is_useful(left) else await _new_block(run, task)
         amount = block.amount or Amount()
@@ -48,10 +50,10 @@ async def _new_block(run: LockedRun, task: TaskRow) -> Block:
     whole = room.run + others
     if not _is_useful(whole.within(room.share)):
         return Block(exhausted=limit_in_the_way(state, task.state, SMALLEST, whole))
-    if not _is_useful(room.now):
-        return Block()
     even = whole * (1 / min(state.limits.concurrency, state.count(frozenset({"running", "ready"}))))
-    return Block(even.within(room.now) if _is_useful(even) else room.now)
+    wanted = (even if _is_useful(even) else whole).within(room.share)
+    amount, least = wanted.within(room.now), wanted * LEAST_PART
+    return Block(amount if _is_useful(amount) and least.within(amount) == least else None)
 
 
 def _is_past_unpriced_limit(run: LockedRun) -> bool:

@@ -67,5 +67,5 @@ class Allowance:
     async def _take(self) -> blocks.Block:
         await self._journal.flush()  # charged before the hold shrinks, so that no other task is promised the same money
         block = await self._journal.store.write(blocks.take, self._job.claim, self.left)
-        self.left = block.amount or Amount(min(0, self.left.tokens), min(0, self.left.cost))
+        self.left = block.amount or self.left
         return block

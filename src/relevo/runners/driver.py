@@ -1,6 +1,7 @@
 """Doing a task with a coding program, turn by turn. Any worker can take it up from the journal."""
 
 import asyncio
+import re
 from contextlib import nullcontext
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from relevo.agent import briefing, transcript
 from relevo.agent.faults import BAD_REPLIES
 from relevo.agent.job import Job
+from relevo.domain import stops
 from relevo.domain.errors import LimitReached, UsageError
 from relevo.domain.messages import Reply, User
 from relevo.domain.runs import Outcome
@@ -15,16 +17,23 @@ from relevo.domain.schemas import unfenced
 from relevo.domain.text import line
 from relevo.runners import messages
 from relevo.runners.allowance import Allowance
-from relevo.runners.meter import NOTHING, Meter
-from relevo.runners.program import Done, Program
+from relevo.runners.meter import Meter
+from relevo.runners.program import Program
 from relevo.runners.watching import Watching
+
+PASSING_RETRIES = 3  # in a row; few, because each program first tries again by itself
+PASSING = re.compile(
+    r"(error:|status:?|rejected) \(?(408|429|5\d\d)\b|overloaded|high demand|rate.limit|stream disconnected|timed out"
+    r"|connection (error|failed|reset|closed|lost)|unable to connect",
+    re.IGNORECASE,
+)
 
 
 class Driver:
     def __init__(self, job: Job, program: Program) -> None:
         self.job, self.program, self.allowance = job, program, Allowance(job)
         self.meter = Meter(job, program, self.allowance)
-        self.progress, self.bad_reports = self.meter.progress, 0
+        self.progress, self.bad_reports, self.retries = self.meter.progress, 0, 0
 
     async def run(self) -> Outcome:
         for message in await messages.read_news(self.job):
@@ -64,30 +73,40 @@ class Driver:
         """Run the program until it ends or is stopped. Only a failure gives an outcome."""
         job, progress, workspace = self.job, self.progress, self.program.workspace
         if progress.calls >= job.max_turns:
-            raise LimitReached(f"the limit of {job.max_turns:,} turns")
+            raise LimitReached(stops.turns(job.max_turns))
         if job.deadline.work <= asyncio.get_running_loop().time():
             raise LimitReached(job.deadline.reason)
         await self.allowance.reserve()
-        in_place = not workspace.read_only and workspace.checkout is None
+        in_place, calls = not workspace.read_only and workspace.checkout is None, progress.calls
         async with job.writing(workspace.root, f"turn-{len(job.journal.entries)}") if in_place else nullcontext():
-            done = await Watching(job, self.program, self.meter, self.allowance).turn(self._prompt())
-        if done is None or done.capped or done.error is None:
+            watching = Watching(job, self.program, self.meter, self.allowance)
+            done = await watching.turn(self._prompt())
+        if done is None or done.error is None or (done.capped and progress.calls > calls):
             return None
         if progress.session and self.program.no_session in done.error:  # as on another worker's machine
-            progress.session, progress.charged = None, NOTHING
+            progress.forget_session()
             job.journal.event("conversation-lost", agent=job.spec.agent)
             return None
-        return self._failure(done)
+        error = f"{self.program.title} failed: {line(job.journal.safe(done.error), 600)}"
+        self.retries = 0 if watching.worked and progress.calls > calls else self.retries
+        if not done.final and PASSING.search(done.error) and self.retries < PASSING_RETRIES:
+            await self._wait_out(error)
+            return None
+        return Outcome("failed", error=error, feedback=None if done.final else messages.GO_ON)
+
+    async def _wait_out(self, error: str) -> None:
+        """A provider's passing failure costs no attempt, so that a few of them in a night do not fail a task."""
+        job = self.job
+        seconds = min(job.settings.retry_seconds * 2**self.retries, job.deadline.seconds_left)
+        self.retries += 1
+        job.journal.event("model-retry", model=self.meter.model, reason=error, seconds=round(seconds, 2))
+        await job.journal.rest(seconds)
 
     def _prompt(self) -> str:
         if self.progress.session:
             return self.progress.unheard or messages.GO_ON
         started = [messages.GO_ON] if self.progress.calls else []
         return "\n\n".join([briefing.system_prompt(self.job), "# Your task", messages.all_told(self.job), *started])
-
-    def _failure(self, done: Done) -> Outcome:
-        error = f"{self.program.title} failed: {line(self.job.journal.safe(done.error or ''), 600)}"
-        return Outcome("failed", error=error, feedback=None if done.final else messages.GO_ON)
 
     def _last_words(self) -> str:
         said = (entry.text for entry in reversed(self.job.journal.entries) if isinstance(entry, Reply) and entry.text)

@@ -1,4 +1,4 @@
-"""Writing a runner of your own: an async function from an `Assignment` to a report."""
+"""Writing a runner of your own: an async function from a `RunnerTask` to a report."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -16,7 +16,7 @@ from relevo.runners import Runner, messages
 from relevo.runners.allowance import Allowance
 
 
-class Assignment:
+class RunnerTask:
     """One task. `prompt` holds all that it has been told so far, with why its last attempt failed."""
 
     def __init__(self, job: Job, allowance: Allowance) -> None:
@@ -44,22 +44,22 @@ class Assignment:
         await self._allowance.reserve()
 
 
-def runner(function: Callable[[Assignment], Awaitable[str]]) -> Runner:
+def runner(function: Callable[[RunnerTask], Awaitable[str]]) -> Runner:
     """Make `function` a runner, with the budget, the time limit and the checks on a report that ours have."""
 
     async def run(job: Job) -> Outcome:
         if not await messages.read_news(job) and isinstance(last := job.journal.entries[-1], Reply):
             return _judged(job, last, ())  # a crash came after the report
         allowance = Allowance(job)
-        task, who = Assignment(job, allowance), str(job.spec.agent)
+        task, who = RunnerTask(job, allowance), str(job.spec.agent)
         in_place = task.may_write and job.workspace and job.workspace.checkout is None
         clock = asyncio.timeout_at(job.deadline.work)
+        writing = job.writing(task.folder, f"claim-{job.claim.number}") if in_place else nullcontext()
         try:
-            async with allowance.held(), clock:
-                await allowance.reserve()
-                async with job.writing(task.folder, f"claim-{job.claim.number}") if in_place else nullcontext():
-                    report = await function(task)
-                    job.journal.add(reply := Reply(task.model or who, report))
+            async with allowance.held(), clock, writing:
+                await allowance.reserve()  # after the lock, whose holder may be waiting for this block
+                report = await function(task)
+                job.journal.add(reply := Reply(task.model or who, report))
         except (LimitReached, TimeoutError) as limit:
             if isinstance(limit, TimeoutError) and not clock.expired():
                 raise

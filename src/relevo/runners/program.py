@@ -53,7 +53,7 @@ class Ended(Struct, frozen=True):
 
 
 class Calling(Struct, frozen=True):
-    """A model call is under way. `tokens` is its charge if it never ends."""
+    """A model call is under way. `tokens` is what the provider has counted of it so far."""
 
     model: str
     tokens: Tokens | None = None
@@ -68,7 +68,8 @@ class Total(Struct, frozen=True):
     """The program's own bill for the turn."""
 
     tokens: Tokens
-    cost: float
+    cost: float | None
+    cumulative: bool = False  # the cost may include the conversation's earlier turns
 
 
 class Done(Struct, frozen=True):

@@ -12,13 +12,13 @@ class Tail:
     def __init__(self, path: Path) -> None:
         self.path, self.offset = path, 0
 
-    def records(self) -> Iterator[Record]:
+    def records(self, *, ended: bool = False) -> Iterator[Record]:
         """The whole lines added since the last call. One that is no JSON object is given as its text."""
         with self.path.open("rb") as file:
             file.seek(self.offset)
             lines = file.readlines()
         for data in lines:
-            if data.endswith(b"\n"):
+            if ended or data.endswith(b"\n"):
                 self.offset += len(data)
                 try:
                     yield msgspec.json.decode(data, type=Record)

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -39,7 +39,8 @@ class Watching:
         self.done: Done | None = None
         self.session, self.said, self.raw = self.progress.session, "", list[str]()
         self.open: dict[str, tuple[ToolCall, float]] = {}
-        self.may_go_on = True
+        self.may_go_on = self.within_limits = True
+        self.worked = False  # a tool call has ended
 
     async def turn(self, prompt: str) -> Done | None:
         """How the program ended, or None if it was stopped at a limit."""
@@ -60,6 +61,7 @@ class Watching:
 
     async def _run(self, command: told.Command, prompt: str, output: Path) -> None:
         output.touch()
+        self.meter.hears(prompt)
         tail = Tail(output)
         argv = ["/bin/sh", "-c", 'exec "$@" >"$0"', str(output), *command.argv]
         launched = process.Job(argv, self.program.workspace.root, command.env)
@@ -69,7 +71,7 @@ class Watching:
         finally:
             running.cancel()
             await asyncio.wait([running])
-            await self._read(tail)
+            await self._read(tail, ended=True)
         if running.cancelled():
             return
         status, printed = running.result()
@@ -98,12 +100,15 @@ class Watching:
                 self.done = Done(f"it was silent for {patience:g} s")
                 return
 
-    async def _read(self, tail: Tail) -> bool:
-        records = list(tail.records())
+    async def _read(self, tail: Tail, *, ended: bool = False) -> bool:
+        records = list(tail.records(ended=ended))
         for record in records:
             if record.get("type") != "stream_event":  # a secret split between two pieces could not be masked
                 self.raw.append(msgspec.json.encode(record).decode())
-            for event in self.program.read(record):
+            events: list[told.Event] = []
+            with suppress(LookupError, TypeError, AttributeError):  # a line of a new shape is left to the raw output
+                events.extend(self.program.read(record))
+            for event in events:
                 await self._note(event)
         for event in (polled := list(self.program.poll())):
             await self._note(event)
@@ -128,17 +133,20 @@ class Watching:
                 self.said, self.open[event.call.id] = "", (event.call, time.monotonic())
                 journal.event("tool", tool=event.call.name, subject=line(journal.safe(event.subject), 120))
             case told.Ended():
+                self.worked = True
                 self._end_call(event)
             case told.Calling():
                 await self.meter.begin(event)
             case told.Used():
                 await self.meter.charge(event.tokens)
                 await self.meter.require_price()
-                has_budget = await self.allowance.renew()
-                self.may_go_on = event.last or (has_budget and progress.calls < job.max_turns)
+                may_finish = event.last and self.within_limits
+                self.within_limits = await self.allowance.renew() and progress.calls < job.max_turns
+                self.may_go_on = self.within_limits or may_finish
             case told.Total():
                 await self.meter.settle(event)
             case Done():
+                await self.meter.close_call()
                 self.done = event
                 if event.error is None:
                     progress.report = self.said
@@ -152,6 +160,7 @@ class Watching:
         result = ToolResult(call.id, output, "ok" if ended.ok else "error", ended.observed)
         journal.add(Reply(self.meter.model, calls=(call,)))
         journal.add(result)
+        self.meter.hears(output)
         journal.event("tool-result", tool=call.name, status=result.status, ms=round((time.monotonic() - began) * 1000))
 
     async def _close(self) -> None:
