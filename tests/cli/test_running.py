@@ -93,9 +93,10 @@ def test_no_resume_is_suggested_for_a_task_at_its_own_limit(cli, provider):
 
 
 def test_a_triggered_flow_is_named_with_its_commands(cli, site, provider):
-    site.write(".relevo/flows/any.yaml", "when: {regex: .}\nsteps: [{instructions: Hi.}]\ngates: [{command: 'true'}]")
+    site.write(".relevo/flows/any.yaml", "when: {regex: .}\nsteps: [{instructions: Hi.}]\ngates: [{command: '>x'}]")
     provider.on("[root]", "Done.")
-    assert "\nFlows: any\nA flow checks the result with: true\n" in cli("run", "[root]").err
+    told = cli("run", "[root]").err
+    assert "\nFlows: any\nA flow checks the result with: >x\n" in told and "relevo diff" in told
 
 
 def test_an_approval_shows_every_character_of_the_call(cli, provider):

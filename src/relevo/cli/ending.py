@@ -50,7 +50,8 @@ async def next_steps(relevo: Relevo, result: Result) -> list[Step]:
         steps.append(("Follow up", f'relevo run --session {result.session_id} "TEXT"'))
     if failed:
         steps.append(("See what failed", f"relevo show {run} {shlex.quote(failed[0])}"))
-    if status not in RUN_ACTIVE and (result.tasks or result.usage.model_calls > 1 or status != "complete"):
+    only_talked = status == "complete" and result.usage.model_calls <= 1 and not (result.tasks or result.checks)
+    if status not in RUN_ACTIVE and not only_talked:
         with suppress(RelevoError):  # such as a workspace that is on another machine
             handle = await relevo.get(run)
             if await handle.diff():
