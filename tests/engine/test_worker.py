@@ -6,7 +6,7 @@ import threading
 import time
 
 import pytest
-from support.provider import Answer
+from support.provider import Answer, call
 from support.site import eventually, named, task
 
 from relevo import Outcome, tool
@@ -120,3 +120,18 @@ async def test_cancel_does_not_wait_for_a_claim_that_is_held_up(site, provider):
         async with worker.taking:  # as when a frozen process has the next run locked
             await run.cancel()
             await eventually(lambda: worker.free_slots)
+
+
+async def test_a_drain_does_not_wait_for_a_rate_limit(site, provider):
+    site.configure("[rate_limits.openai]\nrequests_per_minute = 1")
+    provider.on("[job]", call("read_file", path=str(site.write("a.txt", "Read once."))), "Done.")
+    async with site.relevo() as relevo:
+        worker = await relevo.worker()
+        run = await relevo.start(plan=[task("job")], detach=True)
+        async with asyncio.timeout(30):
+            while "Read once." not in str(await run.transcript("job")):
+                await asyncio.sleep(0.05)
+            await worker.let_go()
+        result = await run.show()
+    assert (named(result)["job"].status, len(provider.requests)) == ("ready", 1)
+    assert result.usage.total_tokens == provider.billed

@@ -4,6 +4,7 @@ from contextlib import suppress
 import pytest
 from support.ledger import RUN, request, spec
 
+from relevo.domain import stops
 from relevo.domain.budget import Amount
 from relevo.domain.errors import LeaseLost, NotFoundError, UsageError
 from relevo.domain.results import RUN_ENDED, TASK_ENDED
@@ -156,3 +157,11 @@ async def test_a_run_leaves_its_queue_only_if_it_had_ended_and_goes_on_in_the_fo
     assert (await ledger.result()).queue == "default"
     await ledger.write(runs.reopen, RUN, retry=True)
     assert (await ledger.result()).queue is None
+
+
+async def test_resume_leaves_a_task_that_has_spent_its_own_tokens(ledger):
+    await ledger.create(spec("own", max_tokens=900), spec("shared", max_tokens=5000))
+    for claim, limit in zip(await ledger.claim(), (stops.own_tokens(900), stops.tokens(900)), strict=True):
+        await ledger.finish(claim, "partial", error=f"stopped at {limit}")
+    await ledger.write(runs.reopen, RUN)
+    assert await ledger.statuses() == {"own": "partial", "shared": "ready"}

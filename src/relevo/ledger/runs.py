@@ -146,8 +146,9 @@ async def _goes_on(run: LockedRun, task: TaskRow, retry: bool, only: str | None)
     if retry and only is None:
         return task.status != "blocked"
     reason = task.state.reason or ""
-    if task.status == "partial":  # a command would start over, only to be cut at the same point
-        return not (stops.is_own(reason) and await _is_command(run, task))
+    if task.status == "partial":  # not if it would only stop again: its own tokens stay spent, a command starts over
+        spent = stops.own_tokens(task.state.max_tokens or 0) in reason
+        return not (spent or (stops.is_own(reason) and await _is_command(run, task)))
     return retry and task.status == "cancelled" and reason != _CANCELLED_ALONE
 
 

@@ -22,7 +22,6 @@ _read_entries = msgspec.json.Decoder(list[Entry]).decode
 class Step(Struct):
     """All that a task has to record since its last commit."""
 
-    number: int = 0
     entries: list[Entry] = []
     events: list[tuple[str, dict[str, object]]] = []
     charges: list[tuple[str, Usage]] = []
