@@ -25,6 +25,11 @@ class Amount(Struct, frozen=True, array_like=True):
     def __mul__(self, factor: float) -> "Amount":
         return Amount(self.tokens * factor, self.cost * factor)
 
+    @property
+    def finite(self) -> "Amount":
+        """Nothing need be held of what has no limit, and adding it would round the other hold-backs away."""
+        return Amount(*(part if part < UNLIMITED.tokens / 1e6 else 0 for part in (self.tokens, self.cost)))
+
     def within(self, other: "Amount") -> "Amount":
         """As much of this amount as `other` has room for."""
         return Amount(max(0, min(self.tokens, other.tokens)), max(0, min(self.cost, other.cost)))

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from relevo.domain import stops
-from relevo.domain.budget import UNLIMITED, Amount, Call, Quote
+from relevo.domain.budget import Amount, Call, Quote
 from relevo.domain.options import DEFAULT_TOKENS
 from relevo.domain.runs import Claim
 from relevo.ledger.locked import LockedRun, fenced
@@ -32,7 +32,7 @@ async def take(tx: Tx, claim: Claim, left: Amount) -> Block:
         else:
             block = Block(left) if _is_useful(left) else await _new_block(run, task)
         amount = block.amount or Amount()
-        run.hold(task, Amount(_finite(amount.tokens), _finite(amount.cost)))
+        run.hold(task, amount.finite)
         return block
 
 
@@ -64,8 +64,3 @@ def _is_past_unpriced_limit(run: LockedRun) -> bool:
 
 def _is_useful(amount: Amount) -> bool:
     return SMALLEST.call.shrunk_to(amount).output >= SMALLEST.floor
-
-
-def _finite(amount: float) -> float:
-    """A part of no limit needs no holding, and adding it would round the other hold-backs away."""
-    return amount if amount < UNLIMITED.tokens / 1e6 else 0
