@@ -33,10 +33,5 @@ async def delegate(
         run.hold(root, hold)
         for task in tasks.values():
             task.state.batch = batch
-            run.hold(task, _finite(left - hold) * (MINIMUM_SHARE / len(tasks)))
+            run.hold(task, (left - hold).finite * (MINIMUM_SHARE / len(tasks)))
         await graph.release(run, tasks)
-
-
-def _finite(amount: Amount) -> Amount:
-    """Nothing need be held of what has no limit, and sums of such numbers would lose their precision."""
-    return Amount(amount.tokens if amount.tokens < 1e16 else 0, amount.cost if amount.cost < 1e16 else 0)
