@@ -53,11 +53,11 @@ def judged(outcome: Outcome, task: str, command: str, finished: Finished) -> Out
     return replace(outcome, status="failed", error=error, feedback=again)
 
 
-async def check_in_place(job: Job, outcome: Outcome) -> Outcome:
+async def check_in_place(job: Job, outcome: Outcome, run: RunCheck) -> Outcome:
     for command in of_task(job):
         if outcome.status == "succeeded":
             await job.journal.store.write(claims.leave_slot, job.claim)
-            outcome = judged(outcome, job.claim.task, command, await run_in_place(job, command))
+            outcome = judged(outcome, job.claim.task, command, await run(command))
     return outcome
 
 
@@ -115,10 +115,3 @@ async def _evaluate_command(job: Job, command: str, run: RunCheck) -> tuple[Chec
     except ToolError as refusal:
         return Check(command, False, str(refusal)), None
     return as_check(command, finished, None), feedback("the check", command, finished)[1]
-
-
-async def run_in_place(job: Job, command: str) -> Finished:
-    """Others who share the folder must not write while a check reads it."""
-    assert job.workspace is not None
-    async with job.locked(job.workspace.root, shared=True):
-        return await run_check(job, command, job.workspace)

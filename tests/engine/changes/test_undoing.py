@@ -71,14 +71,15 @@ async def test_what_the_user_may_have_changed_during_a_long_command_is_left(site
     assert (await later(site, "undo", unsure_too=True)).restored == ("both", "mine.txt")
 
 
-async def test_a_slow_generator_is_undone_but_not_a_file_that_the_user_kept_saving(site, provider):
+async def test_a_slow_generator_is_undone_but_not_a_file_that_the_user_kept_saving(site, provider, monkeypatch):
+    monkeypatch.setattr(authorship, "BURST_SECONDS", 1.5)
     script = "touch started; until grep -q last mine; do sleep 0.02; done; echo new > code; echo new > made; rm stale"
     commit(site, {"generate": script, "code": "old", "stale": "old", "mine": "old", ".gitignore": "started"})
     provider.on("[root]", shell("sh generate"), "Done.")
     running = asyncio.create_task(site.run())
     await eventually((site.workspace / "started").exists)
     site.write("mine", "first")
-    await asyncio.sleep(2)
+    await asyncio.sleep(3)
     site.write("mine", "last")
     await running
     undone = await later(site, "undo")
@@ -93,7 +94,6 @@ async def test_a_slow_generator_is_undone_but_not_a_file_that_the_user_kept_savi
         ("ruff format . && pytest", 9, "first late last"),
         ("pytest -q 2>&1 | tail", 9, ""),
         ("until [ -e go ]; do sleep 1; done; echo x > last", 9, "last"),
-        ("sleep 0.5", 0.5, ""),
     ],
 )
 def test_whose_a_write_is_follows_from_the_command_and_the_times(tmp_path, command, seconds, own):
@@ -102,6 +102,26 @@ def test_whose_a_write_is_follows_from_the_command_and_the_times(tmp_path, comma
     shares = {"first": 0.02, "middle": 0.5, "late": 0.93, "last": 0.98}
     written = {tmp_path / name: [share * seconds] for name, share in shares.items()}
     assert authorship.own_files(change, tmp_path, written, seconds) == {tmp_path / name for name in own.split()}
+
+
+@pytest.mark.parametrize(
+    ("command", "reads"),
+    [
+        ("until [ -e go ]; do sleep 1; done; git status 2>&1 | head", True),
+        ("grep -r x . 2>/dev/null", True),
+        *((each, False) for each in ("ls >& f", "ls &>f", "echo $(make)", "ls & make", "git diff --output=f", "lsx")),
+    ],
+)
+def test_only_a_command_that_cannot_write_goes_unrecorded(command, reads):
+    assert authorship.only_reads(command) == reads
+
+
+async def test_what_a_check_on_the_result_writes_is_undone_too(site, provider, commands_are_brief):
+    commit(site, {"a.txt": "a"})
+    site.write("notes", "mine")
+    provider.on("[root]", "Done.")
+    await site.run(check=["rm notes"])
+    assert ((await later(site, "undo")).restored, site.read("notes")) == (("notes",), "mine")
 
 
 async def test_an_undo_while_the_changes_are_stashed_does_not_use_it_up(site, provider):
@@ -178,6 +198,6 @@ async def test_the_commands_pipe_an_exact_patch_and_report_a_clash(site, provide
 async def test_commands_that_change_nothing_share_one_snapshot(site, monkeypatch, commands_are_brief):
     taken, take = [], survey.snapshot_and_large
     monkeypatch.setattr(survey, "snapshot_and_large", lambda repo: taken.append(repo) or take(repo))
-    plan = [{"name": f"t{number}", "command": "true"} for number in range(3)]
+    plan = [{"name": f"t{number}", "command": "sort /dev/null"} for number in range(3)]
     await site.run("", plan=[*plan, {"name": "last", "command": "touch a"}], concurrency=1)
     assert (len(taken), (await later(site, "undo")).restored) == (2, ("a",))

@@ -10,33 +10,34 @@ from relevo.domain.changes import Change, Reach
 
 BRIEF_SECONDS = 1  # what changes during a longer command may be the user's doing
 BURST_SECONDS = 0.5  # the longest pause within a program's run of writes
-_WRITES = re.compile(r"(?:>(?!&|\s*/dev/null)|\b(?:rm|mv|cp|ln|tee|touch|chmod|sed -i)\b)[^;&|\n]*")
-# The start of a command that writes no file of the project but those that it names.
-_PLAIN = re.compile(
-    r"""\s*(?:(?:if|then|else|while|until|do|!)\s+)*(?:$|\[|(?:
-        done|fi|for|true|false|test|sleep|echo|printf|cat|ls|grep|rg|head|tail|wc|diff|pwd|mkdir|rm|mv|cp|ln|tee|touch
-        |chmod|git\ (?:status|diff|log|show)
-        |\S*pytest|\S+\ -m\ (?:pytest|unittest)|(?:npm|pnpm|yarn|cargo|go|make)\ test
-    )(?:\s|$))""",
-    re.VERBOSE,
-)
+_WRITES = re.compile(r"(?:>(?!&\d|\s*/dev/null\b)|\b(?:rm|mv|cp|ln|tee|touch|chmod|sed -i)\b|--output)[^;&|\n]*")
+_STEP = r"\s*(?:(?:if|then|else|while|until|do|!)\s+)*(?:$|(?:{})(?:\s|$))"
+_READERS = r"done|fi|for|true|false|test|\[|sleep|echo|printf|cat|ls|grep|head|tail|wc|pwd|git (?:status|diff|log|show)"
+_TESTS = r"\S*pytest|\S+ -m (?:pytest|unittest)|(?:npm|pnpm|yarn|cargo|go|make) test"
+_READS = re.compile(_STEP.format(_READERS))
+_PLAIN = re.compile(_STEP.format(f"{_READERS}|{_TESTS}|mkdir|rm|mv|cp|ln|tee|touch|chmod"))
 _FORMATS = re.compile(r"(?:\b(?:format|\w*fmt|black|isort|prettier)|--fix|--write)(?:\s|$)")
 
 
 def named_by(command: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"[\w./-]+", " ".join(_WRITES.findall(command))))
+    writes = " ".join(_WRITES.findall(command))
+    return (*re.findall(r"[\w./-]+", writes), *(name for _, name in re.findall(r"""(["'])(.+?)\1""", writes)))
+
+
+def only_reads(command: str) -> bool:
+    return bool(command) and all(map(_READS.match, _steps(command))) and not _WRITES.search(command)
 
 
 def reach_of(command: str) -> Reach:
-    steps = re.split(r"[;|\n()`]|(?<!>)&", command)
-    if all(map(_PLAIN.match, steps)) and not re.search(r"[$*?{]", "".join(_WRITES.findall(command))):
+    steps = _steps(command)
+    if all(map(_PLAIN.match, steps)) and not re.search(r"[$*?{\\]", "".join(_WRITES.findall(command))):
         return "named"
     return "formats" if _FORMATS.search(steps[0]) else "any"
 
 
 def own_files(change: Change, root: Path, written: Mapping[Path, Collection[float]], ended: float) -> set[Path]:
     """Those of the files that the command surely wrote, given the times at which each was seen to be written."""
-    if ended - change.started < BRIEF_SECONDS and (change.named or change.reach != "named"):
+    if ended - change.started < BRIEF_SECONDS:
         return set(written)
     named = {Path(os.path.normpath(root / word)) for word in change.named} - {root, *root.parents}
     own = {file for file in written if named & {file, *file.parents} and at_either_end(file, change.started, ended)}
@@ -55,6 +56,10 @@ def at_either_end(file: Path, started: float, ended: float) -> bool:
 def last_written(file: Path) -> float:
     """For a file that is gone, its folder tells."""
     return next(path for path in (file, *file.parents) if os.path.lexists(path)).lstat().st_ctime_ns / 1e9
+
+
+def _steps(command: str) -> list[str]:
+    return re.split(r"[;|\n()`]|(?<!>)&", command)
 
 
 def _burst(edge: float, times: Iterable[float]) -> set[float]:

@@ -34,9 +34,7 @@ async def merge_work(job: Job, target: Target, outcome: Outcome, *, checked: boo
         error = f"the patch changes {_names(target, protected)}, which is protected"
         return replace(outcome, status="failed", error=error, feedback=f"Not merged: {error}. Put that back as it was.")
     await store.write(claims.leave_slot, job.claim)
-    # A task's own checks first run with no queue, so that a slow one holds nobody up. The run's checks take
-    # every patch equally long, and running them side by side would only run them twice.
-    if checked and of_task(job) and not (work.patch and await of_run(job, target)):
+    if checked and await _checks_first(job, target, work):
         merged, seen = await _try(job, target, work, await target.current([edit.path for edit in work.patch]), checked)
         if merged is None:
             return _with(outcome, seen)
@@ -47,6 +45,17 @@ async def merge_work(job: Job, target: Target, outcome: Outcome, *, checked: boo
         seen = await _merge(job, target, outcome, work, checked)
     await job.journal.flush()
     return _with(outcome, seen)
+
+
+async def _checks_first(job: Job, target: Target, work: Work) -> bool:
+    """Whether the task's own checks run before it joins the queue, so that a slow one holds nobody up.
+
+    The run's checks take every patch equally long, so side by side they would only run twice. A backlog of
+    checks, all at once, would slow each other past their time-outs.
+    """
+    if not of_task(job) or (work.patch and await of_run(job, target)):
+        return False
+    return len(await target.store.read(changes.being_worked_on, target.run)) <= 2 * job.request.options.concurrency + 1
 
 
 async def _try(job: Job, target: Target, work: Work, current: str, checked: bool) -> tuple[Merged | None, Outcome]:

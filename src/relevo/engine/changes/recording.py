@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from relevo.agent.job import Job
 from relevo.agent.transcript import open_calls
 from relevo.domain.changes import Change, Edit
+from relevo.domain.messages import Started
 from relevo.engine.changes import authorship
 from relevo.engine.changes.target import Target, in_thread, to_the_end
 from relevo.engine.runtime import Runtime
@@ -25,6 +26,7 @@ from relevo.workspace.git.snapshots import Unrecordable
 from relevo.workspace.git.survey import Survey, survey, written_since
 from relevo.workspace.sandbox.policy import real
 
+WATCH_SECONDS_PER_FILE = 0.0001  # a longer pause in a large folder, which takes longer to look through
 Sightings = set[tuple[Path, float]]  # files, and when they were written
 
 
@@ -50,14 +52,19 @@ class Recorder:
             await recover(await self.target(), lambda task: task == claim.task)
 
     @asynccontextmanager
-    async def around(self, path: Path) -> AsyncIterator[None]:
+    async def around(self, path: Path, check: str = "") -> AsyncIterator[None]:
+        """Record a write to one file or, given the workspace, a command: `check`, or else the one now called."""
+        command = self._job.journal.safe(check or _command(self._job))
+        if authorship.only_reads(command):
+            yield
+            return
         target = await self.target()
         repo, change, watching = target.repo, target.change(self._job.claim.task), None
         seen: Sightings = set()
         if path != repo.root and (edits := await in_thread(self._file_before, repo, path)):
             change = replace(change, kind="file", edits=edits, started=time.time())
         elif path == repo.root and (surveyed := await self._survey(target)):
-            (found, follows), command = surveyed, _command(self._job)
+            found, follows = surveyed
             change = replace(change, kind="command", tree=found.tree, unseen=found.unseen, follows=follows)
             change = replace(change, started=time.time(), named=authorship.named_by(command))
             change = replace(change, reach=authorship.reach_of(command) if command else None)
@@ -127,22 +134,20 @@ async def recover(target: Target, is_over: Callable[[str], bool]) -> None:
 
 def _command(job: Job) -> str:
     """The command that is about to run, or the arguments of a tool that takes none."""
-    calls = open_calls(job.journal.entries)
-    if job.spec.command or not calls:
-        return job.journal.safe(job.spec.command or "")
-    with suppress(msgspec.DecodeError, LookupError, TypeError):
-        return job.journal.safe(str(msgspec.json.decode(calls[0].arguments)["command"]))
-    return job.journal.safe(calls[0].arguments)
+    if job.spec.command:
+        return job.spec.command
+    for call in open_calls(job.journal.entries):
+        if job.journal.entries[-1] == Started(call.id):
+            with suppress(msgspec.DecodeError, KeyError):
+                return str(msgspec.json.decode(call.arguments)["command"]) if call.name == "shell" else call.arguments
+    return ""
 
 
 async def _watch(repo: Repository, found: Survey, started: float, seen: Sightings) -> None:
     """A file keeps only the time of its last write, which would hide a user who was saving it all along."""
-    took = 0.0
     while True:
-        await asyncio.sleep(max(authorship.BURST_SECONDS, 20 * took))
-        began = time.monotonic()
+        await asyncio.sleep(authorship.BURST_SECONDS + found.files * WATCH_SECONDS_PER_FILE)
         seen.update(await asyncio.to_thread(written_since, repo, found, started))
-        took = time.monotonic() - began
 
 
 async def _end(target: Target, change: Change, ended: float, seen: Sightings) -> None:

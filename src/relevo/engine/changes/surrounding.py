@@ -23,6 +23,7 @@ from relevo.engine.changes.target import Target, in_thread
 from relevo.engine.runtime import Runtime
 from relevo.ledger import changes
 from relevo.runners import Runner
+from relevo.workspace import Finished
 from relevo.workspace.git.merging import net
 from relevo.workspace.git.program import GitError
 
@@ -32,7 +33,7 @@ MOST_PATCH_BYTES = 4_000_000
 async def run_task(runtime: Runtime, job: Job, runner: Runner) -> Outcome:
     options, workspace = job.request.options, job.workspace
     if workspace is None or (workspace.read_only and not options.branch):
-        return await checks.check_in_place(job, await runner(job))
+        return await checks.check_in_place(job, await runner(job), partial(_check_in_place, runtime, job))
     if options.branch or (job.role and not options.no_worktrees and _may_write(job)):
         target = await Target.open(runtime, job.claim.run, job.request)
         if target.repo.shared:
@@ -44,7 +45,7 @@ async def run_task(runtime: Runtime, job: Job, runner: Runner) -> Outcome:
 
 async def gate(runtime: Runtime, job: Job, outcome: Outcome) -> Outcome:
     if not job.request.options.branch:
-        return await checks.gate(job, outcome, partial(checks.run_in_place, job))
+        return await checks.gate(job, outcome, partial(_check_in_place, runtime, job))
     target = await Target.open(runtime, job.claim.run, job.request)
     return await checks.gate(job, outcome, partial(check_branch, job, target))
 
@@ -89,7 +90,7 @@ async def _in_place(runtime: Runtime, job: Job, runner: Runner) -> Outcome:
         await recorder.close()
     if job.is_root:
         return outcome
-    outcome = await checks.check_in_place(job, outcome)
+    outcome = await checks.check_in_place(job, outcome, partial(_check_in_place, runtime, job))
     if not await runtime.store.read(changes.made, job.claim.run, job.claim.task):
         return outcome
     if job.role and not job.spec.check:
@@ -98,6 +99,16 @@ async def _in_place(runtime: Runtime, job: Job, runner: Runner) -> Outcome:
         return await _described(job, await recorder.target(), outcome)
     except GitError:  # the files are written, and need no git
         return outcome
+
+
+async def _check_in_place(runtime: Runtime, job: Job, command: str) -> Finished:
+    """Others who share the folder must not write while a check reads it. What it writes itself is recorded."""
+    workspace, recorder = job.workspace, Recorder(runtime, job)
+    assert workspace is not None
+    await recorder.recover()
+    recorded = nullcontext() if workspace.read_only else recorder.around(workspace.root, command)
+    async with job.locked(workspace.root, shared=True), recorded:
+        return await checks.run_check(job, command, workspace)
 
 
 async def _in_worktree(job: Job, target: Target, runner: Runner) -> Outcome:

@@ -108,9 +108,10 @@ def _existing(
             continue
         if not is_in_place(path.rpartition(b"/")[0]):
             continue
-        if stat.S_ISLNK(status.st_mode) or (stat.S_ISREG(status.st_mode) and os.access(top + path, os.R_OK)):
+        mode = status.st_mode
+        if stat.S_ISLNK(mode) or (stat.S_ISREG(mode) and (mode & 0o444 == 0o444 or os.access(top + path, os.R_OK))):
             yield path, (status.st_size, tracked)
-        elif stat.S_ISDIR(status.st_mode) and git_folder(inner := Path(os.fsdecode(top + path))):
+        elif stat.S_ISDIR(mode) and git_folder(inner := Path(os.fsdecode(top + path))):
             yield from _existing(repo, top, path + b"/", _listed(repo, Git.of(inner, repo.env)))
 
 

@@ -22,6 +22,7 @@ class Survey(Struct, frozen=True):
     skipped: frozenset[bytes]
     stamp: int | None
     taken: float
+    files: int
 
 
 _latest: dict[Path, Survey] = {}
@@ -29,12 +30,12 @@ _latest: dict[Path, Survey] = {}
 
 def survey(repo: Repository) -> Survey:
     last, now = _latest.pop(repo.folder, None), time.monotonic()
-    if not (last and last.stamp and now - last.taken < FRESH_SECONDS and last.stamp == _stamp(repo, last.skipped)):
+    if not (last and last.stamp and now - last.taken < FRESH_SECONDS and last.stamp == _stamp(repo, last.skipped)[0]):
         left_out = ignored(repo)
         skipped = frozenset([bytes(repo.home), *(bytes(repo.file(path)) for path in left_out)])
-        stamp = _stamp(repo, skipped)  # first, so that a write during the snapshot makes it stale
+        stamp, files = _stamp(repo, skipped)  # first, so that a write during the snapshot makes it stale
         tree, large = snapshot_and_large(repo)
-        last = Survey(tree, (*left_out, *large), skipped, stamp, now)
+        last = Survey(tree, (*left_out, *large), skipped, stamp, now, files)
     for folder, each in list(_latest.items()):
         if now - each.taken > FRESH_SECONDS:
             _latest.pop(folder, None)
@@ -47,13 +48,13 @@ def written_since(repo: Repository, found: Survey, since: float) -> list[tuple[P
     return [(Path(os.fsdecode(path)), changed / 1e9) for path, changed, _ in files if changed / 1e9 > since]
 
 
-def _stamp(repo: Repository, skipped: Collection[bytes]) -> int | None:
-    """Differs after any write. None if a file is so new that another write could leave its time as it is."""
+def _stamp(repo: Repository, skipped: Collection[bytes]) -> tuple[int | None, int]:
+    """What differs after any write (None if a file is too new for another to show), and the number of files."""
     now = time.time_ns()
     found = list(islice(_files(bytes(repo.top), skipped), MOST_STAMPS))
     newest = max((changed for _, changed, _ in found), default=0)
     tick = 20_000_000 if newest % 10**9 else 2 * 10**9  # some file systems count whole seconds
-    return None if len(found) == MOST_STAMPS or now - newest < tick else hash(frozenset(found))
+    return None if len(found) == MOST_STAMPS or now - newest < tick else hash(frozenset(found)), len(found)
 
 
 def _files(top: bytes, skipped: Collection[bytes]) -> Iterator[tuple[bytes, int, int]]:
