@@ -1,5 +1,6 @@
 import json
 import threading
+from random import Random
 
 import pytest
 from support.provider import Answer, call, calls
@@ -132,3 +133,30 @@ async def test_a_follow_up_to_an_unfinished_run_is_well_formed(site, provider):
     provider.on("[root]", call("ask_human", question="Go?"), "Unused.", "Fine.")
     first = await site.run()
     assert (await site.run("Never mind.", session=first.session_id)).answer == "Fine."
+
+
+async def test_a_long_chat_stores_each_message_once(fleet, provider):
+    async def stored(tx):
+        return sum(len(body) for (body,) in await tx.all("SELECT body FROM messages"))
+
+    provider.on("", lambda request: Random(request.turn).randbytes(1000).hex())
+    session, sizes = None, []
+    async with fleet.relevo() as relevo:
+        for number in range(30):
+            session = (await relevo.run(f"Message {number}.", session=session)).session_id
+            sizes.append(await relevo.runtime.store.read(stored))
+    assert sizes[29] < sizes[14] * 2.1
+    assert [text for kind, text in provider.requests[-1].history if kind == "user"] == [
+        f"Message {n}." for n in range(30)
+    ]
+
+
+async def test_a_follow_up_keeps_its_history_when_the_run_before_goes_on(site, provider):
+    provider.on("", lambda request: call("ask_human", question="Go?") if request.number < 2 else "Done.")
+    async with site.relevo() as relevo:
+        first = await relevo.run("First.")
+        second = await relevo.run("Second.", session=first.session_id)
+        for result, answer in ((first, "To the first."), (second, "To the second.")):
+            await (await relevo.answer(result.questions[0].id, answer)).result()
+    assert provider.requests[3].history[: len(provider.requests[1].history)] == provider.requests[1].history
+    assert "To the first." not in provider.requests[3].text

@@ -7,7 +7,7 @@ from relevo.domain.budget import Amount
 from relevo.domain.errors import UsageError
 from relevo.domain.messages import Started, User
 from relevo.domain.usage import Tokens, Usage
-from relevo.ledger import claims, runs, steps
+from relevo.ledger import claims, runs, steps, transcripts
 from relevo.ledger.locks import Lock
 from relevo.ledger.steps import Answer, Step
 
@@ -49,7 +49,7 @@ async def test_a_step_is_stored_as_it_was_given(ledger):
     (root,) = await ledger.claim()
     said = User("$1 ' \\ \N{SYMBOL FOR NULL} \N{SNOWMAN}")
     await ledger.write(steps.begin, root, paid(70, said), Lock("/w"), Started("call"))
-    assert await ledger.read(steps.transcript, RUN, "root") == [said, Started("call")]
+    assert await ledger.read(transcripts.read, RUN, "root") == [said, Started("call")]
     assert (await ledger.result()).usage.total_tokens == 70
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from relevo.agent import transcript
 from relevo.agent.calls import FRAMING
 from relevo.agent.job import Job
-from relevo.domain.messages import Entry, Message, Prefix, Reply, ToolResult, ToolSpec, User
+from relevo.domain.messages import Earlier, Entry, Message, Prefix, Reply, ToolResult, ToolSpec, User
 from relevo.domain.text import BYTES_PER_TOKEN
 from relevo.domain.usage import ModelFacts, Tokens
 from relevo.models import Conversation
@@ -91,6 +91,12 @@ class History:
         self._note(stored)
         self.draft.add(stored)
         self._bytes_per_token = self.draft.bytes_per_token
+
+    def borrow(self, earlier: Earlier, messages: Sequence[Message]) -> None:
+        self._journal.borrow(earlier, messages)
+        for message in messages:
+            self._note(message)
+            self.draft.add(message)
 
     def restart(self, prefix: Prefix) -> None:
         """Start a new prefix here."""

@@ -2,14 +2,14 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Concatenate
 
 from msgspec.structs import replace
 
 from relevo.domain.budget import Quote
 from relevo.domain.errors import Stopping
-from relevo.domain.messages import Entry, Memo, Observation, Prefix, Reply, Started, ToolResult, User
+from relevo.domain.messages import Earlier, Entry, Memo, Message, Observation, Prefix, Reply, Started, ToolResult, User
 from relevo.domain.runs import Claim, Note
 from relevo.domain.secrets import Secrets
 from relevo.domain.text import clean
@@ -39,6 +39,11 @@ class Journal:
         self.entries.append(entry)
         self._step.entries.append(entry)
         return entry
+
+    def borrow(self, earlier: Earlier, messages: Sequence[Message]) -> None:
+        """Append an earlier run's messages, of which only the reference is stored."""
+        self.entries += messages
+        self._step.entries.append(earlier)
 
     def memo(self, key: str) -> str | None:
         found = (entry.value for entry in reversed(self.entries) if isinstance(entry, Memo) and entry.key == key)

@@ -9,7 +9,7 @@ from relevo.agent.calls import USEFUL_OUTPUT, NotesWaiting, call_model
 from relevo.agent.delegation import Delegation, tool_spec
 from relevo.agent.history import History
 from relevo.agent.job import Job
-from relevo.agent.sessions import earlier_conversation
+from relevo.agent.sessions import Inherited, inherit
 from relevo.agent.tool_calls import ToolCalls
 from relevo.domain import stops
 from relevo.domain.budget import Call, Quote
@@ -132,13 +132,16 @@ class Agent:
 
     async def _open(self) -> None:
         job, history = self.job, self.history
-        earlier, affordable = [], None
+        earlier, affordable = Inherited([], None, []), None
         if job.is_root:
             await self.delegation.news(job.journal.notes)  # only to wait for them: the assignment has every report
-            earlier = await earlier_conversation(job, job.claim.follows) if job.claim.follows else []
+            earlier = await inherit(job)
             room = (await job.journal.store.read(steps.room, job.claim)).soon
             affordable = last_call.spare_bytes(history, room) - len(job.request.text.encode())
-        for message in [*earlier, User(await briefing.assignment(job, affordable))]:
+        task = User(await briefing.assignment(job, affordable))
+        if earlier.reference:
+            history.borrow(earlier.reference, earlier.messages)
+        for message in [*([] if earlier.reference else earlier.messages), *earlier.ending, task]:
             history.add(message)
         for note in job.journal.take_notes():  # the assignment already says what the other kinds would
             if note.kind == "person":

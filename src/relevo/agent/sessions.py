@@ -1,32 +1,38 @@
 """A follow-up continues the root's transcript from the session's previous run."""
 
+from typing import NamedTuple
+
 from relevo.agent import transcript
 from relevo.agent.job import Job
 from relevo.agent.tool_calls import UNKNOWN
-from relevo.domain.messages import Entry, Message, Reply, ToolResult, User
-from relevo.domain.plan import ROOT
-from relevo.ledger import sessions, steps, views
+from relevo.domain.messages import Earlier, Message, Reply, ToolResult, User, as_history
+from relevo.domain.results import Result
+from relevo.ledger import sessions, transcripts, views
 
 
-async def earlier_conversation(job: Job, previous: str) -> list[Message]:
-    """What the previous run's root was last shown, ending in that run's answer. A copy, so that runs expire alone."""
-    store = job.journal.store
-    entries: list[Entry] = await store.read(steps.transcript, previous, ROOT)
-    result = await store.read(views.result, previous)
-    entries += [ToolResult(call.id, UNKNOWN, "error") for call in transcript.open_calls(entries)]
-    found = transcript.last_prefix(entries)
-    messages = list(transcript.shown(entries, found[0], len(entries))) if found else []
-    if not messages:  # no root agent ran, so the conversation is still with the run before
-        before = await store.read(sessions.previous_run, previous)
-        messages = [
-            *(await earlier_conversation(job, before) if before else ()),
-            User(result.request or "Run the plan."),
-        ]
-    if not (isinstance(last := messages[-1], Reply) and last.text.strip() == result.answer and not last.calls):
-        messages.append(Reply("", f"[This request ended as {result.status}.]\n{result.answer}"))
-    return [_as_history(each) if isinstance(each, User) else each for each in messages]
+class Inherited(NamedTuple):
+    messages: list[Message]  # what the session's root was last shown
+    reference: Earlier | None  # to those messages, unless compaction made them anew
+    ending: list[Message]  # what brings them to the previous run's answer
 
 
-def _as_history(message: User) -> User:
-    """Only the new request must outlive compaction, and an old limit no longer forbids tools."""
-    return User(f"[This request reached {message.reason}.]" if message.kind == "last-call" else message.text, "news")
+async def inherit(job: Job) -> Inherited:
+    store, run = job.journal.store, job.claim.follows
+    since: list[Message] = []  # the runs that had no root agent
+    while run:
+        (entries, reference), result = await store.read(transcripts.lend, run), await store.read(views.result, run)
+        if found := any(transcript.newest_first(entries)) and transcript.last_prefix(entries):
+            prefix = found[0]
+            messages = [as_history(message) for message in transcript.shown(entries, prefix, len(entries))]
+            ending: list[Message] = [ToolResult(call.id, UNKNOWN, "error") for call in transcript.open_calls(entries)]
+            if not (isinstance(last := messages[-1], Reply) and last.text.strip() == result.answer and not last.calls):
+                ending.append(_answer(result))
+            compacted = prefix.shown_from or prefix.kept_from or prefix.clip
+            return Inherited(messages, None if compacted else reference, ending + since)
+        since[:0] = User(result.request or "Run the plan.", "news"), _answer(result)
+        run = await store.read(sessions.previous_run, run)
+    return Inherited([], None, since)
+
+
+def _answer(result: Result) -> Reply:
+    return Reply("", f"[This request ended as {result.status}.]\n{result.answer}")

@@ -10,14 +10,16 @@ from relevo.api.output import Output
 from relevo.domain.changes import Undone
 from relevo.domain.errors import NotFoundError
 from relevo.domain.messages import Entry
+from relevo.domain.options import Options
 from relevo.domain.plan import ROOT
 from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Gap, Result
 from relevo.domain.text import clean
 from relevo.engine import changes
 from relevo.engine.foreground import Foreground
 from relevo.engine.submit import reopen, safe_text
-from relevo.ledger import runs, steps, views
+from relevo.ledger import runs, transcripts, views
 from relevo.ledger.store import status_of, wait_for
+from relevo.settings import amended
 
 PAGE = 1000
 RECHECK_SECONDS = 1
@@ -76,7 +78,7 @@ class Run:
 
     async def transcript(self, task: str = ROOT) -> list[Entry]:
         await self._require(task)
-        return await self._store.read(steps.transcript, self.id, task)
+        return await self._store.read(transcripts.read, self.id, task)
 
     async def resume(self, *, detach: bool = False, **options: Any) -> "Run":
         """Go on after a crash, a pause or a limit. Limits given here are the run's new totals."""
@@ -117,6 +119,7 @@ class Run:
 
     async def _reopen(self, retry: bool, task: str | None, detach: bool, options: dict[str, Any]) -> "Run":
         if await self._store.read(views.status, self.id) == "complete" and task is None:
+            amended(Options(), options)  # nothing is left to do, but a bad limit is still a mistake
             return self
         await reopen(self._runtime, self.id, options, retry=retry, task=task, detach=detach)
         if not detach:

@@ -86,5 +86,21 @@ class Memo(_Entry, frozen=True):
     value: str
 
 
+class Earlier(_Entry, frozen=True):
+    """Stored in place of a session's conversation so far: the first `steps` steps of that run's root."""
+
+    run: str
+    steps: int
+
+
 Message = User | Reply | ToolResult
 Entry = User | Reply | ToolResult | Started | Prefix | Memo
+
+
+def as_history(message: Message) -> Message:
+    """A message of an earlier run. Only the new request must outlive compaction, and an old limit forbids nothing."""
+    if isinstance(message, User):
+        return User(
+            f"[This request reached {message.reason}.]" if message.kind == "last-call" else message.text, "news"
+        )
+    return Reply(message.model, message.text, message.calls, message.stop) if isinstance(message, Reply) else message

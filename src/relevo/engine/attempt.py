@@ -10,7 +10,7 @@ from relevo.domain.runs import Outcome
 from relevo.engine import reports
 from relevo.engine.changes import surrounding
 from relevo.engine.runtime import Runtime
-from relevo.ledger import steps
+from relevo.ledger import transcripts
 from relevo.runners.command import run_command
 
 
@@ -52,7 +52,7 @@ async def _job(runtime: Runtime, journal: Journal) -> Job:
     request, site = await runtime.recall(claim)
     journal.secrets = site.secrets
     if claim.number > 1:
-        journal.entries += await runtime.store.read(steps.transcript, claim.run, claim.task)
+        journal.entries += await runtime.store.read(transcripts.read, claim.run, claim.task)
     role = site.roles.get(claim.spec.role or "")
     if claim.spec.role and role is None:
         raise RelevoError(f"The role {claim.spec.role!r} is gone, or no longer trusted. Restore it, or: relevo trust")

@@ -22,7 +22,7 @@ from relevo.domain.text import clean, line
 from relevo.engine.changes.target import in_thread
 from relevo.engine.flows import load_flows, narrow, narrowed
 from relevo.engine.runtime import Runtime, Site
-from relevo.ledger import holds, runs, sessions, steps, views
+from relevo.ledger import holds, runs, sessions, transcripts, views
 from relevo.ledger.store import Tx
 from relevo.runners import check_runner
 from relevo.settings import amended
@@ -114,7 +114,7 @@ async def default_limits(runtime: Runtime, site: Site) -> Options:
 
 async def _hold_for_root(tx: Tx, run: str, request: Request) -> None:
     if request.has_root_agent and (model := request.options.model):
-        answer = last_call.hold_for_root(request, await steps.transcript(tx, run, ROOT))
+        answer = last_call.hold_for_root(request, await transcripts.read(tx, run, ROOT))
         await holds.hold_for_root(tx, run, answer, Call.to(model, request.facts[model], REPORT_TOKENS, 0).amount)
 
 

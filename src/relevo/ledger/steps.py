@@ -1,14 +1,12 @@
 """One durable step of a task: its new messages, the settlement of a call, a lock, and the next reservation."""
 
-import zlib
 from collections.abc import Sequence
 
-import msgspec
 from msgspec import Struct
 
 from relevo.domain import stops
 from relevo.domain.budget import UNLIMITED, Amount, Call, Quote, Room, limit
-from relevo.domain.messages import Entry, Started
+from relevo.domain.messages import Earlier, Entry, Started
 from relevo.domain.runs import Claim, Note
 from relevo.domain.usage import Usage
 from relevo.ledger import locks
@@ -16,13 +14,11 @@ from relevo.ledger.locked import LockedRun, fenced
 from relevo.ledger.rows import RunState, TaskRow, TaskState, packed, read_run_state, read_task_state
 from relevo.ledger.store import Tx
 
-_read_entries = msgspec.json.Decoder(list[Entry]).decode
-
 
 class Step(Struct):
     """All that a task has to record since its last commit."""
 
-    entries: list[Entry] = []
+    entries: list[Entry | Earlier] = []
     events: list[tuple[str, dict[str, object]]] = []
     charges: list[tuple[str, Usage]] = []
     settled: bool = False  # the open reservation is over, whether or not it was charged
@@ -92,11 +88,6 @@ async def room(tx: Tx, claim: Claim) -> Room:
     return room_of(read_run_state(run), read_task_state(task))
 
 
-async def transcript(tx: Tx, run: str, task: str) -> list[Entry]:
-    rows = await tx.all("SELECT body FROM messages WHERE run = $1 AND task = $2 ORDER BY position", run, task)
-    return [entry for (body,) in rows for entry in _read_entries(zlib.decompress(body))]
-
-
 async def _apply(run: LockedRun, task: TaskRow, step: Step) -> None:
     state = task.state
     state.notes = state.notes[step.notes_read :]
@@ -114,7 +105,7 @@ async def _apply(run: LockedRun, task: TaskRow, step: Step) -> None:
         await _append(run, task, step.entries)
 
 
-async def _append(run: LockedRun, task: TaskRow, entries: Sequence[Entry]) -> None:
+async def _append(run: LockedRun, task: TaskRow, entries: Sequence[Entry | Earlier]) -> None:
     sql = "INSERT INTO messages (run, task, position, body) VALUES ($1, $2, $3, $4)"
     await run.tx.execute(sql, run.id, task.name, task.state.messages, packed(entries))
     task.state.messages += 1
