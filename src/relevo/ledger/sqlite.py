@@ -88,7 +88,6 @@ class SqliteStore:
             try:
                 for pragma in (
                     "page_size = 2048",  # a commit writes each page that it touches, whole
-                    "auto_vacuum = INCREMENTAL",
                     "journal_mode = WAL",
                     "synchronous = FULL",
                     "fullfsync = ON",
@@ -124,7 +123,9 @@ class SqliteStore:
     async def tidy(self) -> None:
         def shrink() -> None:
             with _explained(self._path), closing(sqlite3.connect(self._path, timeout=5)) as own:
-                own.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+                free, every = (own.execute(f"PRAGMA {what}_count").fetchone()[0] for what in ("freelist", "page"))
+                if free > every / 2:  # it copies all that stays; a smaller gap is simply used again
+                    own.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
 
         await asyncio.to_thread(shrink)
 
