@@ -15,7 +15,8 @@ from relevo.runners import program as told
 from relevo.runners.program import Command, Event, Program, Record, Turn
 from relevo.runners.relay import Relay
 from relevo.tools.commands import MAX_SECONDS
-from relevo.workspace.sandbox.policy import Access, home
+from relevo.workspace.paths import home
+from relevo.workspace.sandbox.policy import Access
 
 TOOLS = {
     "read_file": "Read",

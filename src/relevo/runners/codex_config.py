@@ -9,9 +9,9 @@ from typing import Any
 
 from relevo.domain.errors import UsageError
 from relevo.workspace import Workspace
-from relevo.workspace.ignored import repository
 from relevo.workspace.outside import Terms
-from relevo.workspace.sandbox.policy import SHARED, Access, home, real
+from relevo.workspace.paths import home, real, repository
+from relevo.workspace.sandbox.policy import SHARED, Access
 
 Config = dict[str, Any]
 

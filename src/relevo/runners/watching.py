@@ -23,8 +23,8 @@ from relevo.runners.program import Done, Program, Turn
 from relevo.runners.tail import Tail
 from relevo.tools.commands import HEAD_BYTES, MAX_SECONDS, TAIL_BYTES
 from relevo.workspace.outside import terms
+from relevo.workspace.paths import real
 from relevo.workspace.sandbox import process
-from relevo.workspace.sandbox.policy import real
 
 POLL_SECONDS = 0.02
 EXIT_SECONDS = 2  # for a program that has given its result to save its conversation

@@ -14,7 +14,7 @@ from relevo.tools.commands import MAX_SECONDS, execute, project_python, refuse_m
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import tool
 from relevo.workspace.files import load
-from relevo.workspace.sandbox.policy import real
+from relevo.workspace.paths import real
 
 _PYTHON_PROJECT = ("pyproject.toml", "setup.cfg", "setup.py", "tox.ini", "requirements.txt", "requirements-dev.txt")
 _NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run", "bun.lockb": "bun run"}

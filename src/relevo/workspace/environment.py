@@ -8,8 +8,7 @@ from pathlib import Path
 
 from relevo.domain.secrets import Secrets, is_secret_name
 from relevo.workspace.files import load
-from relevo.workspace.ignored import repository
-from relevo.workspace.sandbox.policy import real
+from relevo.workspace.paths import real, repository
 
 TEMPLATES = (".example", ".sample", ".template", ".dist")
 WITHHELD = ("RELEVO_", "SSH_AUTH_SOCK", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "OLDPWD")

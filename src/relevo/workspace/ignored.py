@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from fnmatch import translate
 from pathlib import Path
 
-from relevo.workspace.sandbox.policy import real
-
 NODE_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
 _REBUILT_NAMES = """
     build _build cmake-build-* dist out target obj tmp logs coverage htmlcov test-results playwright-report
@@ -47,18 +45,3 @@ def kept_ignored(folder: Path, env: Mapping[str, str]) -> list[Path]:
     holders = {parent for path in listed for parent in path.parents}
     whole = {path for path in listed if path not in holders or path / ".gitignore" in listed}
     return sorted(path for path in whole if whole.isdisjoint(path.parents) and not _is_rebuilt(folder, path))
-
-
-def repository(folder: Path) -> Path:
-    """The top folder of the repository or worktree that holds `folder`, or else `folder` itself."""
-    return next((top for top in (folder, *folder.parents) if os.access(top / ".git", os.F_OK)), folder)
-
-
-def git_folder(top: Path) -> Path | None:
-    """Where git keeps the data for the checkout or worktree at `top`."""
-    own = top / ".git"
-    if own.is_file():
-        own = top / os.fsdecode(own.read_bytes()).removeprefix("gitdir:").strip()
-    pointer = own / "commondir"
-    shared = real(own / os.fsdecode(pointer.read_bytes()).strip() if pointer.is_file() else own)
-    return shared if (shared / "objects").is_dir() else None  # a command may have written the pointer

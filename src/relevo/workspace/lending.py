@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
 
-from relevo.workspace.ignored import NODE_CACHES, kept_ignored, repository
-from relevo.workspace.sandbox.policy import home, real
+from relevo.workspace.ignored import NODE_CACHES, kept_ignored
+from relevo.workspace.paths import home, real, repository
 from relevo.workspace.toolchains import link
 
 # Where tools keep Python environments that are not on PATH, under the home folder.

@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from relevo.workspace.environment import env_files
-from relevo.workspace.sandbox.policy import Access, real
+from relevo.workspace.paths import real
+from relevo.workspace.sandbox.policy import Access
 from relevo.workspace.workspace import Workspace
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from relevo.workspace.ignored import NODE_CACHES
-from relevo.workspace.sandbox.policy import real
+from relevo.workspace.paths import real
 
 ALWAYS = (".git", ".relevo")
 PACKAGES = ("node_modules", "vendor", ".venv")

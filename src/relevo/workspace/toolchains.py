@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from relevo.workspace.sandbox.policy import home, real
+from relevo.workspace.paths import home, real
 
 CACHES = {
     "CARGO_HOME": "cargo",

@@ -15,11 +15,12 @@ from msgspec import Struct
 from relevo.domain.errors import ToolError
 from relevo.domain.secrets import Secrets
 from relevo.workspace.environment import command_variables
-from relevo.workspace.ignored import git_folder, kept_ignored, repository
+from relevo.workspace.ignored import kept_ignored
 from relevo.workspace.lending import Loan
+from relevo.workspace.paths import git_folder, real, repository
 from relevo.workspace.protection import Protection
 from relevo.workspace.sandbox import hints
-from relevo.workspace.sandbox.policy import Access, Policy, real, system_rules
+from relevo.workspace.sandbox.policy import Access, Policy, system_rules
 from relevo.workspace.sandbox.probe import Sandbox, find_sandbox
 from relevo.workspace.sandbox.process import Job, launch
 from relevo.workspace.sandbox.watch import Watch

@@ -24,7 +24,7 @@ from relevo.workspace.git.program import GitError
 from relevo.workspace.git.repository import Repository
 from relevo.workspace.git.snapshots import Unrecordable
 from relevo.workspace.git.survey import Survey, survey, written_since
-from relevo.workspace.sandbox.policy import real
+from relevo.workspace.paths import real
 
 WATCH_SECONDS_PER_FILE = 0.0001  # a longer pause in a large folder, which takes longer to look through
 Sightings = set[tuple[Path, float]]  # files, and when they were written

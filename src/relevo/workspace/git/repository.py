@@ -15,8 +15,7 @@ from pathlib import Path
 from relevo.domain.changes import Edit, Version
 from relevo.workspace.files import shown
 from relevo.workspace.git.program import Git, terminated
-from relevo.workspace.ignored import git_folder, repository
-from relevo.workspace.sandbox.policy import real
+from relevo.workspace.paths import git_folder, real, repository
 
 FILE, PROGRAM, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 _EXACT_BYTES = "* -text -filter -ident -working-tree-encoding\n"

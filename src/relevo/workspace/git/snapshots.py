@@ -10,7 +10,7 @@ from pathlib import Path
 
 from relevo.workspace.git.program import Git, GitError, terminated
 from relevo.workspace.git.repository import SUBMODULE, Repository
-from relevo.workspace.ignored import git_folder
+from relevo.workspace.paths import git_folder
 
 MOST_FILE_BYTES = 100_000_000
 MOST_UNTRACKED_FILES = 50_000

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from relevo.workspace.paths import home, real
+
 CREDENTIALS = """
     .ssh .gnupg .aws .azure .kube .docker .oci .netrc .pgpass .my.cnf .npmrc .yarnrc.yml .pypirc .git-credentials .env
     .password-store .vault-token .terraform.d .pulumi/credentials.json .cargo/credentials .cargo/credentials.toml
@@ -37,15 +39,6 @@ class Policy(Struct, frozen=True):
     network: bool
     protected: list[Path] = []  # read-only, although inside a writable folder
     redirects: dict[Path, Path] = {}  # a path in the hidden checkout, and its counterpart in the worktree
-
-
-def real(path: str | Path) -> Path:
-    """Like `Path.resolve`, but a loop of links is no error."""
-    return Path(os.path.realpath(path))
-
-
-def home(env: Mapping[str, str]) -> Path:
-    return real(env.get("HOME") or Path.home())
 
 
 def system_rules(env: Mapping[str, str], passed: tuple[str, ...] = ()) -> dict[Path, Access]:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from relevo.workspace.environment import is_env_file
-from relevo.workspace.sandbox.policy import real
+from relevo.workspace.paths import real
 from relevo.workspace.sandbox.spare import Spare
 
 Content = tuple[int, bytes] | Path  # a file's mode and bytes, or a link's target
