@@ -62,3 +62,7 @@ class Stuck(Exception):
 
 class Stopping(Exception):
     """The worker is stopping, and hands the task back as it stands."""
+
+
+def no_such_run(run: str) -> NotFoundError:
+    return NotFoundError(f"There is no run {run!r}. See the runs with: relevo list")

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from relevo.domain.usage import Tokens
 
+Stop = Literal["end", "cut", "paused", "refused"]
+
 
 class ToolSpec(Struct, frozen=True):
     name: str
@@ -43,7 +45,7 @@ class Reply(_Entry, frozen=True):
     model: str
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
-    stop: Literal["end", "cut", "paused", "refused"] = "end"
+    stop: Stop = "end"
     tokens: Tokens | None = None
     raw: Any = None  # the provider's own blocks, such as signed thinking, to send back verbatim
 

@@ -4,15 +4,15 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-Count = Annotated[int, Meta(ge=1, le=10**12)]
+Size = Annotated[int, Meta(ge=1, le=10**12)]
 UsdPerMillion = Annotated[float, Meta(ge=0, le=1_000_000)]  # the bounds also refuse NaN and infinity
 
 
 class GivenFacts(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Each fact given here overrides what Relevo knows of the model."""
 
-    context_window: Count | None = None
-    max_output: Count | None = None
+    context_window: Size | None = None
+    max_output: Size | None = None
     input_price: UsdPerMillion | None = None
     output_price: UsdPerMillion | None = None
     cache_read_price: UsdPerMillion | None = None
@@ -20,5 +20,5 @@ class GivenFacts(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
 
 
 class RateLimit(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    requests_per_minute: Count | None = None
-    tokens_per_minute: Count | None = None
+    requests_per_minute: Size | None = None
+    tokens_per_minute: Size | None = None

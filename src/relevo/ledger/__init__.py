@@ -1,4 +1,4 @@
-"""All SQL. Each public function is one transaction, run with `Store.write` or `Store.read`.
+"""All SQL. A public function that takes a `Tx` is one transaction, run with `Store.write` or `Store.read`.
 
 Locks go session, run, task. Whatever changes a run locks its row first (`LockedRun`), which orders its events.
 """

@@ -3,14 +3,11 @@
 These writes are not fenced: what a task did to files must be recorded even if it was cancelled meanwhile.
 """
 
-import zlib
 from collections.abc import Sequence
-
-import msgspec
 
 from relevo.domain.changes import Change, Work
 from relevo.domain.usage import Usage
-from relevo.ledger.rows import packed, read_task_state
+from relevo.ledger.rows import packed, read_task_state, unpacked
 from relevo.ledger.store import Row, Tx
 
 
@@ -64,7 +61,7 @@ async def save_work(tx: Tx, run: str, task: str, saved: Work) -> None:
 
 async def work(tx: Tx, run: str, task: str | None = None) -> dict[str, Work]:
     rows = await tx.all("SELECT task, body FROM work WHERE run = $1 AND task = COALESCE($2, task)", run, task)
-    return {name: msgspec.json.decode(zlib.decompress(body), type=Work) for name, body in rows}
+    return {name: unpacked(body, Work) for name, body in rows}
 
 
 async def save_result(tx: Tx, run: str, key: str, passed: bool, output: str) -> None:
@@ -96,4 +93,4 @@ async def forget(tx: Tx, run: str) -> None:
 
 
 def _changes(rows: Sequence[Row]) -> list[Change]:
-    return [msgspec.json.decode(zlib.decompress(body), type=Change) for (body,) in rows]
+    return [unpacked(body, Change) for (body,) in rows]

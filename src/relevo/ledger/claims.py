@@ -11,13 +11,12 @@ from relevo.domain.runs import Claim, Note, Outcome
 from relevo.domain.text import line
 from relevo.ledger import graph, workers
 from relevo.ledger.locked import TASK_COLUMNS, LockedRun, fenced, locked
-from relevo.ledger.rows import TaskRow, to_json
+from relevo.ledger.rows import TaskRow, read_outcome, read_spec, to_json
 from relevo.ledger.store import REVOKED, Row, Tx
 
 FEW_RUNS = 10
 MAX_LOST_LEASES = 3
 MAX_BACKOFF_SECONDS = 60
-_read_spec = msgspec.json.Decoder(TaskSpec).decode
 
 
 async def due(tx: Tx, runs: Collection[str], queues: Sequence[str], most: int) -> list[tuple[float, str]]:
@@ -53,7 +52,7 @@ async def claim_from(run: LockedRun, worker: WorkerInfo, most: int) -> list[Clai
     run.row.due = None  # to the back of its queue, so that a large run does not starve the others
     run.reschedule()
     await workers.beat(tx, worker)
-    return [await _claim(run, run.task_of(row), _read_spec(row[-1]), worker.id) for row in rows]
+    return [await _claim(run, run.task_of(row), read_spec(row[-1]), worker.id) for row in rows]
 
 
 async def finish(tx: Tx, claim: Claim, outcome: Outcome, backoff: float) -> None:
@@ -146,7 +145,7 @@ async def _keep(run: LockedRun, task: TaskRow, outcome: Outcome) -> None:
     if not outcome.report:
         ((earlier,),) = await run.tx.all("SELECT outcome FROM tasks WHERE run = $1 AND name = $2", run.id, task.name)
         if earlier and outcome.status != "succeeded":
-            kept = msgspec.json.decode(earlier, type=Outcome)
+            kept = read_outcome(earlier)
             outcome = msgspec.structs.replace(outcome, report=kept.report, summary=kept.summary)
     sql = "UPDATE tasks SET outcome = $3 WHERE run = $1 AND name = $2"
     await run.tx.execute(sql, run.id, task.name, to_json(outcome))

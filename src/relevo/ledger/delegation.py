@@ -6,11 +6,11 @@ from relevo.domain.budget import Amount
 from relevo.domain.plan import TaskSpec
 from relevo.domain.runs import Claim
 from relevo.ledger import graph
+from relevo.ledger.holds import root_hold
 from relevo.ledger.locked import fenced
 from relevo.ledger.steps import room_of
 from relevo.ledger.store import Tx
 
-MOST_FOR_REPORTS = 0.15  # of what is left, so that a small budget still goes to the work
 MINIMUM_SHARE = 0.25  # of an even share, kept for each subagent until it starts
 
 
@@ -28,8 +28,7 @@ async def delegate(
         tasks = {task.name: task for task in given + await graph.reopen(run, given)}
 
         left = room_of(run.state, root.state).now
-        hold = last_call.within(left)
-        hold += reports.within((left - hold) * MOST_FOR_REPORTS)
+        hold = root_hold(left, last_call, reports)
         run.hold(root, hold)
         for task in tasks.values():
             task.state.batch = batch

@@ -4,14 +4,12 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from copy import copy
 
-import msgspec
-
 from relevo.domain.budget import Amount, Call
-from relevo.domain.errors import LeaseLost, NotFoundError
+from relevo.domain.errors import LeaseLost, NotFoundError, no_such_run
 from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, TASK_ENDED, Event, RunStatus, TaskStatus
 from relevo.domain.runs import Claim
 from relevo.domain.usage import Usage
-from relevo.ledger.rows import SETBACKS, RunRow, TaskRow, read_run_state, read_task_state, to_json
+from relevo.ledger.rows import SETBACKS, RunRow, TaskRow, event_body, read_run_state, read_task_state, to_json
 from relevo.ledger.store import FREED, WORK, Row, Tx, status_of
 
 TASK_COLUMNS = "name, status, claim, worker, retry_at, state"
@@ -184,7 +182,7 @@ class LockedRun:
             ended = tx.now if row.status in RUN_ENDED else None
             await tx.execute(sql, self.id, to_json(self.state), row.status, row.queue, row.due, row.job, ended)
         if self._events:
-            events = [(self.id, event.seq, to_json(msgspec.structs.astuple(event)[1:])) for event in self._events]
+            events = [(self.id, event.seq, event_body(event)) for event in self._events]
             await tx.many("INSERT INTO events (run, seq, body) VALUES ($1, $2, $3)", events)
             tx.topics.add(self.id)
 
@@ -193,7 +191,7 @@ class LockedRun:
 async def locked(tx: Tx, run_id: str) -> AsyncIterator[LockedRun]:
     row = await tx.one("SELECT session, status, queue, due, job, state FROM runs WHERE id = $1 FOR UPDATE", run_id)
     if row is None:
-        raise NotFoundError(f"There is no run {run_id!r}. See the runs with: relevo list")
+        raise no_such_run(run_id)
     run = LockedRun(tx, RunRow(run_id, row[0], row[1], row[2], row[3], row[4], read_run_state(row[5])))
     yield run
     await run.save()

@@ -5,14 +5,13 @@ from collections.abc import Collection, Sequence
 import msgspec
 from msgspec import Struct
 
-from relevo.domain.errors import NotFoundError
+from relevo.domain.errors import no_such_run
 from relevo.domain.overview import Brief, Queue, Serving, SessionScope, Standing
 from relevo.domain.plan import ROOT
 from relevo.domain.results import RUN_ACTIVE, TASK_MISSING, Gap, Question, RunStatus, WorkerInfo
 from relevo.domain.text import line
 from relevo.domain.usage import Usage
 from relevo.ledger import views
-from relevo.ledger.questions import unanswered
 from relevo.ledger.rows import RunState, read_run_state, read_task_state
 from relevo.ledger.store import Row, Tx
 
@@ -34,7 +33,7 @@ _read_tally = msgspec.json.Decoder(Tally).decode
 async def standing(tx: Tx, run: str) -> Standing:
     row = await tx.one("SELECT status, queue, workspace FROM runs WHERE id = $1", run)
     if row is None:
-        raise NotFoundError(f"There is no run {run!r}. See the runs with: relevo list")
+        raise no_such_run(run)
     status, queue, workspace = row
     return Standing(status, queue, workspace, await views.notice(tx, run, queue) if status in RUN_ACTIVE else None)
 
@@ -54,11 +53,7 @@ async def page(
     """The ids of these workspaces' runs, newest first."""
     cursor = await tx.one("SELECT created FROM runs WHERE id = $1", before or "")
     sql = "SELECT created, id FROM runs WHERE workspace = $1 AND created <= $2 AND (created < $2 OR id < $3)"
-    if dead:
-        sql += " AND id IN (SELECT run FROM tasks WHERE status = 'failed')"
-    if statuses:
-        sql += f" AND status IN ({', '.join(f'${n}' for n in range(5, 5 + len(statuses)))})"
-    sql += " ORDER BY created DESC, id DESC LIMIT $4"
+    sql += views.narrowing(dead, statuses, first=5) + " ORDER BY created DESC, id DESC LIMIT $4"
     newest, found = cursor[0] if cursor else 1e18, []
     for workspace in workspaces:
         found += [tuple(row) for row in await tx.all(sql, workspace, newest, before or "", limit, *statuses)]
@@ -66,38 +61,12 @@ async def page(
 
 
 async def brief(tx: Tx, run: str) -> Brief:
-    request = await views.request(tx, run)
-    ((session_id, status, queue, created, text, root),) = await tx.all(
-        "SELECT r.session, r.status, r.queue, r.created, r.state, t.status"
-        " FROM runs r JOIN tasks t ON t.run = r.id AND t.name = $2 WHERE r.id = $1",
-        *(run, ROOT),
-    )
-    state = read_run_state(text)
+    known, state = await views.outline(tx, run, await views.request(tx, run))
+    ((root,),) = await tx.all("SELECT status FROM tasks WHERE run = $1 AND name = $2", run, ROOT)
     counts = {kind: count - (kind == root) for kind, count in state.counts.items()}
-    return Brief(
-        run_id=run,
-        session_id=session_id,
-        status=status,
-        answer="",
-        error=state.error,
-        gaps=await _first_gaps(tx, run, state),
-        usage=sum(state.usage.values(), Usage()),
-        usage_by_model=state.usage,
-        tasks=(),
-        questions=await unanswered(tx, run),
-        checks=(),
-        request=line(request.text, BRIEF_REQUEST),
-        workspace=request.workspace,
-        model=request.options.model if request.has_root_agent else None,
-        subagent_models=tuple(dict.fromkeys(request.reading_chain + request.writing_chain)),
-        limits=state.limits,
-        queue=queue,
-        created=created,
-        seconds=round(state.seconds, 3),
-        last_event=state.seq,
-        notice=await views.notice(tx, run, queue) if status in RUN_ACTIVE else None,
-        task_counts={kind: count for kind, count in counts.items() if count},
-    )
+    fields = msgspec.structs.asdict(known)
+    fields |= {"request": line(known.request, BRIEF_REQUEST), "gaps": await _first_gaps(tx, run, state)}
+    return Brief(**fields, task_counts={kind: count for kind, count in counts.items() if count})
 
 
 async def questions(tx: Tx, workspaces: Collection[str]) -> list[Question]:

@@ -26,6 +26,7 @@ from relevo.ledger.connection import (
 from relevo.ledger.store import JOBS, PATIENCE_SECONDS, Changes, P, T, Tx, outlasts_outages, wait_for
 
 CONNECTIONS = 4
+FIRST_BACKOFF_SECONDS = 0.01
 MOST_BACKOFF_SECONDS = 1  # well inside a lease
 PING_SECONDS = 30
 log = logging.getLogger("relevo")
@@ -90,7 +91,7 @@ class PostgresStore:
 
     async def _transact(self, work: Callable[[Tx], Awaitable[T]], writes: bool) -> T:
         unconfirmed: tuple[Connection, T] | None = None
-        pause, blocked = 0.01, False
+        pause, blocked = FIRST_BACKOFF_SECONDS, False
         while True:
             try:
                 async with self._connection() as connection:
@@ -126,7 +127,7 @@ class PostgresStore:
         if isinstance(error, (asyncpg.LockNotAvailableError, asyncpg.TransactionRollbackError)):
             return  # the server is well
         self._drop_idle()
-        if self._failing is None and pause > 0.01:  # one broken connection is no outage
+        if self._failing is None and pause > FIRST_BACKOFF_SECONDS:  # one broken connection is no outage
             self._failing = time.monotonic()
             log.warning("%s Trying again.", explain(self._url, error))
         if self._failing and time.monotonic() - self._failing > self.patience and not outlasts_outages.get():

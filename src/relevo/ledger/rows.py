@@ -1,15 +1,19 @@
-"""The rows that change as a run goes on. The field names of the two states are part of the ledger's format."""
+"""The rows that change as a run goes on, and how values are stored. The states' field names are part of the format."""
 
 import zlib
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from relevo.domain.budget import UNLIMITED, Amount, Call
 from relevo.domain.options import Limits
-from relevo.domain.results import TASK_ENDED, RunStatus, TaskStatus
-from relevo.domain.runs import Note
+from relevo.domain.plan import TaskSpec
+from relevo.domain.results import TASK_ENDED, Event, RunStatus, TaskStatus
+from relevo.domain.runs import Note, Outcome
 from relevo.domain.usage import Usage
+
+T = TypeVar("T")
 
 SETBACKS = ("lease-expired", "retry", "model-retry")
 
@@ -85,6 +89,8 @@ class RunRow(Struct):
 
 read_run_state = msgspec.json.Decoder(RunState).decode
 read_task_state = msgspec.json.Decoder(TaskState).decode
+read_spec = msgspec.json.Decoder(TaskSpec).decode
+read_outcome = msgspec.json.Decoder(Outcome).decode
 
 
 def to_json(value: object) -> str:
@@ -93,3 +99,16 @@ def to_json(value: object) -> str:
 
 def packed(value: object) -> bytes:
     return zlib.compress(msgspec.json.encode(value))
+
+
+def unpacked(body: bytes, kind: type[T]) -> T:
+    return msgspec.json.decode(zlib.decompress(body), type=kind)
+
+
+def event_body(event: Event) -> str:
+    """Its number has a column of its own."""
+    return to_json(msgspec.structs.astuple(event)[1:])
+
+
+def read_event(seq: int, body: str) -> Event:
+    return Event(seq, *msgspec.json.decode(body))

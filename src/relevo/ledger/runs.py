@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from relevo.domain import stops
 from relevo.domain.budget import UNLIMITED, Amount, limit
 from relevo.domain.errors import NotFoundError, UsageError
 from relevo.domain.options import Limits, Options
 from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.results import RUN_ENDED, TASK_ENDED, TASK_MISSING
-from relevo.domain.runs import Note, Outcome, Request
+from relevo.domain.runs import Note, Request
 from relevo.ledger import graph, views, workers
 from relevo.ledger.locked import TASK_COLUMNS, LockedRun, locked
-from relevo.ledger.rows import RunState, TaskRow, read_run_state, to_json
+from relevo.ledger.rows import RunState, TaskRow, read_outcome, read_run_state, to_json
 from relevo.ledger.store import Tx
 
 _CANCELLED_ALONE = "it was cancelled"
@@ -159,7 +157,7 @@ async def _is_command(run: LockedRun, task: TaskRow) -> bool:
 def _remind(task: TaskRow, outcome: str | None) -> None:
     """Leave a reopened task the word on why it goes on."""
     if task.state.messages:
-        feedback = msgspec.json.decode(outcome, type=Outcome).feedback if outcome else None
+        feedback = read_outcome(outcome).feedback if outcome else None
         task.state.notes += (Note("retry", feedback) if feedback else Note("resume"),)
 
 

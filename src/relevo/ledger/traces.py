@@ -1,12 +1,11 @@
 """What a trace needs from the ledger: that each end of a run is told once, and the attempts that died untold."""
 
-import zlib
 from collections import Counter
 
-import msgspec
 from msgspec import Struct
 
 from relevo.domain.results import Event
+from relevo.ledger.rows import packed, read_event
 from relevo.ledger.store import Tx
 
 
@@ -29,7 +28,7 @@ async def take_turn(tx: Tx, run: str, end: float) -> float | None:
     if previous >= end:
         return None
     sql = "INSERT INTO artifacts (run, address, body) VALUES ($1, $2, $3)"
-    await tx.execute(sql, run, f"traced:{end!r}", zlib.compress(b'""'))
+    await tx.execute(sql, run, f"traced:{end!r}", packed(""))
     return previous
 
 
@@ -39,7 +38,7 @@ async def lost_attempts(tx: Tx, run: str, since: float) -> list[LostAttempt]:
     )
     claims, latest, lost = Counter[str | None](), {}, []
     for seq, body in await tx.all(sql + " ORDER BY seq", run):
-        event = Event(seq, *msgspec.json.decode(body))
+        event = read_event(seq, body)
         if event.type == "claimed":
             claims[event.task] += 1
             latest[event.task] = event

@@ -7,20 +7,17 @@ from collections.abc import Collection, Iterable
 import msgspec
 
 from relevo.domain import verdict
-from relevo.domain.errors import NotFoundError, UsageError
-from relevo.domain.plan import TaskSpec
+from relevo.domain.errors import NotFoundError, UsageError, no_such_run
 from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Result, RunStatus, Session, TaskResult
 from relevo.domain.runs import Outcome, Request
 from relevo.domain.text import clean
 from relevo.domain.usage import Usage
 from relevo.domain.verdict import Part
 from relevo.ledger import questions, workers
-from relevo.ledger.rows import TaskState, read_run_state, read_task_state
+from relevo.ledger.rows import RunState, TaskState, read_event, read_outcome, read_run_state, read_spec, read_task_state
 from relevo.ledger.store import Row, Tx
 
 _PART = "SELECT spec, status, state, outcome FROM tasks WHERE run = $1"
-_read_spec = msgspec.json.Decoder(TaskSpec).decode
-_read_outcome = msgspec.json.Decoder(Outcome).decode
 
 
 async def resolve(tx: Tx, given: str) -> str:
@@ -31,9 +28,10 @@ async def resolve(tx: Tx, given: str) -> str:
         rows = await tx.all("SELECT id FROM runs WHERE id >= $1 AND id < $2 LIMIT 2", prefix, prefix + "g")
     else:
         rows = []
+    if not rows and given == "last":
+        raise NotFoundError("There are no runs yet. See the runs with: relevo list")
     if not rows:
-        missing = "There are no runs yet" if given == "last" else f"There is no run {given!r}"
-        raise NotFoundError(f"{missing}. See the runs with: relevo list")
+        raise no_such_run(given)
     if len(rows) > 1:
         raise UsageError(f"More than one run starts with {given!r}. Give more of its id.")
     return str(rows[0][0])
@@ -76,26 +74,23 @@ async def has_dependents(tx: Tx, run: str, task: str) -> bool:
     return await tx.one("SELECT 1 FROM dependencies WHERE run = $1 AND needs = $2 LIMIT 1", run, task) is not None
 
 
-async def result(tx: Tx, run: str) -> Result:
+async def outline(tx: Tx, run: str, asked: Request) -> tuple[Result, RunState]:
+    """All of a result that can be told without reading the run's tasks."""
     sql = "SELECT session, status, queue, created, state FROM runs WHERE id = $1"
     session_id, found, queue, created, text = await _run_row(tx, sql, run)
-    state, asked = read_run_state(text), await request(tx, run)
-    rows = await tx.all(_PART + " ORDER BY position", run)
-    states = [read_task_state(row[2]) for row in rows]
-    every = list(map(_part, rows, states))
-    answer = verdict.answer(every, ended=found in RUN_ENDED)
-    return Result(
+    state = read_run_state(text)
+    known = Result(
         run_id=run,
         session_id=session_id,
         status=found,
-        answer=answer,
+        answer="",
         error=state.error,
-        gaps=verdict.gaps(every),
+        gaps=(),
         usage=sum(state.usage.values(), Usage()),
         usage_by_model=state.usage,
-        tasks=tuple(map(_task, every[1:], states[1:])),
+        tasks=(),
         questions=await questions.unanswered(tx, run),
-        checks=tuple(check for part in every if part.outcome for check in part.outcome.checks),
+        checks=(),
         request=asked.text,
         workspace=asked.workspace,
         model=asked.options.model if asked.has_root_agent else None,
@@ -106,6 +101,23 @@ async def result(tx: Tx, run: str) -> Result:
         seconds=round(state.seconds, 3),
         last_event=state.seq,
         notice=await notice(tx, run, queue) if found in RUN_ACTIVE else None,
+    )
+    return known, state
+
+
+async def result(tx: Tx, run: str) -> Result:
+    asked = await request(tx, run)
+    known, _ = await outline(tx, run, asked)
+    rows = await tx.all(_PART + " ORDER BY position", run)
+    states = [read_task_state(row[2]) for row in rows]
+    every = list(map(_part, rows, states))
+    answer = verdict.answer(every, ended=known.status in RUN_ENDED)
+    return msgspec.structs.replace(
+        known,
+        answer=answer,
+        gaps=verdict.gaps(every),
+        tasks=tuple(map(_task, every[1:], states[1:])),
+        checks=tuple(check for part in every if part.outcome for check in part.outcome.checks),
         output=json.loads(answer) if asked.output_schema and every[0].status == "succeeded" else None,
     )
 
@@ -115,13 +127,16 @@ async def results(
 ) -> list[Result]:
     """Runs, newest first. `dead` keeps those with a failed task: the dead-letter queue."""
     newest = (await _run_row(tx, "SELECT created FROM runs WHERE id = $1", before))[0] if before else tx.now + 1e9
-    conditions = ["(created, id) < ($1, $2)"]
-    if dead:
-        conditions.append("id IN (SELECT run FROM tasks WHERE status = 'failed')")
-    if statuses:
-        conditions.append(f"status IN ({', '.join(f'${n}' for n in range(4, 4 + len(statuses)))})")
-    sql = f"SELECT id FROM runs WHERE {' AND '.join(conditions)} ORDER BY created DESC, id DESC LIMIT $3"
+    where = "(created, id) < ($1, $2)" + narrowing(dead, statuses, first=4)
+    sql = f"SELECT id FROM runs WHERE {where} ORDER BY created DESC, id DESC LIMIT $3"
     return [await result(tx, run) for (run,) in await tx.all(sql, newest, before or "", limit, *statuses)]
+
+
+def narrowing(dead: bool, statuses: Collection[RunStatus], first: int) -> str:
+    """More conditions for a query on runs, whose values from number `first` on are the statuses."""
+    sql = " AND id IN (SELECT run FROM tasks WHERE status = 'failed')" if dead else ""
+    places = ", ".join(f"${number}" for number in range(first, first + len(statuses)))
+    return f"{sql} AND status IN ({places})" if statuses else sql
 
 
 async def session(tx: Tx, session_id: str) -> Session:
@@ -137,13 +152,7 @@ async def progress(tx: Tx, run: str, after: int, limit: int) -> tuple[RunStatus,
     """The run's status, and its events after `after`."""
     sql = "SELECT seq, body FROM events WHERE run = $1 AND seq > $2 ORDER BY seq LIMIT $3"
     rows = await tx.all(sql, run, min(max(after, 0), 2**31 - 1), limit)
-    return await status(tx, run), [Event(seq, *msgspec.json.decode(body)) for seq, body in rows]
-
-
-async def _run_row(tx: Tx, sql: str, run: str) -> Row:
-    if (row := await tx.one(sql, run)) is None:
-        raise NotFoundError(f"There is no run {run!r}. See the runs with: relevo list")
-    return row
+    return await status(tx, run), [read_event(seq, body) for seq, body in rows]
 
 
 async def notice(tx: Tx, run: str, queue: str | None) -> str | None:
@@ -156,8 +165,14 @@ async def notice(tx: Tx, run: str, queue: str | None) -> str | None:
     return f"No live worker serves the queue {queue!r}. Start one with: relevo worker --queue {queue}"
 
 
+async def _run_row(tx: Tx, sql: str, run: str) -> Row:
+    if (row := await tx.one(sql, run)) is None:
+        raise no_such_run(run)
+    return row
+
+
 def _part(row: Row, state: TaskState) -> Part:
-    return Part(_read_spec(row[0]), row[1], state.reason, _read_outcome(row[3]) if row[3] else None, state.batch)
+    return Part(read_spec(row[0]), row[1], state.reason, read_outcome(row[3]) if row[3] else None, state.batch)
 
 
 def _task(part: Part, state: TaskState) -> TaskResult:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 
-from relevo.domain.messages import Message, Reply, ToolResult, ToolSpec, User
+from relevo.domain.messages import Message, Reply, Stop, ToolResult, ToolSpec, User
 from relevo.models.conversation import Wire
-from relevo.models.draft import Draft, DraftCall, Stop, as_text
+from relevo.models.draft import Draft, DraftCall, as_text
 from relevo.models.encoding import Json, call_id, filled, is_object, valid
 from relevo.models.providers import Endpoint
 

@@ -53,9 +53,7 @@ class Wire(ABC):
     def cap(self, max_output: int) -> Json: ...
 
     def add(self, message: Message) -> None:
-        self.append(dump(self.items(message))[1:-1])
-
-    def append(self, data: bytes) -> None:
+        data = dump(self.items(message))[1:-1]
         self.request += data if self.request.endswith(b"[") else b"," + data
         self.size = len(self.request)
 

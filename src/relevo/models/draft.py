@@ -4,18 +4,16 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-from relevo.domain.messages import Reply, ToolCall
+from relevo.domain.messages import Reply, Stop, ToolCall
 from relevo.domain.text import clean
 from relevo.domain.usage import Tokens
 from relevo.models import failures
 from relevo.models.encoding import Json, clean_json
 from relevo.models.providers import Endpoint
-
-Stop = Literal["end", "cut", "paused", "refused"]
 
 
 @dataclass

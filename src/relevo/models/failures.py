@@ -75,9 +75,7 @@ def _classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], code:
         return ModelError(f"The {endpoint.provider} account is out of credit ({status}: {said}). Add some")
     if status == 413 or (TOO_LONG.search(words) and (status != 429 or "request too large" in words)):
         return ModelError(f"The request is too long for {model} ({status}: {said})", "overflow")
-    if {"true": True, "false": False}.get(
-        headers.get("x-should-retry", ""), status in (408, 409, 429) or status >= 500
-    ):
+    if _is_worth_retrying(status, headers):
         state = "is rate limited" if status == 429 else "is unavailable"
         return ModelError(f"{model} {state} ({status}: {said})", "transient", retry_after=_retry_after(headers))
     if status == 403:
@@ -87,6 +85,12 @@ def _classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], code:
         where = f", and check {endpoint.url_variable}" if endpoint.custom else ""
         return ModelError(f"{model} was not found at {endpoint.host} ({status}: {said}). {fix}{where}")
     return ModelError(f"{model} refused the request ({status}: {said})")
+
+
+def _is_worth_retrying(status: int, headers: Mapping[str, str]) -> bool:
+    if (advice := headers.get("x-should-retry")) in ("true", "false"):
+        return advice == "true"
+    return status in (408, 409, 429) or status >= 500
 
 
 def _read(error: Any) -> tuple[str, str]:

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Callable, Sequence
 
-from relevo.domain.messages import Message, Reply, ToolCall, ToolResult, ToolSpec, User
+from relevo.domain.messages import Message, Reply, Stop, ToolCall, ToolResult, ToolSpec, User
 from relevo.models.conversation import Post, Wire
-from relevo.models.draft import Draft, DraftCall, Stop, as_text
+from relevo.models.draft import Draft, DraftCall, as_text
 from relevo.models.encoding import Json, arrange, call_id, dump, filled
 from relevo.models.providers import Endpoint
 

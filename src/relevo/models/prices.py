@@ -100,8 +100,11 @@ def _look_up(model: str, today: date) -> Listing:
     if parts[0] is None or (parts[1] is None and "embed" not in name):
         return info.context_window, (Price(0, 0, 0, 0),) if name.endswith(":free") else ()
     starts = sorted({0, *(tier.start for part in parts for tier in getattr(part, "tiers", ()))})
-    tiers = [(above, [_rate(part, above) for part in parts]) for above in starts]
-    return info.context_window, tuple(_price(model, r[0] or 0, r[1] or 0, r[2], r[3], above) for above, r in tiers)
+    prices = []
+    for above in starts:
+        read, write, cached, stored = (_rate(part, above) for part in parts)
+        prices.append(_price(model, read or 0, write or 0, cached, stored, above))
+    return info.context_window, tuple(prices)
 
 
 def _rate(price: Any, above: int) -> float | None:

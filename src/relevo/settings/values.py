@@ -38,7 +38,7 @@ class McpServer(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if (self.command is None) == (self.url is None):
             raise ValueError("needs either a command or a url: give exactly one")
-        if self.headers if self.command else self.args or self.env:
+        if (self.command and self.headers) or (self.url and (self.args or self.env)):
             raise ValueError("mixes two kinds of server: args and env go with command, headers with url")
 
 

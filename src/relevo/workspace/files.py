@@ -148,15 +148,24 @@ def replace(file: Path, data: bytes) -> None:
     try:
         with draft.open("xb") as target:
             if status:
-                with suppress(PermissionError):
-                    os.fchown(target.fileno(), status.st_uid, status.st_gid)
-                os.fchmod(target.fileno(), stat.S_IMODE(status.st_mode))
-            target.write(data)
-            target.flush()
-            os.fsync(target.fileno())
+                inherit(target, status, stat.S_IMODE(status.st_mode))
+            write_through(target, data)
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def inherit(draft: BinaryIO, original: os.stat_result, mode: int) -> None:
+    """Give a draft this mode and, where that is allowed, the owner of the file that it will replace."""
+    with suppress(PermissionError):
+        os.fchown(draft.fileno(), original.st_uid, original.st_gid)
+    os.fchmod(draft.fileno(), mode)
+
+
+def write_through(draft: BinaryIO, data: bytes) -> None:
+    draft.write(data)
+    draft.flush()
+    os.fsync(draft.fileno())
 
 
 def _encoding(start: bytes) -> str:

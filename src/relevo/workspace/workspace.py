@@ -4,7 +4,7 @@ import asyncio
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -83,7 +83,7 @@ class Workspace:
 
     def borrow(self) -> None:
         """Link the checkout's ignored folders into a worktree now, and not when its first command runs."""
-        with self._loan.linked() if self._loan else ExitStack():
+        with self._linked():
             pass
 
     async def run(
@@ -109,18 +109,21 @@ class Workspace:
         output = printed.text(self.secrets.mask)
         if watch.undone:
             return Finished(1 if exit_code == 0 else exit_code, output, watch.note)
-        end, hint = output[-20_000:], ""
-        if sandbox:
-            hint = hints.refusal(" ".join(argv), end, failed=exit_code != 0, network=network, read_only=self.read_only)
-            if hint and not sandbox.namespaces and self.private_paths and hints.DENIED.search(end):
-                hint = hints.holds_private(self.private_paths[0])
-        if exit_code != 0:
-            hint = hint or hints.missing_variable(end, self.env.keys() - self._variables.keys())
+        end = output[-20_000:]
+        hint = watch.note or self._hint(" ".join(argv), end, sandbox, failed=exit_code != 0, network=network)
         # Only the last line counts: a failing test's report may well mention a permission, and can still be repaired.
         denied = hints.DENIED.search(end.rstrip().rpartition("\n")[2])
-        return Finished(
-            exit_code, output, watch.note or hint, final=exit_code in CANNOT_RUN or bool(exit_code and denied)
-        )
+        return Finished(exit_code, output, hint, final=exit_code in CANNOT_RUN or bool(exit_code and denied))
+
+    def _hint(self, command: str, output: str, sandbox: Sandbox | None, *, failed: bool, network: bool) -> str:
+        hint = ""
+        if sandbox:
+            hint = hints.refusal(command, output, failed=failed, network=network, read_only=self.read_only)
+            if hint and not sandbox.namespaces and self.private_paths and hints.DENIED.search(output):
+                hint = hints.holds_private(self.private_paths[0])
+        if failed and not hint:
+            hint = hints.missing_variable(output, self.env.keys() - self._variables.keys())
+        return hint
 
     def _prepare(
         self, argv: list[str], sandbox: Sandbox | None, network: bool, cleanup: ExitStack
@@ -140,9 +143,12 @@ class Workspace:
         cleanup.callback(watch.finish)
         return sandbox.confine(Job(argv, self.root, env), policy), watch
 
+    def _linked(self) -> AbstractContextManager[None]:
+        return self._loan.linked() if self._loan else nullcontext()
+
     @contextmanager
     def _environment(self, command: str, temp: Path) -> Iterator[dict[str, str]]:
-        with self._loan.linked() if self._loan else ExitStack():
+        with self._linked():
             yield self._variables | (self._loan.variables(self.env, command, temp) if self._loan else {})
 
     def _policy(self, temp: Path, network: bool) -> Policy:

@@ -119,11 +119,7 @@ class Repository:
         found = []
         for facts, path in zip(records[::2], records[1::2], strict=True):
             old_mode, new_mode, old, new, _ = facts[1:].decode().split()
-            found.append(
-                Edit(
-                    path, f"{old_mode} {old}" if int(old_mode) else None, f"{new_mode} {new}" if int(new_mode) else None
-                )
-            )
+            found.append(Edit(path, _version(old_mode, old), _version(new_mode, new)))
         return tuple(found)
 
     def tree(self, base: str | None, files: Mapping[bytes, Version]) -> str:
@@ -144,9 +140,8 @@ class Repository:
             return b""
         before = self.tree(None, {edit.path: edit.before for edit in edits})
         after = self.tree(None, {edit.path: edit.after for edit in edits})
-        return self.git(
-            "diff-tree", "-p", "-M", "--no-ext-diff", "--no-textconv", *["--binary"][:binary], before, after
-        )
+        options = ["--no-ext-diff", "--no-textconv", *(["--binary"] if binary else [])]
+        return self.git("diff-tree", "-p", "-M", *options, before, after)
 
     def keep(self, run: str, objects: Iterable[str]) -> None:
         """Refs to trees and blobs keep them from `git gc`, and show in no log."""
@@ -163,3 +158,8 @@ class Repository:
     def scratch(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="scratch-", dir=self.folder) as folder:
             yield Path(folder)
+
+
+def _version(mode: str, name: str) -> Version:
+    """Git writes zeros for a file that is not there."""
+    return f"{mode} {name}" if int(mode) else None

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from relevo.workspace.git.program import Git, GitError, terminated
 from relevo.workspace.git.repository import SUBMODULE, Repository
@@ -24,6 +25,11 @@ class Unrecordable(GitError):
     """The folder holds too much to take a snapshot of."""
 
 
+class _Found(NamedTuple):
+    size: int
+    tracked: bool
+
+
 def snapshot(repo: Repository, also: Collection[bytes] = ()) -> str:
     """The user's files that git does not ignore, and `also` those."""
     return _snapshot(repo, _sizes(repo, repo.top, _listed(repo, repo.refs)), also)
@@ -32,17 +38,17 @@ def snapshot(repo: Repository, also: Collection[bytes] = ()) -> str:
 def snapshot_and_large(repo: Repository) -> tuple[str, list[bytes]]:
     """A snapshot, and the files that are too large for it."""
     sizes = _sizes(repo, repo.top, _listed(repo, repo.refs))
-    return _snapshot(repo, sizes, ()), [path for path, (size, _) in sizes.items() if size > MOST_FILE_BYTES]
+    return _snapshot(repo, sizes, ()), [path for path, found in sizes.items() if found.size > MOST_FILE_BYTES]
 
 
-def _snapshot(repo: Repository, sizes: dict[bytes, tuple[int, bool]], also: Collection[bytes]) -> str:
+def _snapshot(repo: Repository, sizes: dict[bytes, _Found], also: Collection[bytes]) -> str:
     untracked = [size for size, tracked in sizes.values() if not tracked and size <= MOST_FILE_BYTES]
     if len(untracked) > MOST_UNTRACKED_FILES or sum(untracked) > MOST_UNTRACKED_BYTES:
         raise Unrecordable(
             f"{repo.top} holds over {MOST_UNTRACKED_FILES:,} files or {MOST_UNTRACKED_BYTES // 10**9} GB that git"
             " neither tracks nor ignores. Name them in .gitignore, or use --no-worktrees."
         )
-    paths = {path for path, (size, _) in sizes.items() if size <= MOST_FILE_BYTES}
+    paths = {path for path, found in sizes.items() if found.size <= MOST_FILE_BYTES}
     paths.update(_sizes(repo, repo.top, dict.fromkeys(also, True)))
     known = repo.folder / "stamps"  # an index from last time, so that only changed files are read
     with repo.scratch() as folder:
@@ -71,7 +77,8 @@ def ignored(repo: Repository) -> tuple[bytes, ...]:
 
 
 def excluded(repo: Repository) -> list[Path]:
-    return [path for path in [(repo.shared or repo.folder) / "info/exclude"] if path.is_file()]
+    file = (repo.shared or repo.folder) / "info/exclude"
+    return [file] if file.is_file() else []
 
 
 def _excluding(repo: Repository) -> list[str]:
@@ -86,13 +93,11 @@ def _listed(repo: Repository, git: Git) -> dict[bytes, bool]:
     return {record[2:].rstrip(b"/"): not record.startswith(b"?") for record in records}
 
 
-def _sizes(repo: Repository, folder: Path, listed: dict[bytes, bool]) -> dict[bytes, tuple[int, bool]]:
+def _sizes(repo: Repository, folder: Path, listed: dict[bytes, bool]) -> dict[bytes, _Found]:
     return dict(_existing(repo, bytes(folder) + b"/", b"", listed))
 
 
-def _existing(
-    repo: Repository, top: bytes, prefix: bytes, listed: dict[bytes, bool]
-) -> Iterator[tuple[bytes, tuple[int, bool]]]:
+def _existing(repo: Repository, top: bytes, prefix: bytes, listed: dict[bytes, bool]) -> Iterator[tuple[bytes, _Found]]:
     own = bytes(repo.home) + b"/"
 
     @cache
@@ -110,7 +115,7 @@ def _existing(
             continue
         mode = status.st_mode
         if stat.S_ISLNK(mode) or (stat.S_ISREG(mode) and (mode & 0o444 == 0o444 or os.access(top + path, os.R_OK))):
-            yield path, (status.st_size, tracked)
+            yield path, _Found(status.st_size, tracked)
         elif stat.S_ISDIR(mode) and git_folder(inner := Path(os.fsdecode(top + path))):
             yield from _existing(repo, top, path + b"/", _listed(repo, Git.of(inner, repo.env)))
 

@@ -30,7 +30,7 @@ _latest: dict[Path, Survey] = {}
 
 def survey(repo: Repository) -> Survey:
     last, now = _latest.pop(repo.folder, None), time.monotonic()
-    if not (last and last.stamp and now - last.taken < FRESH_SECONDS and last.stamp == _stamp(repo, last.skipped)[0]):
+    if last is None or now - last.taken >= FRESH_SECONDS or not _is_unchanged(repo, last):
         left_out = ignored(repo)
         skipped = frozenset([bytes(repo.home), *(bytes(repo.file(path)) for path in left_out)])
         stamp, files = _stamp(repo, skipped)  # first, so that a write during the snapshot makes it stale
@@ -46,6 +46,10 @@ def survey(repo: Repository) -> Survey:
 def written_since(repo: Repository, found: Survey, since: float) -> list[tuple[Path, float]]:
     files = islice(_files(bytes(repo.top), found.skipped), MOST_STAMPS)
     return [(Path(os.fsdecode(path)), changed / 1e9) for path, changed, _ in files if changed / 1e9 > since]
+
+
+def _is_unchanged(repo: Repository, last: Survey) -> bool:
+    return last.stamp is not None and last.stamp == _stamp(repo, last.skipped)[0]
 
 
 def _stamp(repo: Repository, skipped: Collection[bytes]) -> tuple[int | None, int]:

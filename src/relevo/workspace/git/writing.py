@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from relevo.domain.changes import Edit, Version
+from relevo.workspace.files import inherit, write_through
 from relevo.workspace.git.repository import LINK, PROGRAM, Repository
 
 
@@ -69,12 +70,8 @@ def _draft(draft: Path, file: Path, data: bytes, *, executable: bool) -> None:
         mode = stat.S_IMODE(status.st_mode)
         if executable != bool(mode & stat.S_IXUSR):
             mode = mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
-        with suppress(PermissionError):
-            os.fchown(target.fileno(), status.st_uid, status.st_gid)
-        os.fchmod(target.fileno(), mode)
-        target.write(data)
-        target.flush()
-        os.fsync(target.fileno())
+        inherit(target, status, mode)
+        write_through(target, data)
 
 
 def _folders(top: Path, file: Path) -> list[Path]:

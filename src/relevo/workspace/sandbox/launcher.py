@@ -23,6 +23,9 @@ NEW_MOUNTS, NEW_USER, NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 BIND, RECURSIVE, PRIVATE = 0x1000, 0x4000, 0x40000
 MOUNT_SETATTR, CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 442, 444, 445, 446
 MOVE_FILES, CONNECT_TO_SOCKET_FILES = 1 << 13, 1 << 16
+AT_CURRENT_FOLDER = -100
+INTERNET, DATAGRAMS, SET_INTERFACE_FLAGS = 2, 2, 0x8914
+CAPABILITIES_VERSION_3 = 0x20080522
 FILE_CAPABILITIES = 0b1011  # chown, override permissions, act as owner: root often works in another user's folder
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -39,7 +42,7 @@ def words(*values: int) -> bytes:
 
 
 def make_read_only(path: bytes) -> None:
-    checked(libc.syscall(MOUNT_SETATTR, -100, path, 0, words(1, 0, 0, 0), ctypes.c_size_t(32)))
+    checked(libc.syscall(MOUNT_SETATTR, AT_CURRENT_FOLDER, path, 0, words(1, 0, 0, 0), ctypes.c_size_t(32)))
 
 
 def cover(path: bytes, kept: list[bytes]) -> None:
@@ -71,8 +74,10 @@ def enter_namespaces(protected: list[str], opened: list[str], covered: dict[str,
     for hidden, kept in covered.items():
         cover(os.fsencode(hidden), list(map(os.fsencode, kept)))
     if not network:
-        control = checked(libc.socket(2, 2, 0))
-        checked(libc.ioctl(control, 0x8914, b"lo".ljust(16, b"\0") + words(1, 0, 0)))  # bring the interface up
+        control = checked(libc.socket(INTERNET, DATAGRAMS, 0))
+        checked(
+            libc.ioctl(control, SET_INTERFACE_FLAGS, b"lo".ljust(16, b"\0") + words(1, 0, 0))
+        )  # bring the interface up
         os.close(control)
 
 
@@ -89,7 +94,7 @@ def close_host_sockets(writable: list[str]) -> None:
 
 def drop_root_powers() -> None:
     """With them, root could read the worker's keys from /proc in spite of Landlock."""
-    header = (ctypes.c_uint32 * 2)(0x20080522, 0)
+    header = (ctypes.c_uint32 * 2)(CAPABILITIES_VERSION_3, 0)
     held = (ctypes.c_uint32 * 6)()
     checked(libc.capget(header, held))
     kept = held[1] & FILE_CAPABILITIES
