@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+WHERE := command -v relevo >/dev/null || echo "To use relevo in this shell: alias relevo='$(CURDIR)/$(BIN)/relevo'" >&2
 DIR ?= .
 # Through the environment and unexpanded, so that the request reaches Relevo exactly as it was typed.
 override TASK := $(value TASK)
@@ -10,8 +11,11 @@ export TASK DIR
 
 demo: .venv/core
 	@$(BIN)/relevo demo
+	@$(WHERE)
 
 run: .venv/core
+	@test -n "$$TASK" || { echo 'Say what to do: make run DIR=../your-project TASK="explain this repository"' >&2; exit 2; }
+	@$(WHERE)
 	@$(BIN)/relevo run -C "$$DIR" -- "$$TASK"
 
 test: .venv/all
@@ -29,6 +33,7 @@ lock: $(BIN)/uv
 		--no-header --no-annotate --output-file requirements.txt
 
 $(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit("Relevo needs Python 3.11 or later. Name one: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint requirements.txt uv
 

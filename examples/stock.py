@@ -32,7 +32,7 @@ async def main() -> None:
         run = await relevo.start("Bring every product up to 10 in stock.", output=Restocked, max_tokens=50_000)
         while (result := await run.result()).status == "waiting":
             question = result.questions[0]
-            await relevo.answer(question.id, input(f"{question.text} "))
+            await relevo.answer(question.id, input(f"{question.text}\n(yes or no) "))
     print(result.status, result.output, list(ORDERS.values()))
 
 

@@ -30,7 +30,11 @@ def test_only_the_flags_given_become_options():
         (["explain this code"], 'relevo run "TEXT"'),
         (["-C", ".", "run", "x"], "comes first"),
         (["run"], "nothing to do"),
-        (["run", "x", "--max-costs", "1"], "--max-costs"),
+        (["rnu", "x"], "Did you mean: relevo run"),
+        (["run", "x", "--max-cots", "1"], "'--max-cots'. Did you mean: --max-cost"),
+        (["run", "x", "--readonly"], "Did you mean: --read-only"),
+        (["run", "x", "--zzz"], "'--zzz'. See: relevo run --help"),
+        (["--modle=a/b"], "Did you mean: --model"),
         (["run", "x", "-C", "missing"], "not a folder"),
         (["run", "x", "--max-cost", "-7"], "--max-cost"),
         (["run", "x", "--max-tokens", "nan"], "--max-tokens"),
@@ -50,6 +54,13 @@ def test_bad_input_gets_one_line_before_anything_is_spent(cli, provider, words, 
     done = cli(*words, status=2)
     assert said in done.err and done.err.count("\n") == 1
     assert not done.out and not provider.requests
+
+
+@pytest.mark.parametrize(("words", "usage"), [([], "relevo [COMMAND]"), (["undo"], "relevo undo RUN")])
+def test_help_is_also_a_word(capsys, words, usage):
+    with pytest.raises(SystemExit, match="0"):
+        parse(["help", *words])
+    assert capsys.readouterr().out.startswith(f"usage: {usage}")
 
 
 def test_the_version_is_the_packages(cli):

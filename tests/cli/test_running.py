@@ -104,6 +104,18 @@ def test_an_approval_shows_every_character_of_the_call(cli, provider):
     assert rf"echo \u202e\u200b\u0430 {'x' * 3000} end" in cli("run", "[root]", status=4).err
 
 
+def test_a_failed_check_says_why(cli, provider):
+    provider.on("", "Fixed.")
+    done = cli("run", "Fix it.", "--check", "no-such-tester -q", status=3)
+    assert re.search("`no-such-tester -q` ended with: .*not found", done.err)
+
+
+def test_a_refused_key_is_named_once_on_each_stream(cli, provider):
+    provider.on("", Answer(status=401))
+    done = cli("run", "Hello.", status=1)
+    assert (done.out.count("OPENAI_API_KEY"), done.err.count("OPENAI_API_KEY")) == (1, 1)
+
+
 def test_changes_are_pointed_out(cli, provider):
     provider.on("[root]", call("write_file", path="a.txt", content="new\n"), "Written.")
     assert "+new" in cli(*suggested(cli("run", "[root]").err, "diff")).out

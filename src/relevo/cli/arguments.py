@@ -1,7 +1,8 @@
 """Reading the command line. Only the chosen command's parser is built."""
 
+import re
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from relevo.cli.commands import CHAT, COMMANDS, FOLDER, GROUPS, JSON, Command
@@ -18,16 +19,27 @@ class _Parser(ArgumentParser):
 
 
 def parse(argv: Sequence[str]) -> Namespace:
+    if argv and argv[0] == "help":
+        argv = [*argv[1:2], "--help"]
     if not argv or argv[0].startswith("-"):
-        arguments, rest = main_parser().parse_known_args(argv)
+        parser = main_parser()
+        arguments, rest = parser.parse_known_args(argv)
         if rest:
-            raise UsageError(f"{line(rest[0], 60)!r} is not an option here. A command comes first. See: relevo --help")
+            typo = rest[0].startswith("-") and not COMMANDS.keys() & rest and _meant(rest[0], _flags(parser))
+            fix = typo or "A command comes first. See: relevo --help"
+            raise UsageError(f"{line(rest[0], 60)!r} is not an option here. {fix}")
         return arguments
     name, *words = argv
     if name not in COMMANDS:
-        raise UsageError(f"There is no command {line(name, 60)!r}. {_instead(name)}")
+        fix = _meant(name, COMMANDS, "relevo ") or 'To start work: relevo run "TEXT". For the commands: relevo --help'
+        raise UsageError(f"There is no command {line(name, 60)!r}. {fix}")
     end = words.index("--") if "--" in words else len(words)
-    arguments = command_parser(name).parse_intermixed_args(words[:end] + [_LITERAL + each for each in words[end + 1 :]])
+    parser = command_parser(name)
+    arguments, rest = parser.parse_known_intermixed_args(words[:end] + [_LITERAL + each for each in words[end + 1 :]])
+    if rest:
+        word = rest[0].replace(_LITERAL, "")
+        fix = _meant(word, _flags(parser)) or f"See: {parser.prog} --help"
+        raise UsageError(f"{parser.prog} does not take {line(word, 60)!r}. {fix}")
     given = vars(arguments).items()
     return Namespace(**{key: value.replace(_LITERAL, "") if isinstance(value, str) else value for key, value in given})
 
@@ -73,9 +85,13 @@ def _parser(program: str, shape: str, command: Command) -> ArgumentParser:
     return parser
 
 
-def _instead(name: str) -> str:
+def _flags(parser: ArgumentParser) -> list[str]:
+    return re.findall(r"^  (--[\w-]+)", parser.format_help(), re.MULTILINE)
+
+
+def _meant(word: str, known: Iterable[str], before: str = "") -> str | None:
     from difflib import get_close_matches
 
-    if close := get_close_matches(name[:60].lower(), COMMANDS, n=1, cutoff=0.7):
-        return f"Did you mean: relevo {close[0]}"
-    return 'To start work: relevo run "TEXT". For the commands: relevo --help'
+    names = {name.lstrip("-"): name for name in known}  # shared dashes would make any two flags look alike
+    close = get_close_matches(word[:60].lower().lstrip("-").partition("=")[0], names, n=1, cutoff=0.65)
+    return f"Did you mean: {before}{names[close[0]]}" if close else None

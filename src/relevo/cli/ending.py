@@ -9,6 +9,7 @@ from relevo.domain import stops
 from relevo.domain.errors import RelevoError
 from relevo.domain.options import DEFAULT_TOKENS
 from relevo.domain.results import RUN_ACTIVE, Result
+from relevo.domain.text import line
 
 EXIT = {"complete": 0, "queued": 0, "running": 0, "partial": 3, "waiting": 4, "paused": 130}
 Step = tuple[str, str]  # why, and the command
@@ -23,8 +24,15 @@ def gaps(result: Result) -> str:
 
 
 def delivered(result: Result) -> str:
-    """The answer, with its gaps under it."""
-    return "\n\n".join(filter(None, [result.answer, gaps(result)]))
+    """The answer, with its gaps under it, unless all that it says is why the root failed."""
+    said = result.status == "failed" and not result.tasks and result.error and result.error in result.answer
+    return "\n\n".join(filter(None, [result.answer, "" if said else gaps(result)]))
+
+
+def failed_checks(result: Result) -> list[str]:
+    """The last words of each failed check on the run's result, which usually hold the cause."""
+    failed = [check for check in result.checks if not (check.passed or check.task) and check.output.strip()]
+    return [f"`{line(check.name, 60)}` ended with: {line(check.output.strip().splitlines()[-1])}" for check in failed]
 
 
 def summary(result: Result) -> str:

@@ -29,7 +29,7 @@ async def follow(board: Board, *, works: bool) -> Result:
 def close(result: Result, steps: list[ending.Step]) -> None:
     state = f"Run {result.run_id} is {result.status}" if result.status != "failed" else f"Run {result.run_id} failed"
     lines = [f"{state}." if result.status == "queued" else f"{state}: {ending.summary(result)}"]
-    lines += filter(None, [result.error, result.queue and result.notice])
+    lines += filter(None, [result.error, *ending.failed_checks(result), result.queue and result.notice])
     lines += questions.with_commands(result.questions)
     warn("\n".join(lines + ending.laid_out(steps)))
 

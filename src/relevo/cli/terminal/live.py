@@ -75,7 +75,8 @@ class LiveRun:
             screen.gap()
         status = styled(result.status.capitalize(), _ENDINGS.get(result.status, "red"))
         screen.print([status + styled(f"  {ending.summary(result)}", "dim")])
-        for words in filter(None, [result.error, result.notice]):
+        error = None if result.error and result.error in ending.gaps(result) else result.error
+        for words in filter(None, [error, *ending.failed_checks(result), result.notice]):
             screen.explain(words)
         for words in [*asked, *ending.laid_out(steps)]:
             screen.say(words)
