@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from relevo.agent.job import Job
+from relevo.domain.messages import User
+from relevo.domain.runs import Note
 from relevo.domain.text import BYTES_PER_TOKEN, start
 from relevo.domain.verdict import Part
 from relevo.ledger import views
@@ -54,6 +56,14 @@ async def assignment(job: Job, affordable: int | None = None) -> str:
     return "\n\n".join([task, *(f"# {title}\n\n{text}" for title, text in sections.items() if text)])
 
 
+async def reassignment(job: Job) -> User:
+    return User(f"Your task has changed. It is now:\n\n{await assignment(job)}")
+
+
+def from_person(note: Note) -> User:
+    return User(f"The user adds: {note.text}", "person")
+
+
 async def reports(job: Job, parts: Sequence[Part], affordable: int | None = None) -> str:
     """The tasks' reports, each clipped so that together they fit the window and `affordable` bytes."""
     windows = (job.request.facts[model].context_window for model in job.chain if model in job.request.facts)
@@ -93,6 +103,5 @@ async def _context(job: Job) -> str:
     shown = start(context, job.settings.context_tokens * BYTES_PER_TOKEN)
     if shown == context:
         return context
-    return (
-        f"{shown}\n[The context goes on. Read all of it with read_file: {await job.journal.save('context', context)}]"
-    )
+    address = await job.journal.save("context", context)
+    return f"{shown}\n[The context goes on. Read all of it with read_file: {address}]"

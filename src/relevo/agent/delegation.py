@@ -18,7 +18,7 @@ from relevo.domain.results import TASK_ENDED
 from relevo.domain.roles import Role
 from relevo.domain.runs import Note
 from relevo.domain.verdict import Part
-from relevo.ledger import delegation, steps, views
+from relevo.ledger import delegation, views
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import Arguments, Tool
 
@@ -61,8 +61,7 @@ class Delegation:
     async def _reports(self, parts: Sequence[Part]) -> str:
         job, history = self._job, self._history
         self._reported.update((part.spec.name, part) for part in parts)
-        room = (await job.journal.store.read(steps.room, job.claim)).soon
-        return await briefing.reports(job, parts, last_call.spare_bytes(history, room))
+        return await briefing.reports(job, parts, await last_call.spare_bytes(job, history))
 
     async def _delegate(self, tasks: list[Assignment], context: ToolContext) -> str:
         async with self._one_at_a_time:
@@ -79,7 +78,7 @@ class Delegation:
         try:
             self._check(tasks, earlier)
         except PlanError as error:
-            raise ToolError(f"The plan is refused, and nothing was started: {error}.") from None
+            raise _refusal(error) from None
         reports = Call.to(history.model, history.facts, briefing.REPORT_TOKENS * len(tasks), 0).amount
         specs = [cast(task, job.roles) for task in tasks]
         await job.journal.store.write(delegation.delegate, job.claim, batch, specs, last_call.hold(history), reports)
@@ -113,7 +112,11 @@ def _convert(arguments: Arguments) -> Arguments:
     try:
         return {"tasks": msgspec.convert(arguments, _Plan).tasks}
     except msgspec.ValidationError as error:
-        raise ToolError(f"The plan is refused, and nothing was started: {error}.") from None
+        raise _refusal(error) from None
+
+
+def _refusal(error: Exception) -> ToolError:
+    return ToolError(f"The plan is refused, and nothing was started: {error}.")
 
 
 def tool_spec(job: Job) -> ToolSpec:

@@ -105,6 +105,15 @@ class History:
         self.prefix, self._start = stored, len(self.entries) - 1
         self.draft = self.redraft()
 
+    def move_up(self, reason: str) -> bool:
+        """Change to the next model of the chain, if there is one."""
+        chain = self._job.chain
+        if (position := chain.index(self.model) + 1) == len(chain):
+            return False
+        self._journal.event("model-changed", model=chain[position], reason=reason)
+        self.restart(replace(self.prefix, model=chain[position]))
+        return True
+
     def preview(self, prefix: Prefix) -> Draft:
         """The conversation as it would be after `restart(prefix)`."""
         return self._open(prefix, transcript.shown(self.entries, prefix, len(self.entries)))

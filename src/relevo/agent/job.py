@@ -9,10 +9,11 @@ from pathlib import Path
 from relevo.agent.cooldown import Cooldowns
 from relevo.agent.journal import Journal
 from relevo.domain import stops
-from relevo.domain.errors import LeaseLost
+from relevo.domain.errors import LeaseLost, LimitReached
 from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.roles import Role
 from relevo.domain.runs import Claim, Request
+from relevo.domain.schemas import unfenced
 from relevo.domain.text import clean
 from relevo.domain.watch import Watcher
 from relevo.ledger import workers
@@ -101,6 +102,22 @@ class Job:
     def max_turns(self) -> int:
         own = self.role.max_turns if self.role else None
         return min(self.request.options.max_turns, own) if own else self.request.options.max_turns
+
+    @property
+    def check_seconds(self) -> float:
+        """How long a check or the setup command may take."""
+        return min(self.settings.check_timeout, max(self.deadline.seconds_left, 1))
+
+    def heed_limits(self, turns: int) -> None:
+        """Raise LimitReached if no turn may follow the `turns` that were taken."""
+        if turns >= self.max_turns:
+            raise LimitReached(stops.turns(self.max_turns))
+        if self.deadline.work <= asyncio.get_running_loop().time():
+            raise LimitReached(self.deadline.reason)
+
+    def as_report(self, answer: str) -> str:
+        """Where the task asks for JSON, the report is that alone, with no code fence."""
+        return (unfenced(answer) if self.spec.output_schema else answer).strip()
 
     def allows(self, tool: str) -> bool:
         """Whether the run's flows leave it this tool."""

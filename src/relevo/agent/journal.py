@@ -87,7 +87,8 @@ class Journal:
             self.heed_stop()
             freed = self.store.changes.watch(FREED)
             if await self._commit(steps.begin, lock, started):
-                self.entries.extend([started] if started else [])
+                if started:
+                    self.entries.append(started)
                 return
             await wait_for(freed, 1)
 

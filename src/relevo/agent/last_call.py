@@ -10,7 +10,7 @@ from relevo.agent.history import Draft, History
 from relevo.agent.job import Job
 from relevo.domain.budget import Amount, Call, Quote
 from relevo.domain.errors import LimitReached, ModelError
-from relevo.domain.messages import Entry, Reply, User
+from relevo.domain.messages import Entry, Reply, ToolResult, User
 from relevo.domain.runs import Request
 from relevo.domain.usage import ModelFacts
 from relevo.ledger import steps
@@ -43,19 +43,20 @@ def hold_for_root(request: Request, entries: Sequence[Entry]) -> Amount:
     return _hold(model, request.facts[model], OPENING + (size or len(request.text.encode())))
 
 
-def spare_bytes(history: History, room: Amount) -> int:
-    """How much the history can grow and still leave its last call within `room`."""
+async def spare_bytes(job: Job, history: History) -> int:
+    """How much the history can grow and still leave its last call within the budget."""
+    room = await _room(job)
     call = Call.to(history.model, history.facts, history.draft.bound + FRAMING, OUTPUT)
     spare, price = room - call.amount, call.rates[0] if call.rates else 0
     return int(max(0, min(spare.tokens, spare.cost / price if price else spare.tokens)))
 
 
 async def make(job: Job, history: History, reason: str) -> None:
-    """Add the last call's reply to the history, if the budget, the time and the provider allow one."""
-    if not job.deadline.seconds_left:
+    """Add the last call's reply to the history, if there is news, and the budget, time and provider allow one."""
+    if not _has_news(job, history) or not job.deadline.seconds_left:
         return
     await job.journal.flush()
-    room = (await job.journal.store.read(steps.room, job.claim)).soon
+    room = await _room(job)
     request = User(prompt("last-call").format(reason=reason), "last-call", reason)
     facts, options = history.facts, []
     for draft in _drafts(history):
@@ -76,6 +77,20 @@ async def make(job: Job, history: History, reason: str) -> None:
         return
     history.add(request)
     history.add(Reply(reply.model, reply.text))  # its count and its thinking are of a draft, not of the history
+
+
+def _has_news(job: Job, history: History) -> bool:
+    """Whether a last call could say anything that has not been said."""
+    for message in transcript.newest_first(history.entries):
+        if isinstance(message, ToolResult) or (isinstance(message, User) and message.kind in ("news", "person")):
+            return True
+        if isinstance(message, User) and message.kind in ("task", "last-call"):
+            return message.kind == "task" and job.is_root
+    return False
+
+
+async def _room(job: Job) -> Amount:
+    return (await job.journal.store.read(steps.room, job.claim)).soon
 
 
 def _hold(model: str, facts: ModelFacts, history: int) -> Amount:

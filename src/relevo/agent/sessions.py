@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from relevo.agent import transcript
+from relevo.agent.history import History
 from relevo.agent.job import Job
 from relevo.agent.tool_calls import UNKNOWN
 from relevo.domain.messages import Earlier, Message, Reply, ToolResult, User, as_history
@@ -15,23 +16,37 @@ class Inherited(NamedTuple):
     reference: Earlier | None  # to those messages, unless compaction made them anew
     ending: list[Message]  # what brings them to the previous run's answer
 
+    def add_to(self, history: History) -> None:
+        if self.reference:
+            history.borrow(self.reference, self.messages)
+        else:
+            for message in self.messages:
+                history.add(message)
+        for message in self.ending:
+            history.add(message)
+
 
 async def inherit(job: Job) -> Inherited:
     store, run = job.journal.store, job.claim.follows
     since: list[Message] = []  # the runs that had no root agent
     while run:
-        (entries, reference), result = await store.read(transcripts.lend, run), await store.read(views.result, run)
+        entries, reference = await store.read(transcripts.lend, run)
+        result = await store.read(views.result, run)
         if found := any(transcript.newest_first(entries)) and transcript.last_prefix(entries):
             prefix = found[0]
             messages = [as_history(message) for message in transcript.shown(entries, prefix, len(entries))]
             ending: list[Message] = [ToolResult(call.id, UNKNOWN, "error") for call in transcript.open_calls(entries)]
-            if not (isinstance(last := messages[-1], Reply) and last.text.strip() == result.answer and not last.calls):
+            if not _is_answer(messages[-1], result):
                 ending.append(_answer(result))
             compacted = prefix.shown_from or prefix.kept_from or prefix.clip
             return Inherited(messages, None if compacted else reference, ending + since)
         since[:0] = User(result.request or "Run the plan.", "news"), _answer(result)
         run = await store.read(sessions.previous_run, run)
     return Inherited([], None, since)
+
+
+def _is_answer(message: Message, result: Result) -> bool:
+    return isinstance(message, Reply) and not message.calls and message.text.strip() == result.answer
 
 
 def _answer(result: Result) -> Reply:

@@ -83,7 +83,7 @@ class ToolCalls:
         except ToolError as error:
             self._journal.event("tool-result", tool=line(call.name, 64), status="invalid", reason=line(str(error)))
             return self._history.add(ToolResult(call.id, str(error), "invalid"))
-        context, started = self._context(call), time.monotonic()
+        context, started = tool_context(self._job, call.id, self._history.seen), time.monotonic()
         try:
             result = ToolResult(call.id, await self._invoke(call, tool, arguments, context))
         except (Pending, Stopping, LeaseLost, LedgerError):
@@ -128,20 +128,20 @@ class ToolCalls:
                 return isinstance(entry, Started)
         return False
 
-    def _context(self, call: ToolCall) -> ToolContext:
-        job = self._job
-        return ToolContext(
-            run_id=job.claim.run,
-            task=job.claim.task,
-            call_id=call.id,
-            workspace=job.workspace,
-            role=job.role,
-            settings=job.settings,
-            artifacts=job.journal,
-            seen=self._history.seen,
-            fence=job.fence,
-            ask=partial(approvals.ask, job, call.id),
-        )
+
+def tool_context(job: Job, call_id: str, seen: dict[str, str]) -> ToolContext:
+    return ToolContext(
+        run_id=job.claim.run,
+        task=job.claim.task,
+        call_id=call_id,
+        workspace=job.workspace,
+        role=job.role,
+        settings=job.settings,
+        artifacts=job.journal,
+        seen=seen,
+        fence=job.fence,
+        ask=partial(approvals.ask, job, call_id),
+    )
 
 
 def _subject(arguments: Arguments) -> str:

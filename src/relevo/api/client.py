@@ -15,7 +15,8 @@ from relevo.domain.text import clean
 from relevo.domain.watch import Watcher
 from relevo.engine.foreground import Foreground
 from relevo.engine.runtime import Runtime
-from relevo.engine.submit import Plan, safe_text, submit
+from relevo.engine.steering import safe_text
+from relevo.engine.submit import Plan, submit
 from relevo.engine.toolbox import Toolbox
 from relevo.engine.watchers import watching
 from relevo.engine.worker import Worker
@@ -47,8 +48,7 @@ class Relevo:
         self.workspace = _folder(workspace)
         self.settings = load_settings(self.workspace, self.env, options)
         self._options, self._runners, self._watcher = options, {**BUILT_IN, **runners}, watcher
-        self._tools = list(tools)
-        self._toolbox = Toolbox(self._tools, self.env)
+        self._toolbox = Toolbox(tools, self.env)
         self._open: Foreground | None = None
         self._workers: list[Worker] = []
 
@@ -67,7 +67,6 @@ class Relevo:
                 cache=settings.home,
             ),
             toolbox=self._toolbox,
-            own_tools=tuple(tool.name for tool in self._tools),
             runners=self._runners,
             watcher=watching(settings, self.env, store, self._watcher),
         )

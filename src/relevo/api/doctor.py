@@ -20,14 +20,13 @@ from relevo.engine.toolbox import Toolbox
 from relevo.ledger import workers
 from relevo.models import Models
 from relevo.models.providers import PROVIDERS
-from relevo.runners import installed_runners
+from relevo.runners import OUTSIDE, installed_runners
 from relevo.settings import Settings
 from relevo.workspace import sandbox_report
 from relevo.workspace.sandbox.probe import find_sandbox
 
 Health = Literal["ok", "note", "broken"]
 EXTRAS = {"postgres": "pgqueuer", "server": "fastapi", "litellm": "litellm", "memory": "qdrant_client", "mcp": "mcp"}
-CODING_CLIS = ("claude-code", "codex")
 
 
 class Finding(Struct, frozen=True):
@@ -57,7 +56,7 @@ async def examine(workspace: str | Path, env: Mapping[str, str] = os.environ) ->
     sandbox = await find_sandbox(env)
     yield _finding("sandbox", "ok" if sandbox and sandbox.namespaces else "note", *await sandbox_report(env))
     yield _present("extras", {extra: find_spec(module) for extra, module in EXTRAS.items()})
-    yield _present("agents", dict.fromkeys(CODING_CLIS) | installed_runners(env))
+    yield _present("agents", dict.fromkeys(OUTSIDE) | installed_runners(env))
 
 
 def _settings(relevo: Relevo) -> Finding:

@@ -19,7 +19,7 @@ from relevo.domain.options import Limits
 from relevo.domain.roles import Role
 from relevo.domain.text import clean
 from relevo.engine.flows import Flow, load_flows, narrow
-from relevo.engine.submit import default_limits
+from relevo.engine.spending import default_limits
 from relevo.ledger import artifacts
 from relevo.workspace import read_secrets
 

@@ -16,7 +16,7 @@ from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Gap, Result
 from relevo.domain.text import clean
 from relevo.engine import changes
 from relevo.engine.foreground import Foreground
-from relevo.engine.submit import reopen, safe_text
+from relevo.engine.steering import reopen, safe_text
 from relevo.ledger import runs, transcripts, views
 from relevo.ledger.store import status_of, wait_for
 from relevo.settings import amended

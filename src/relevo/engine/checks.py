@@ -23,7 +23,9 @@ RunCheck = Callable[[str], Awaitable[Finished]]
 def of_task(job: Job) -> tuple[str, ...]:
     """A task's own checks. `--agent` gives its one task all of the run's, joined."""
     check, of_run = job.spec.check, job.request.options.check
-    return () if not check else of_run if check == " && ".join(of_run) else (check,)
+    if not check:
+        return ()
+    return of_run if check == " && ".join(of_run) else (check,)
 
 
 async def run_check(job: Job, command: str, workspace: Workspace) -> Finished:
@@ -31,8 +33,7 @@ async def run_check(job: Job, command: str, workspace: Workspace) -> Finished:
     await approve_unconfined(job, command)
     job.journal.event("checking", check=line(command))
     await job.journal.flush()
-    seconds = min(job.settings.check_timeout, max(job.deadline.seconds_left, 1))
-    finished = await workspace.run(command, timeout=seconds)
+    finished = await workspace.run(command, timeout=job.check_seconds)
     job.journal.event("checked", check=line(command), passed=finished.exit_code == 0)
     return finished
 
@@ -93,14 +94,14 @@ async def _evaluate(job: Job, gate: Gate, answer: str, run: RunCheck) -> tuple[C
     if gate.command is not None:
         return await _evaluate_command(job, gate.command, run)
     if gate.contains is not None:
-        name, fault = f"contains {gate.contains}", None if gate.contains in answer else f"it lacks {gate.contains!r}"
+        name = f"contains {gate.contains}"
+        fault = None if gate.contains in answer else f"it lacks {gate.contains!r}"
     elif gate.regex is not None:
-        name, fault = (
-            f"regex {gate.regex}",
-            None if regex_found(gate.regex, answer) else f"nothing matches {gate.regex}",
-        )
+        name = f"regex {gate.regex}"
+        fault = None if regex_found(gate.regex, answer) else f"nothing matches {gate.regex}"
     else:
-        name, fault = "json_schema", report_fault(answer, gate.json_schema or {})
+        name = "json_schema"
+        fault = report_fault(answer, gate.json_schema or {})
     again = f"Your answer fails a check: {fault}. Give your whole answer again, corrected."
     return Check(name, fault is None, fault or ""), again
 

@@ -43,6 +43,6 @@ async def _needs_shortening(job: Job, report: str) -> bool:
     """JSON is left as it is, and so is a report that only a person will read."""
     if len(report.encode()) <= REPORT_BYTES or job.spec.output_schema:
         return False
-    return job.request.has_root_agent or await job.journal.store.read(
-        views.has_dependents, job.claim.run, job.claim.task
-    )
+    if job.request.has_root_agent:
+        return True
+    return await job.journal.store.read(views.has_dependents, job.claim.run, job.claim.task)

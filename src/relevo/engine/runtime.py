@@ -42,7 +42,6 @@ class Runtime:
     env: Mapping[str, str]
     models: Models
     toolbox: Toolbox
-    own_tools: tuple[str, ...]
     runners: Mapping[str, Runner]
     watcher: Watcher
     cooldowns: Cooldowns = field(default_factory=Cooldowns)
@@ -62,7 +61,7 @@ class Runtime:
             raise UsageError(
                 f"The run's workspace, {root}, is not here. Restore it, or use a queue whose workers have it."
             )
-        if missing := [name for name in request.own_tools if name not in self.own_tools]:
+        if missing := [name for name in request.own_tools if name not in self.toolbox.own_names]:
             raise UsageError(
                 f"The run needs the Python tools {', '.join(missing)}. Go on from the program that has them, or with"
                 " --detach and: relevo worker --tools MODULE"

@@ -30,7 +30,8 @@ class Toolbox:
                 raise UsageError(f"{each!r} is not a tool. Decorate the function with @tool.")
             if each.name == "delegate" or self._own.setdefault(each.name, each) is not each:
                 raise UsageError(f"The tool name {each.name!r} is taken. Give it another with @tool(name=...).")
-        self.names = (*BUILT_IN, *self._own)
+        self.own_names = tuple(self._own)
+        self.names = (*BUILT_IN, *self.own_names)
         self._env = env
         self._servers: dict[tuple[Path | None, bytes], McpServers] = {}
 

@@ -51,9 +51,8 @@ def _telemetry(env: Mapping[str, str], store: Store) -> Watcher | None:
         return env.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or env.get(f"OTEL_EXPORTER_OTLP_{name}", "")
 
     exporter = env.get("OTEL_TRACES_EXPORTER", "").lower()
-    if env.get("OTEL_SDK_DISABLED", "").lower() == "true" or not (
-        "otlp" in exporter if exporter else setting("ENDPOINT")
-    ):
+    wanted = "otlp" in exporter if exporter else setting("ENDPOINT")
+    if not wanted or env.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return None
     if setting("PROTOCOL") == "grpc":
         _say_once("No traces are sent: Relevo does not speak gRPC. Use http/protobuf, usually on port 4318.")

@@ -130,9 +130,8 @@ class Codex(Program):
             observed = [Observation("changed", path) for path in paths if ok]
         else:
             name, subject, output = "exec_command", _unwrapped(item["command"]), item.get("aggregated_output", "")
-            observed = (
-                [Observation("ran", subject, f"exit {code}")] if (code := item.get("exit_code")) is not None else []
-            )
+            code = item.get("exit_code")
+            observed = [] if code is None else [Observation("ran", subject, f"exit {code}")]
         if item["id"] not in self._begun:
             self._begun.add(item["id"])
             yield told.Began(ToolCall(item["id"], name, json.dumps({"input": subject}, ensure_ascii=False)), subject)

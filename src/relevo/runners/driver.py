@@ -1,6 +1,5 @@
 """Doing a task with a coding program, turn by turn. Any worker can take it up from the journal."""
 
-import asyncio
 import re
 from contextlib import nullcontext
 
@@ -9,11 +8,9 @@ from msgspec.structs import replace
 from relevo.agent import briefing, transcript
 from relevo.agent.faults import BAD_REPLIES
 from relevo.agent.job import Job
-from relevo.domain import stops
 from relevo.domain.errors import LimitReached, UsageError
 from relevo.domain.messages import Reply, User
 from relevo.domain.runs import Outcome
-from relevo.domain.schemas import unfenced
 from relevo.domain.text import line
 from relevo.runners import messages
 from relevo.runners.allowance import Allowance
@@ -61,7 +58,7 @@ class Driver:
         if (report := self.progress.report) is None:
             return None
         if (fault := messages.fault_in(self.job, report)) is None:
-            return Outcome("succeeded", unfenced(report).strip() if self.job.spec.output_schema else report.strip())
+            return Outcome("succeeded", self.job.as_report(report))
         self.job.journal.add(User(nudge := messages.correction(fault), "nudge"))
         self._tell(nudge)
         self.bad_reports += 1
@@ -72,10 +69,7 @@ class Driver:
     async def _take_turn(self) -> Outcome | None:
         """Run the program until it ends or is stopped. Only a failure gives an outcome."""
         job, progress, workspace = self.job, self.progress, self.program.workspace
-        if progress.calls >= job.max_turns:
-            raise LimitReached(stops.turns(job.max_turns))
-        if job.deadline.work <= asyncio.get_running_loop().time():
-            raise LimitReached(job.deadline.reason)
+        job.heed_limits(progress.calls)
         await self.allowance.reserve()
         in_place, calls = not workspace.read_only and workspace.checkout is None, progress.calls
         async with job.writing(workspace.root, f"turn-{len(job.journal.entries)}") if in_place else nullcontext():

@@ -13,12 +13,13 @@ async def read_news(job: Job) -> list[User]:
     journal = job.journal
     is_new = not any(isinstance(entry, User) for entry in journal.entries)
     news = []
-    if is_new or any(note.kind == "reassigned" for note in journal.notes):
-        task = await briefing.assignment(job)
-        news.append(User(task if is_new else f"Your task has changed. It is now:\n\n{task}"))
+    if is_new:
+        news.append(User(await briefing.assignment(job)))
+    elif any(note.kind == "reassigned" for note in journal.notes):
+        news.append(await briefing.reassignment(job))
     for note in journal.take_notes():
         if note.kind == "person":
-            news.append(User(f"The user adds: {note.text}", "person"))
+            news.append(briefing.from_person(note))
         elif note.kind == "retry":
             news.append(User(note.text, "news"))
         elif note.kind == "resume" and not is_new:

@@ -10,7 +10,6 @@ from relevo.agent.job import Job
 from relevo.domain.errors import LimitReached
 from relevo.domain.messages import Reply
 from relevo.domain.runs import Outcome
-from relevo.domain.schemas import unfenced
 from relevo.domain.usage import Tokens, Usage
 from relevo.runners import Runner, messages
 from relevo.runners.allowance import Allowance
@@ -73,5 +72,4 @@ def runner(function: Callable[[RunnerTask], Awaitable[str]]) -> Runner:
 def _judged(job: Job, reply: Reply, evidence: tuple[str, ...]) -> Outcome:
     if fault := messages.fault_in(job, reply.text):
         return Outcome("failed", error=fault, feedback=messages.correction(fault), model=reply.model)
-    report = unfenced(reply.text) if job.spec.output_schema else reply.text
-    return Outcome("succeeded", report.strip(), model=reply.model, evidence=evidence)
+    return Outcome("succeeded", job.as_report(reply.text), model=reply.model, evidence=evidence)

@@ -5,16 +5,15 @@ import shlex
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from relevo.agent import approvals
 from relevo.agent.job import Job
+from relevo.agent.tool_calls import tool_context
 from relevo.domain.errors import ToolError
 from relevo.domain.messages import Observation
 from relevo.tools.commands import MAX_SECONDS
-from relevo.tools.context import ToolContext
 
 CLIENT = Path(__file__).with_name("relay_client.py")
 LONGEST_LINE = 1 << 22
@@ -67,7 +66,8 @@ class Relay:
                 await asyncio.gather(running, gone, return_exceptions=True)
 
     async def _run(self, wrapped: str) -> tuple[int, str]:
-        job, context = self._job, self._context()
+        job = self._job
+        context = tool_context(job, f"bash-{job.claim.number}-{len(job.journal.entries)}", seen={})
         try:
             tool, command = job.tools["shell"], _unwrapped(wrapped)
             arguments = {"command": command, "timeout": MAX_SECONDS}
@@ -80,21 +80,6 @@ class Relay:
         self._observed += context.observed
         codes = [int(each.detail.removeprefix("exit ")) for each in context.observed if each.detail.startswith("exit ")]
         return (codes[0] % 256 if codes else int(bool(context.observed))), text
-
-    def _context(self) -> ToolContext:
-        job = self._job
-        return ToolContext(
-            run_id=job.claim.run,
-            task=job.claim.task,
-            call_id=f"bash-{job.claim.number}-{len(job.journal.entries)}",
-            workspace=job.workspace,
-            role=job.role,
-            settings=job.settings,
-            artifacts=job.journal,
-            seen={},
-            fence=job.fence,
-            ask=partial(approvals.ask, job, "bash"),
-        )
 
 
 def _unwrapped(line: str) -> str:

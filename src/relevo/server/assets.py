@@ -1,4 +1,4 @@
-"""The dashboard's modules as one script and its styles as one sheet: forty requests took half of its time to open."""
+"""The dashboard's modules as one script and its styles as one sheet: it opens faster than with a request for each."""
 
 import posixpath
 import re

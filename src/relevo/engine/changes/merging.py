@@ -83,7 +83,8 @@ async def _merge(job: Job, target: Target, outcome: Outcome, work: Work, checked
             return seen
         await target.keep(current)
         async with job.locked(None if target.branch else repo.root), job.fence():
-            moved = await in_thread(repo.edits, current, current := await target.current_under_lock(paths))
+            tried, current = current, await target.current_under_lock(paths)
+            moved = await in_thread(repo.edits, tried, current)
             if moved and rounds >= ROUNDS and not target.branch and paths.isdisjoint(edit.path for edit in moved):
                 moved, seen = (), replace(seen, evidence=(*seen.evidence, MOVED))
             if not moved and await _land(job, target, merged, outcome, seen):

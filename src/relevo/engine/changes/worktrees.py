@@ -108,8 +108,7 @@ async def set_up(job: Job, workspace: Workspace) -> Finished | None:
     if not (command := job.settings.setup_command) or workspace.read_only:
         return None
     await approve_unconfined(job, command)
-    seconds = min(job.settings.check_timeout, max(job.deadline.seconds_left, 1))
-    finished = await with_fields(workspace, checkout=None).run(command, timeout=seconds)
+    finished = await with_fields(workspace, checkout=None).run(command, timeout=job.check_seconds)
     return None if finished.exit_code == 0 else finished
 
 

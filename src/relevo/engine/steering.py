@@ -1,0 +1,52 @@
+"""Changing a run that exists: reopening it with new options, and taking a person's text for it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from relevo.domain.errors import UsageError
+from relevo.domain.runs import Request
+from relevo.domain.text import clean
+from relevo.engine import spending
+from relevo.engine.runtime import Runtime
+from relevo.engine.submit import MOST_TEXT
+from relevo.ledger import runs, views
+from relevo.ledger.store import Tx
+from relevo.settings import amended
+from relevo.workspace import read_secrets
+
+
+async def reopen(
+    runtime: Runtime, run: str, changes: Mapping[str, object], *, retry: bool, task: str | None, detach: bool
+) -> None:
+    request = await _amended(runtime, run, changes, here=not detach)
+
+    async def write(tx: Tx) -> None:
+        await runs.reopen(tx, run, request, retry=retry, task=task, detach=detach)
+        await spending.hold_for_root(tx, run, request)
+
+    await runtime.store.write(write)
+
+
+async def _amended(runtime: Runtime, run: str, changes: Mapping[str, object], *, here: bool) -> Request:
+    """The run's request with the user's changes. `here` means that this process will do the work."""
+    request = await runtime.store.read(views.request, run)
+    options = amended(request.options, changes, runtime.env)
+    root = Path(request.workspace) if request.workspace else None
+    site = runtime.site_of(request) if here else runtime.site(root if root and root.is_dir() else None)
+    cost_given = request.cost_given or any(changes.get(name) is not None for name in ("max_cost", "session_max_cost"))
+    request = replace(request, options=options, cost_given=cost_given)
+    if request.facts and (here or changes.get("model") or changes.get("subagent_model")):
+        request = await spending.with_models(runtime, site, request)
+    if cost_given or options.max_tokens is None:
+        spending.need_prices(request)
+    return request
+
+
+async def safe_text(runtime: Runtime, run: str, text: str) -> str:
+    """What a person adds to a run, as it may be stored."""
+    if not text.strip() or len(text) > MOST_TEXT:
+        raise UsageError(f"The text is blank or too long. Give 1 to {MOST_TEXT:,} characters.")
+    workspace = (await runtime.store.read(views.request, run)).workspace
+    return read_secrets(runtime.env, Path(workspace) if workspace else None).mask(clean(text))
