@@ -197,3 +197,12 @@ async def test_a_cost_limit_is_not_escaped_by_a_model_with_no_price(site, provid
         session = (await relevo.run("Read.", session_max_cost=1)).session_id
         with pytest.raises(UsageError, match="price of openai/other"):
             await relevo.run("Read on.", session=session, model="openai/other")
+
+
+async def test_resuming_with_the_same_limits_pays_for_nothing(site, provider):
+    provider.on("[root]", delegate(task("a"), task("b")), "Half an answer.")
+    provider.on("", *reads(200))
+    async with site.relevo(tools=[page]) as relevo:
+        run = await relevo.start("[root]", max_turns=3)
+        first, paid = await run.result(), len(provider.requests)
+        assert await (await run.resume()).result() == first and len(provider.requests) == paid

@@ -150,6 +150,16 @@ def test_a_run_is_reached_from_a_folder_with_broken_settings(cli, site, provider
     assert "complete" in cli("show", "last").out
 
 
+def test_last_is_this_workspaces_run_if_it_has_one(cli, provider, tmp_path_factory):
+    provider.on("", "Done.")
+    other, unused = tmp_path_factory.mktemp("other"), tmp_path_factory.mktemp("unused")
+    mine = json.loads(cli("run", "Mine.", "--json").out)
+    cli("run", "Other.", "-C", other)
+    assert "Mine." in cli("show", "last").out
+    assert "Other." in cli("show", "last", "-C", unused).out
+    assert json.loads(cli("run", "More.", "--session", "last", "--json").out)["session_id"] == mine["session_id"]
+
+
 def test_a_large_plan_reports_each_tenth(cli, site, provider):
     provider.on("[", "Done.")
     plan = site.write("plan.yaml", json.dumps({"tasks": [task(f"t{n}") for n in range(60)]}))

@@ -164,4 +164,6 @@ async def test_resume_leaves_a_task_that_has_spent_its_own_tokens(ledger):
     for claim, limit in zip(await ledger.claim(), (stops.own_tokens(900), stops.tokens(900)), strict=True):
         await ledger.finish(claim, "partial", error=f"stopped at {limit}")
     await ledger.write(runs.reopen, RUN)
+    assert await ledger.statuses() == {"own": "partial", "shared": "partial"}
+    await ledger.write(runs.reopen, RUN, request(max_tokens=9000))
     assert await ledger.statuses() == {"own": "partial", "shared": "ready"}

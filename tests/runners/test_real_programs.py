@@ -168,7 +168,7 @@ def test_it_dies_with_a_killed_worker_and_resumes_its_own_conversation(site, pro
     script = [writes(agent, "one.txt", "1"), waits, writes(agent, "two.txt", "2"), "Both written."]
     provider.on("[job]", lambda request: script[request.number])
     worker = site.spawn("run", "[job]", "--agent", agent)
-    wait_until(lambda: list(site.home.glob("worktrees/**/waiting")))
+    wait_until(lambda: any("waiting" in files for _, _, files in os.walk(site.home / "worktrees")))  # folders vanish
     wait_until(lambda: site.json("show", "last")["usage"]["model_calls"] == 2)
     os.kill(worker.pid, signal.SIGKILL)
     wait_until(lambda: not processes_of(site))

@@ -129,7 +129,7 @@ class Relevo:
 
     async def get(self, run: str, *, output: Any = None) -> Run:
         """The run with this id, or a unique prefix of one, or `last`."""
-        run = await self.runtime.store.read(views.resolve, run)
+        run = await self.runtime.store.read(views.resolve, run, self.workspace)
         return Run(self._foreground, run, None if output is None else Output(output))
 
     async def runs(

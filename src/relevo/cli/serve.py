@@ -11,12 +11,12 @@ from relevo.api import Relevo
 from relevo.cli.arguments import options
 from relevo.cli.printing import say_json, warn
 from relevo.cli.user_tools import load_tools
-from relevo.domain.errors import UsageError
+from relevo.domain.errors import needs_extra
 
 
 async def serve(arguments: Namespace) -> int:
     if not all(map(find_spec, ("fastapi", "uvicorn", "websockets", "prometheus_client"))):
-        raise UsageError('To serve, reinstall Relevo with its `server` extra: pip install ".[server]" in its checkout')
+        raise needs_extra("Serving", "server")
     from relevo.server.guard import Gate, kept_token
     from relevo.server.scope import Scope
     from relevo.server.serving import address, listen, serving

@@ -60,3 +60,7 @@ class Undone(Struct, frozen=True):
     clashes: tuple[str, ...] = ()  # left alone: you changed the same lines
     unsure: tuple[str, ...] = ()  # left alone: changed during a long command, so perhaps by you
     saved: str | None = None  # the folder with a copy of each file that was overwritten
+
+
+def object_of(version: Version) -> str:
+    return version.partition(" ")[2]

@@ -66,3 +66,10 @@ class Stopping(Exception):
 
 def no_such_run(run: str) -> NotFoundError:
     return NotFoundError(f"There is no run {run!r}. See the runs with: relevo list")
+
+
+def needs_extra(what: str, extra: str) -> UsageError:
+    return UsageError(
+        f"{what} needs the `{extra}` extra. Reinstall Relevo with it, from its checkout:"
+        f' pipx install --force ".[{extra}]", or pip install ".[{extra}]" in its environment.'
+    )

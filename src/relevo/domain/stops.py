@@ -5,7 +5,7 @@ SESSION = "the session's limit"
 
 
 def cost(usd: float) -> str:
-    return f"the limit of ${usd:g}"
+    return f"the limit of ${usd:.2f}" if usd == round(usd, 2) else f"the limit of ${usd:g}"
 
 
 def tokens(count: float) -> str:
@@ -31,3 +31,8 @@ def own_time(seconds: float) -> str:
 def is_own(reason: str) -> bool:
     """Whether a task stopped at a limit of its own, which no flag raises."""
     return "its limit of " in reason or "its time limit of " in reason
+
+
+def is_of_run(reason: str) -> bool:
+    """Whether a task stopped at a limit that `resume` can raise."""
+    return "the limit of " in reason or "the time limit of " in reason or SESSION in reason

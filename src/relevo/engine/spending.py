@@ -6,6 +6,7 @@ from relevo.agent import last_call
 from relevo.agent.briefing import REPORT_TOKENS
 from relevo.domain.budget import Call
 from relevo.domain.errors import UsageError
+from relevo.domain.messages import User
 from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Options
 from relevo.domain.plan import OWN_AGENT, ROOT
 from relevo.domain.runs import Request
@@ -72,5 +73,8 @@ async def default_limits(runtime: Runtime, site: Site) -> Options:
 
 async def hold_for_root(tx: Tx, run: str, request: Request) -> None:
     if request.has_root_agent and (model := request.options.model):
-        answer = last_call.hold_for_root(request, await transcripts.read(tx, run, ROOT))
+        entries = await transcripts.read(tx, run, ROOT)
+        if not entries and (previous := await sessions.previous_run(tx, run)):
+            entries = [*await transcripts.read(tx, previous, ROOT), User(request.text)]
+        answer = last_call.hold_for_root(request, entries)
         await holds.hold_for_root(tx, run, answer, Call.to(model, request.facts[model], REPORT_TOKENS, 0).amount)

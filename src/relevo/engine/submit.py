@@ -64,7 +64,7 @@ async def submit(
         request = await spending.with_models(runtime, site, request)
     request = spending.limited(request)
     fingerprint = hashlib.sha256(msgspec.json.encode([text, request.workspace, tasks, options, schema, session]))
-    if session := session and await runtime.store.read(views.resolve_session, session):
+    if session := session and await runtime.store.read(views.resolve_session, session, root):
         request = await spending.in_session(runtime, request, session)
     new = secrets.token_hex(6)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
+from relevo.domain.errors import needs_extra
 from relevo.domain.runs import Claim
 from relevo.domain.watch import SpanKind, Watcher
 from relevo.engine.live_text import Publisher
@@ -62,7 +63,7 @@ def _telemetry(env: Mapping[str, str], store: Store) -> Watcher | None:
 
         return Telemetry(env, store)
     except ModuleNotFoundError:
-        _say_once('No traces are sent. For them, reinstall Relevo with its `server` extra: pip install ".[server]"')
+        _say_once(f"No traces are sent. {needs_extra('Tracing', 'server')}")
     except ValueError as error:
         _say_once(f"No traces are sent. Check the OTEL_ variables: {error}")
     return None

@@ -6,7 +6,7 @@ Locks go session, run, task. Whatever changes a run locks its row first (`Locked
 from importlib.util import find_spec
 from pathlib import Path
 
-from relevo.domain.errors import UsageError
+from relevo.domain.errors import needs_extra
 from relevo.ledger.migrate import migrate
 from relevo.ledger.sqlite import SqliteStore
 from relevo.ledger.store import Store
@@ -26,10 +26,7 @@ async def open_store(home: Path, database_url: str | None = None) -> Store:
 
 async def _postgres(url: str) -> Store:
     if not (find_spec("asyncpg") and find_spec("pgqueuer")):
-        raise UsageError(
-            "RELEVO_DATABASE_URL is set, but PostgreSQL's driver is not installed."
-            ' Reinstall Relevo with its `postgres` extra: pip install ".[postgres]" in its checkout.'
-        )
+        raise needs_extra("RELEVO_DATABASE_URL", "postgres")
     from relevo.ledger.postgres import PostgresStore
 
     return await PostgresStore.open(url)

@@ -63,12 +63,14 @@ async def reopen(
     """Go on with a run: with its partial tasks, and on a `retry` its failed and cancelled ones, or only `task`."""
     session = await views.session_of(tx, run_id)
     await tx.execute("SELECT 1 FROM sessions WHERE id = $1 FOR UPDATE", session)  # the request changes under this lock
-    options = (request or await views.request(tx, run_id)).options
+    before = await views.request(tx, run_id)
+    options = (request or before).options
     ceiling = await _ceiling(tx, session, run_id, options)
     async with locked(tx, run_id) as run:
         if request is not None:
             await tx.execute("UPDATE requests SET body = $2 WHERE run = $1", run_id, to_json(request))
             run.state.revision += 1
+        same_limits = options == before.options and ceiling == run.state.ceiling
         run.state.limits, run.state.ceiling = _limits(options), ceiling
         if detach:
             run.row.queue = options.queue
@@ -77,7 +79,7 @@ async def reopen(
         if run.row.status == "complete" or (run.row.status in ("aborted", "cancelled") and not retry):
             return
         had_ended = run.row.status in RUN_ENDED
-        await _reopen_tasks(run, retry, task)
+        await _reopen_tasks(run, retry, task, same_limits)
         if had_ended and run.row.status not in RUN_ENDED and not detach:
             run.row.queue = None  # its workers may lack what this process has: a key, a tool, the workspace
 
@@ -110,21 +112,26 @@ async def tell(tx: Tx, run_id: str, text: str, name: str = ROOT) -> None:
         run.event("told", task)
 
 
-async def _reopen_tasks(run: LockedRun, retry: bool, only: str | None) -> None:
-    root, chosen = await run.task(ROOT), []
+async def _reopen_tasks(run: LockedRun, retry: bool, only: str | None, same_limits: bool) -> None:
+    root, root_goes_on, chosen, outcomes = await run.task(ROOT), False, [], {}
     sql = f"SELECT {TASK_COLUMNS}, outcome FROM tasks WHERE run = $1 AND status != 'succeeded' ORDER BY position"
     for row in await run.select(sql):
         if row[1] not in TASK_MISSING:
             continue
         task = run.task_of(row)
+        outcomes[task.name] = row[-1]
+        if same_limits and task.status == "partial" and task.name != only and stops.is_of_run(task.state.reason or ""):
+            continue  # it would only stop again, and the root would be paid to say so
         if task is root:
-            _remind(root, row[-1])
+            root_goes_on = True
         elif task.name == only or await _goes_on(run, task, retry, only):
             chosen.append(task)
-            _remind(task, row[-1])
+            _remind(task, outcomes[task.name])
     reopened = await graph.reopen(run, chosen)
-    if root.status == "succeeded" and not reopened:
+    if root.status in TASK_ENDED and not (reopened or root_goes_on):
         return
+    if root.status in TASK_MISSING:
+        _remind(root, outcomes[ROOT])
     if reopened:
         root.state.notes += (Note("reports", tasks=tuple(task.name for task in reopened)),)
         root.state.told = True

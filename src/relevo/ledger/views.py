@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterable
+from pathlib import Path
 
 import msgspec
 
@@ -20,10 +21,12 @@ from relevo.ledger.store import Row, Tx
 _PART = "SELECT spec, status, state, outcome FROM tasks WHERE run = $1"
 
 
-async def resolve(tx: Tx, given: str) -> str:
-    """The id of the run that `given` names: an id, a unique prefix of one, or `last`."""
+async def resolve(tx: Tx, given: str, workspace: Path | None = None) -> str:
+    """The id of the run that `given` names: an id, a unique prefix of one, or `last`, by preference the workspace's."""
     if given == "last":
-        rows = await tx.all("SELECT id FROM runs ORDER BY created DESC LIMIT 1")
+        newest = "SELECT id FROM runs {} ORDER BY created DESC LIMIT 1"
+        rows = await tx.all(newest.format("WHERE workspace = $1"), clean(str(workspace))) if workspace else []
+        rows = rows or await tx.all(newest.format(""))
     elif re.fullmatch("[0-9a-f]+", prefix := given.lower()):
         rows = await tx.all("SELECT id FROM runs WHERE id >= $1 AND id < $2 LIMIT 2", prefix, prefix + "g")
     else:
@@ -37,12 +40,12 @@ async def resolve(tx: Tx, given: str) -> str:
     return str(rows[0][0])
 
 
-async def resolve_session(tx: Tx, given: str) -> str:
+async def resolve_session(tx: Tx, given: str, workspace: Path | None = None) -> str:
     """The session that `given` names: by its own id, or by any of its runs."""
     if await tx.one("SELECT 1 FROM sessions WHERE id = $1", clean(given)):
         return given
     try:
-        return await session_of(tx, await resolve(tx, given))
+        return await session_of(tx, await resolve(tx, given, workspace))
     except NotFoundError:
         raise NotFoundError(f"There is no session {given!r}. See the runs and sessions with: relevo list") from None
 

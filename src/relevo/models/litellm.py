@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from relevo.domain.errors import ModelError, UsageError
+from relevo.domain.errors import ModelError, UsageError, needs_extra
 from relevo.models import failures
 from relevo.models.draft import Draft
 from relevo.models.providers import PROVIDERS, Endpoint
@@ -40,12 +40,9 @@ def _library() -> Any:
 def check(endpoint: Endpoint) -> None:
     unknown = f"{endpoint.provider!r} is not a known provider. Use one of {', '.join(PROVIDERS)}"
     if not find_spec("litellm"):
-        fix = 'reinstall Relevo with its `litellm` extra: pip install ".[litellm]" in its checkout'
-        raise UsageError(
-            f"{endpoint.model} needs LiteLLM: {fix}"
-            if endpoint.provider in PROVIDERS
-            else f"{unknown}, or for others {fix}"
-        )
+        if endpoint.provider in PROVIDERS:
+            raise needs_extra(endpoint.model, "litellm")
+        raise UsageError(f"{unknown}. {needs_extra('Any other provider', 'litellm')}")
     if endpoint.provider not in _library().provider_list:
         raise UsageError(f"{unknown}, or one that LiteLLM serves")
 

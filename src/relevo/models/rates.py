@@ -13,7 +13,7 @@ from limits.aio.storage import MemoryStorage, RedisStorage
 from limits.aio.strategies import MovingWindowRateLimiter
 from limits.errors import ConfigurationError, StorageError
 
-from relevo.domain.errors import UsageError
+from relevo.domain.errors import UsageError, needs_extra
 from relevo.domain.providers import RateLimit
 
 MAX_UNITS = 20_000  # a moving window stores an entry for each unit, so large limits are counted in coarser ones
@@ -86,8 +86,7 @@ async def _take(limiter: MovingWindowRateLimiter, demands: list[Demand]) -> floa
 
 def _redis(url: str) -> RedisStorage:
     if not find_spec("redis"):
-        fix = 'Reinstall Relevo with its `postgres` extra: pip install ".[postgres]" in its checkout'
-        raise UsageError(f"RELEVO_REDIS_URL needs the Redis client. {fix}")
+        raise needs_extra("RELEVO_REDIS_URL", "postgres")
     try:
         if url.startswith(("redis://", "rediss://")):
             return RedisStorage(f"async+{url}", wrap_exceptions=True, implementation="redispy")

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from relevo.api import Relevo, Run, overview
-from relevo.domain.errors import NotFoundError, UsageError
+from relevo.domain.errors import NotFoundError, UsageError, no_such_run
 from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Options
 from relevo.domain.overview import SessionScope
 from relevo.domain.text import clean
@@ -42,7 +42,7 @@ class Scope:
         """A run of another workspace is answered as one that does not exist."""
         run = await self.relevo.get(given)
         if (await overview.standing(self.relevo, run.id)).workspace not in self.workspaces:
-            raise NotFoundError(f"There is no run {given!r}. See the runs with: relevo list")
+            raise no_such_run(given)
         return run
 
     async def session(self, given: str) -> SessionScope:

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 
 import httpx2
 
-from relevo.domain.errors import RelevoError, ToolError, UsageError
+from relevo.domain.errors import RelevoError, ToolError, UsageError, needs_extra
 from relevo.domain.messages import ToolSpec
 from relevo.domain.schemas import report_fault, schema_fault
 from relevo.domain.secrets import Secrets
@@ -26,9 +26,7 @@ try:
     from mcp.client.stdio import DEFAULT_INHERITED_ENV_VARS
     from mcp.client.streamable_http import streamable_http_client
 except ImportError:
-    raise UsageError(
-        'MCP servers need the `mcp` extra: reinstall Relevo with it, e.g. pip install ".[mcp]" in its checkout.'
-    ) from None
+    raise needs_extra("An MCP server", "mcp") from None
 
 START_SECONDS = 60
 CALL_SECONDS = 120

@@ -26,7 +26,7 @@ async def never(arguments: Arguments, context: ToolContext) -> str | None:
 
 
 async def always(arguments: Arguments, context: ToolContext) -> str | None:
-    return "this tool is marked as needing approval"
+    return "this tool asks before every call"
 
 
 def whole_workspace(arguments: Arguments, context: ToolContext) -> Path | None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from relevo.agent.job import Job
 from relevo.agent.transcript import open_calls
-from relevo.domain.changes import Change, Edit
+from relevo.domain.changes import Change, Edit, object_of
 from relevo.domain.messages import Started
 from relevo.engine.changes import authorship
 from relevo.engine.changes.target import Target, in_thread, to_the_end
@@ -204,4 +204,4 @@ def _attributed(
 async def _keep_files(target: Target, task: str) -> None:
     made = await target.store.read(changes.made, target.run, task)
     edits = [edit for change in made if change.kind == "file" for edit in change.edits]
-    await target.keep(*(version[7:] for edit in edits for version in (edit.before, edit.after) if version))
+    await target.keep(*(object_of(version) for edit in edits for version in (edit.before, edit.after) if version))

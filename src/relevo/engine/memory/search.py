@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from relevo.domain.errors import NotFoundError, UsageError
+from relevo.domain.errors import NotFoundError, UsageError, needs_extra
 from relevo.domain.results import TaskStatus
 from relevo.domain.text import clean
 from relevo.engine.memory.embeddings import Embeddings, Vector
@@ -51,9 +51,7 @@ async def _embed(embeddings: Embeddings, texts: Sequence[str]) -> list[Vector]:
 async def load() -> None:
     """Import the index, which is slow, off the event loop."""
     if not (find_spec("qdrant_client") and find_spec("fastembed")):
-        raise UsageError(
-            'Memory needs the `memory` extra: reinstall Relevo with it, e.g. pip install ".[memory]" in its checkout.'
-        )
+        raise needs_extra("Memory", "memory")
     await asyncio.to_thread(import_module, "relevo.engine.memory.index")
 
 

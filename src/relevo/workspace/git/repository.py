@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from relevo.domain.changes import Edit, Version
+from relevo.domain.changes import Edit, Version, object_of
 from relevo.workspace.files import shown
 from relevo.workspace.git.program import Git, terminated
 from relevo.workspace.paths import git_folder, real, repository
@@ -99,13 +99,13 @@ class Repository:
 
     def contents(self, versions: Iterable[Version]) -> dict[Version, bytes]:
         wanted = [version for version in set(versions) if version]
-        asked = "".join(f"{version[7:]}\n" for version in wanted).encode()
+        asked = "".join(f"{object_of(version)}\n" for version in wanted).encode()
         data, place = self.git("cat-file", "--batch=%(objectsize)", stdin=asked), 0
         found: dict[Version, bytes] = {None: b""}
         for version in wanted:
             start = data.index(b"\n", place) + 1
             if not data[place : start - 1].isdigit():
-                raise FileNotFoundError(0, f"git no longer has the object {version[7:]}")
+                raise FileNotFoundError(0, f"git no longer has the object {object_of(version)}")
             place = start + int(data[place:start]) + 1
             found[version] = data[start : place - 1]
         return found

@@ -2,6 +2,7 @@
 
 import asyncio
 import marshal
+import os
 import socket
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -71,7 +72,7 @@ async def launch(job: Job, *, timeout: float, stdin: str | None = None) -> tuple
                 stdin=DEVNULL if stdin is None else PIPE,
                 stdout=PIPE,
                 stderr=STDOUT,
-                env={name: value for name, value in job.env.items() if name == "LD_LIBRARY_PATH"},
+                env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
                 pass_fds=[far_end.fileno()],
                 start_new_session=True,  # Ctrl-C is for the worker to handle
             )
