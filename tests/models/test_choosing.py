@@ -132,6 +132,6 @@ models = Models({"OPENAI_API_KEY": "k"}, redis_url="redis://unused")
 models.check("openai/x")
 asyncio.run(models.facts("openai/x", GivenFacts(context_window=9000, input_price=1, output_price=1)))
 asyncio.run(models.admit("openai/x", 1))
-print(*{"genai_prices", "httpx2", "limits", "litellm", "redis"} & set(sys.modules))
+print(*{"genai_prices", "aiohttp", "limits", "litellm", "redis"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], env={}, text=True).strip() == ""

@@ -55,7 +55,7 @@ def call(name, /, **arguments):
 class Provider:
     """`requests` holds every well-formed request; `refused` says why each other one got a 400."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.requests, self.refused = [], []
         self.latency, self.bytes_per_token = 0, 4
         self.active = self.peak = self.connections = 0
@@ -64,7 +64,9 @@ class Provider:
         self._scripts, self._lock = {}, threading.RLock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         self.env = {
             "RELEVO_MODEL": "openai/scripted",
             "OPENAI_BASE_URL": f"{self.url}/v1",

@@ -87,6 +87,8 @@ async def reserve(job: Job, quote: Quote, *, heed_notes: bool = False) -> Call:
 
 async def _admit(job: Job, model: str, tokens: int) -> None:
     """Wait for the provider's rate limits, with finished work recorded, unless the task is told to stop."""
+    if not job.models.is_rate_limited(model):
+        return
     admitted = asyncio.create_task(job.models.admit(model, tokens))
     try:
         while not (await asyncio.wait([admitted], timeout=0.2))[0]:

@@ -62,5 +62,5 @@ class Undone(Struct, frozen=True):
     saved: str | None = None  # the folder with a copy of each file that was overwritten
 
 
-def object_of(version: Version) -> str:
+def object_of(version: str) -> str:
     return version.partition(" ")[2]

@@ -1,7 +1,8 @@
 """The ledger on SQLite.
 
 Statements take microseconds and run on the event loop, where they need not fight for the interpreter's lock.
-Only the commit, which waits for the disk, goes to a thread. Writes that arrive meanwhile share the next one.
+The commit waits for the disk, so unless that has been quick it goes to a thread. Writes that arrive meanwhile
+share the next one.
 """
 
 import asyncio
@@ -19,7 +20,8 @@ from typing import Any, Concatenate, Self
 from relevo.domain.errors import LedgerError
 from relevo.ledger.store import PATIENCE_SECONDS, Changes, P, Row, T, Tx, outlasts_outages
 
-POLL_SECONDS = 0.02
+POLL_SECONDS, IDLE_POLL_SECONDS = 0.02, 0.05
+QUICK_SECONDS = 0.0005  # a commit that takes less is not worth two changes of thread
 RETRY_SECONDS = 0.5
 log = logging.getLogger("relevo")
 
@@ -73,6 +75,7 @@ class SqliteStore:
             sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False) for timeout in (0, 5)
         )
         self._disk = ThreadPoolExecutor(1, "relevo-ledger")
+        self._disk_is_quick = False
         self._queued: list[_Write] = []
         self._writing: asyncio.Task[None] | None = None
         self._polling: asyncio.Task[None] | None = None
@@ -171,10 +174,18 @@ class SqliteStore:
                 self._writer.execute("ROLLBACK TO one")
                 results.append((None, error))
             self._writer.execute("RELEASE one")
-        await asyncio.get_running_loop().run_in_executor(self._disk, self._writer.commit)
+        if self._disk_is_quick:
+            self._sync()
+        else:
+            await asyncio.get_running_loop().run_in_executor(self._disk, self._sync)
         for (_, done), (value, failure) in zip(batch, results, strict=True):
             _settle(done, value, failure)
         self.changes.announce(topics)
+
+    def _sync(self) -> None:
+        began = time.monotonic()
+        self._writer.commit()
+        self._disk_is_quick = time.monotonic() - began < QUICK_SECONDS
 
     async def _when_free(self, sql: str) -> None:
         began = time.monotonic()
@@ -194,9 +205,9 @@ class SqliteStore:
 
     async def _poll(self) -> None:
         """Notice other processes' commits: they alone move the writer's `data_version`."""
-        seen = None
+        seen, changed = None, time.monotonic()
         while True:
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS if time.monotonic() - changed < 1 else IDLE_POLL_SECONDS)
             if self._writing is not None:
                 continue
             try:
@@ -204,7 +215,7 @@ class SqliteStore:
             except sqlite3.Error:
                 continue  # the next read or write reports it
             if version != seen:
-                seen = version
+                seen, changed = version, time.monotonic()
                 self.changes.announce_all()
 
 

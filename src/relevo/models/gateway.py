@@ -78,10 +78,13 @@ class Models:
         window, listed = (None, ()) if prices.is_complete(given) else self._prices[model]
         return prices.combine(model, given, given.context_window or window, listed)
 
+    def is_rate_limited(self, model: str) -> bool:
+        return provider_of(model) in self._limits
+
     async def admit(self, model: str, tokens: int) -> None:
         """Wait until the provider's rate limits, if any are set, have room for a call of this size."""
-        if self._rates and (provider := provider_of(model)) in self._limits:
-            await self._rates.admit(provider, tokens)
+        if self._rates and self.is_rate_limited(model):
+            await self._rates.admit(provider_of(model), tokens)
 
     async def aclose(self) -> None:
         for part in (self._connections, self._rates):
