@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from relevo.ledger.store import Tx
 
 _BY_RUN = ("requests", "tasks", "dependencies", "events", "messages", "artifacts", "questions")
-_IN_USE = "SELECT 1 FROM runs other WHERE other.session = {} AND (other.ended IS NULL OR other.ended >= $1)"
+_IN_USE = "SELECT 1 FROM runs other WHERE other.session = r.session AND (other.ended IS NULL OR other.ended >= $1)"
 
 
 async def expired(tx: Tx, seconds: float) -> tuple[float, dict[str, list[str]]]:
     """The time that lies `seconds` back, and the sessions whose runs had all ended by then, with those runs."""
     cutoff, sessions = tx.now - seconds, dict[str, list[str]]()
-    sql = f"SELECT session, id FROM runs r WHERE ended < $1 AND NOT EXISTS ({_IN_USE.format('r.session')})"
+    sql = f"SELECT session, id FROM runs r WHERE ended < $1 AND NOT EXISTS ({_IN_USE})"
     for session, run in await tx.all(sql + " ORDER BY ended", cutoff):
         sessions.setdefault(session, []).append(run)
     return cutoff, sessions
@@ -25,7 +25,7 @@ async def with_changes(tx: Tx) -> set[str]:
 
 async def condemn(tx: Tx, session: str, cutoff: float) -> bool:
     """Let nothing continue the session from now on, unless something already has."""
-    if expired := await _lock_if_expired(tx, session, cutoff):
+    if expired := bool(await _lock_expired(tx, [session], cutoff)):
         await tx.execute("UPDATE sessions SET condemned = 1 WHERE id = $1", session)
     return expired
 
@@ -36,16 +36,23 @@ async def reprieve(tx: Tx, session: str) -> None:
 
 async def remove(tx: Tx, sessions: Sequence[str], cutoff: float) -> list[str]:
     """Delete the sessions that are still expired, and return their runs."""
-    removed: list[str] = []
-    for session in sessions:
-        if await _lock_if_expired(tx, session, cutoff):
-            removed += [run for (run,) in await tx.all("DELETE FROM runs WHERE session = $1 RETURNING id", session)]
-            await tx.execute("DELETE FROM sessions WHERE id = $1", session)
+    if not (expired := await _lock_expired(tx, sessions, cutoff)):
+        return []
     for table in _BY_RUN:
-        await tx.many(f"DELETE FROM {table} WHERE run = $1", [(run,) for run in removed])
-    return removed
+        sql = f"DELETE FROM {table} WHERE run IN (SELECT id FROM runs WHERE session IN {_slots(expired)})"
+        await tx.execute(sql, *expired)
+    await tx.execute(f"DELETE FROM sessions WHERE id IN {_slots(expired)}", *expired)
+    return [
+        run for (run,) in await tx.all(f"DELETE FROM runs WHERE session IN {_slots(expired)} RETURNING id", *expired)
+    ]
 
 
-async def _lock_if_expired(tx: Tx, session: str, cutoff: float) -> bool:
-    found = await tx.one("SELECT 1 FROM sessions WHERE id = $1 FOR UPDATE", session)
-    return found is not None and await tx.one(_IN_USE.format("$2"), cutoff, session) is None
+async def _lock_expired(tx: Tx, sessions: Sequence[str], cutoff: float) -> list[str]:
+    found = await tx.all(f"SELECT id FROM sessions WHERE id IN {_slots(sessions)} ORDER BY id FOR UPDATE", *sessions)
+    runs = await tx.all(f"SELECT session, ended FROM runs WHERE session IN {_slots(sessions)}", *sessions)
+    in_use = {session for session, ended in runs if ended is None or ended >= cutoff}
+    return [session for (session,) in found if session not in in_use]
+
+
+def _slots(values: Sequence[str]) -> str:
+    return f"({', '.join(f'${number}' for number in range(1, len(values) + 1))})"

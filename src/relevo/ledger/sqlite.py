@@ -205,9 +205,10 @@ class SqliteStore:
 
     async def _poll(self) -> None:
         """Notice other processes' commits: they alone move the writer's `data_version`."""
-        seen, changed = None, time.monotonic()
+        seen, pause = None, POLL_SECONDS
         while True:
-            await asyncio.sleep(POLL_SECONDS if time.monotonic() - changed < 1 else IDLE_POLL_SECONDS)
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, IDLE_POLL_SECONDS)
             if self._writing is not None:
                 continue
             try:
@@ -215,7 +216,7 @@ class SqliteStore:
             except sqlite3.Error:
                 continue  # the next read or write reports it
             if version != seen:
-                seen, changed = version, time.monotonic()
+                seen, pause = version, POLL_SECONDS
                 self.changes.announce_all()
 
 
