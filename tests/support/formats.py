@@ -19,7 +19,8 @@ FOLDER = Path(__file__).parents[1] / "ledger" / "formats"
 
 
 def script(provider):
-    provider.on("[finished]", delegate(task("first"), task("second", depends_on=["first"])), "Both agree.", "Still so.")
+    plan = delegate(task("first"), task("second", depends_on=["first"]))
+    provider.on("[finished]", plan, "Both agree.", "Quite sure.", "Still so.")
     provider.on("[waiting]", call("ask_human", question="Which port?", options=["80", "443"]), "It listens.")
     provider.on("[second]", "Confirmed.")
     provider.on("[first]", Answer("Found.", fill_output=True))  # which leaves a small budget nothing for the second
@@ -42,7 +43,8 @@ async def restore(dump, home, database_url):
 
 async def _fill(site):
     async with site.relevo(workspace=None) as relevo:
-        await relevo.run("[finished]", key="finished")
+        finished = await relevo.run("[finished]", key="finished")
+        await relevo.run("Are you sure?", session=finished.session_id)
         await relevo.run("[waiting]", key="waiting")
         plan = [task("first"), task("second", depends_on=["first"])]
         await relevo.run(plan=plan, key="partial", max_tokens=8000)
