@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from relevo.agent.job import Job
+from relevo.agent.journal import Journal
 from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import LimitReached, ModelError, Stopping
 from relevo.domain.messages import Reply, User
@@ -31,7 +32,7 @@ async def call_model(
         while seconds := cooldown.seconds_left:
             await journal.rest(seconds)
         await _admit(job, model, quote.call.input)
-        call = await reserve(job, quote, heed_notes=use_tools)
+        call = await reserve(journal, quote, heed_notes=use_tools)
         successes = cooldown.successes
         try:
             reply = await _send(job, conversation, call, use_tools, aside)
@@ -67,12 +68,11 @@ async def ask_aside(job: Job, system: str, text: str) -> str | None:
     return job.journal.safe(reply.text.strip()) if reply.stop == "end" and reply.text.strip() else None
 
 
-async def reserve(job: Job, quote: Quote, *, heed_notes: bool = False) -> Call:
+async def reserve(journal: Journal, quote: Quote, *, heed_notes: bool = False) -> Call:
     """Reserve a call, waiting while only calls in flight are in its way."""
-    journal = job.journal
     while True:
         journal.heed_stop()
-        settled = journal.store.changes.watch(job.claim.run)
+        settled = journal.store.changes.watch(journal.claim.run)
         answer = await journal.reserve(quote, heed_notes=heed_notes)
         if answer.call:
             return answer.call

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from relevo.ledger.store import Tx
+from relevo.ledger.store import Tx, placeholders
 
 _BY_RUN = ("requests", "tasks", "dependencies", "events", "messages", "artifacts", "questions")
 _IN_USE = "SELECT 1 FROM runs other WHERE other.session = r.session AND (other.ended IS NULL OR other.ended >= $1)"
@@ -38,21 +38,16 @@ async def remove(tx: Tx, sessions: Sequence[str], cutoff: float) -> list[str]:
     """Delete the sessions that are still expired, and return their runs."""
     if not (expired := await _lock_expired(tx, sessions, cutoff)):
         return []
+    them = placeholders(expired)
     for table in _BY_RUN:
-        sql = f"DELETE FROM {table} WHERE run IN (SELECT id FROM runs WHERE session IN {_slots(expired)})"
-        await tx.execute(sql, *expired)
-    await tx.execute(f"DELETE FROM sessions WHERE id IN {_slots(expired)}", *expired)
-    return [
-        run for (run,) in await tx.all(f"DELETE FROM runs WHERE session IN {_slots(expired)} RETURNING id", *expired)
-    ]
+        await tx.execute(f"DELETE FROM {table} WHERE run IN (SELECT id FROM runs WHERE session IN {them})", *expired)
+    await tx.execute(f"DELETE FROM sessions WHERE id IN {them}", *expired)
+    return [run for (run,) in await tx.all(f"DELETE FROM runs WHERE session IN {them} RETURNING id", *expired)]
 
 
 async def _lock_expired(tx: Tx, sessions: Sequence[str], cutoff: float) -> list[str]:
-    found = await tx.all(f"SELECT id FROM sessions WHERE id IN {_slots(sessions)} ORDER BY id FOR UPDATE", *sessions)
-    runs = await tx.all(f"SELECT session, ended FROM runs WHERE session IN {_slots(sessions)}", *sessions)
+    them = placeholders(sessions)
+    found = await tx.all(f"SELECT id FROM sessions WHERE id IN {them} ORDER BY id FOR UPDATE", *sessions)
+    runs = await tx.all(f"SELECT session, ended FROM runs WHERE session IN {them}", *sessions)
     in_use = {session for session, ended in runs if ended is None or ended >= cutoff}
     return [session for (session,) in found if session not in in_use]
-
-
-def _slots(values: Sequence[str]) -> str:
-    return f"({', '.join(f'${number}' for number in range(1, len(values) + 1))})"

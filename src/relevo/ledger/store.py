@@ -1,7 +1,7 @@
 """What the ledger needs from a database. SQL is written once, for PostgreSQL, with `$1` placeholders."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence, Sized
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
@@ -25,6 +25,11 @@ outlasts_outages = ContextVar("outlasts_outages", default=False)
 def status_of(run: str) -> str:
     """The topic of a change in the run's status."""
     return f"{run} status"
+
+
+def placeholders(values: Sized, first: int = 1) -> str:
+    """`($1, $2, …)`, for `IN`."""
+    return f"({', '.join(f'${number}' for number in range(first, first + len(values)))})"
 
 
 class Tx(Protocol):

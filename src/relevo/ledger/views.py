@@ -16,7 +16,7 @@ from relevo.domain.usage import Usage
 from relevo.domain.verdict import Part
 from relevo.ledger import questions, workers
 from relevo.ledger.rows import RunState, TaskState, read_event, read_outcome, read_run_state, read_spec, read_task_state
-from relevo.ledger.store import Row, Tx
+from relevo.ledger.store import Row, Tx, placeholders
 
 _PART = "SELECT spec, status, state, outcome FROM tasks WHERE run = $1"
 
@@ -138,8 +138,7 @@ async def results(
 def narrowing(dead: bool, statuses: Collection[RunStatus], first: int) -> str:
     """More conditions for a query on runs, whose values from number `first` on are the statuses."""
     sql = " AND id IN (SELECT run FROM tasks WHERE status = 'failed')" if dead else ""
-    places = ", ".join(f"${number}" for number in range(first, first + len(statuses)))
-    return f"{sql} AND status IN ({places})" if statuses else sql
+    return f"{sql} AND status IN {placeholders(statuses, first)}" if statuses else sql
 
 
 async def session(tx: Tx, session_id: str) -> Session:

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from relevo.agent.calls import reserve
 from relevo.agent.journal import Journal
 from relevo.domain.budget import Call, Quote
-from relevo.domain.errors import LedgerError, RelevoError, Stopping, ToolError
+from relevo.domain.errors import LedgerError, LimitReached, RelevoError, ToolError
 from relevo.domain.runs import Request
 from relevo.domain.usage import ModelFacts, Tokens, Usage
 from relevo.engine.memory.embeddings import Embeddings, Refused, Vector
 from relevo.engine.memory.search import Hit, Memory
-from relevo.ledger.store import wait_for
 from relevo.models import Models
 from relevo.settings import Settings
 from relevo.tools.context import ToolContext
@@ -29,7 +29,7 @@ def recall_tool(request: Request, settings: Settings, env: Mapping[str, str]) ->
         if embeddings.is_free:
             return (await embeddings.embed(texts))[0]
         model = embeddings.model
-        facts = await Models(env).facts(model, settings.models.get(model))
+        facts = await Models(env, cache=settings.home).facts(model, settings.models.get(model))
         if not facts.prices and (request.options.max_cost, request.options.session_max_cost) != (None, None):
             raise ToolError(f'{model} has no known price. Set input_price and output_price under [models."{model}"].')
         return await _embed_in_budget(journal, embeddings, facts, texts)
@@ -61,13 +61,11 @@ async def _embed_in_budget(
     journal: Journal, embeddings: Embeddings, facts: ModelFacts, texts: Sequence[str]
 ) -> list[Vector]:
     quote = Quote(Call.to(embeddings.model, facts, sum(len(text.encode()) for text in texts), 1), 1, None)
-    while not (answer := await journal.reserve(quote)).call:
-        if answer.paused:
-            raise Stopping
-        if answer.exhausted:
-            raise ToolError(f"Its embeddings would pass {answer.exhausted}.")
-        await wait_for(journal.store.changes.watch(journal.claim.run), 0.5)
-    usage: Usage | None = answer.call.unconfirmed()  # stands if the call is cut off
+    try:
+        call = await reserve(journal, quote)
+    except LimitReached as limit:
+        raise ToolError(f"Its embeddings would pass {limit}.") from None
+    usage: Usage | None = call.unconfirmed()  # stands if the call is cut off
     try:
         vectors, counted = await embeddings.embed(texts)
         if counted:
