@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from relevo.agent.job import Job as Job
     from relevo.api import Relevo as Relevo
     from relevo.api import Run as Run
     from relevo.domain.errors import RelevoError as RelevoError
@@ -13,16 +12,17 @@ if TYPE_CHECKING:
     from relevo.domain.results import Event as Event
     from relevo.domain.results import Result as Result
     from relevo.domain.runs import Outcome as Outcome
-    from relevo.domain.watch import Watcher as Watcher
-    from relevo.runners.own import RunnerTask as RunnerTask
-    from relevo.runners.own import runner as runner
+    from relevo.domain.watcher import Watcher as Watcher
+    from relevo.runners.custom import RunnerTask as RunnerTask
+    from relevo.runners.custom import runner as runner
+    from relevo.task.job import Job as Job
     from relevo.tools.context import ToolContext as ToolContext
     from relevo.tools.tool import tool as tool
 
 # Imported on use, so that `relevo --help` and the sandbox's launcher load none of it.
 _HOMES = {
     "Event": "domain.results",
-    "Job": "agent.job",
+    "Job": "task.job",
     "Outcome": "domain.runs",
     "Relevo": "api",
     "RelevoError": "domain.errors",
@@ -31,9 +31,9 @@ _HOMES = {
     "ToolContext": "tools.context",
     "ToolError": "domain.errors",
     "UsageError": "domain.errors",
-    "Watcher": "domain.watch",
-    "RunnerTask": "runners.own",
-    "runner": "runners.own",
+    "Watcher": "domain.watcher",
+    "RunnerTask": "runners.custom",
+    "runner": "runners.custom",
     "tool": "tools.tool",
 }
 __all__ = list(_HOMES)

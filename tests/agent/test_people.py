@@ -7,7 +7,7 @@ from support.provider import Answer, call, calls
 from support.site import delegate, eventually, named, task, wait_until
 
 from relevo import UsageError, tool
-from relevo.agent.approvals import is_allowed
+from relevo.task.approvals import is_allowed
 
 
 def echo(request):

@@ -39,7 +39,7 @@ def test_a_plain_run_imports_no_yaml_or_regex_engine(desk):
 import os, sys, pathlib
 from relevo.settings import load_settings
 from relevo.agent.roles import load_roles
-from relevo.engine.flows import load_flows, narrow
+from relevo.flows import load_flows, narrow
 settings = load_settings(pathlib.Path(), os.environ)
 load_roles(pathlib.Path(), settings, ())
 narrow(load_flows(pathlib.Path(), settings, ()), "Audit this.", None)

@@ -6,9 +6,9 @@ from support.provider import call
 from support.site import delegate, task
 
 from relevo import Outcome
-from relevo.cli.tables import table
+from relevo.cli.output.tables import table
 from relevo.domain.messages import Memo
-from relevo.runners.watching import RAW_TRANSCRIPT
+from relevo.runners.coding_cli.turn import RAW_TRANSCRIPT
 
 
 @pytest.fixture

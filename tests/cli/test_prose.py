@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from relevo.cli.questions import chosen
+from relevo.cli.output.questions import chosen
 from relevo.cli.terminal.prose import markdown, split_finished, tail
 from relevo.domain.results import Question
 

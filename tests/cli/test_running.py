@@ -174,7 +174,7 @@ def test_stdin_of_any_bytes_and_any_locale_and_no_terminal_library(site, provide
     out, err = process.communicate(b"\xef\xbb\xbf[root] caf\xe9 \xc3\xa9\0")
     assert (process.returncode, out) == (0, b"Gr\\xfc\\xdfe \\u2713\n")
     assert "[root] caf\ufffd é" in provider.requests[0].prompt
-    assert b"relevo.cli.plain" in err and not re.search(rb"\| +(rich|prompt_toolkit|markdown_it)\b", err)
+    assert b"relevo.cli.output.progress" in err and not re.search(rb"\| +(rich|prompt_toolkit|markdown_it)\b", err)
 
 
 def test_endless_input_is_refused(site):

@@ -2,8 +2,7 @@ import pytest
 from support.provider import call
 from support.repos import commit, edit, git, writer
 
-from relevo import UsageError
-from relevo.engine import changes
+from relevo import UsageError, changes
 
 
 async def rows_of(tx, run):

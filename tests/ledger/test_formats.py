@@ -4,7 +4,7 @@ import pytest
 from support.formats import FOLDER, restore, script
 from support.site import named
 
-from relevo.ledger.migrate import MIGRATIONS
+from relevo.ledger.stores.migrate import MIGRATIONS
 
 
 @pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))

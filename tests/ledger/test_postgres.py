@@ -6,8 +6,9 @@ import pytest
 from support.ledger import LEASE, RUN, request, spec, worker
 
 from relevo.domain.errors import LedgerError
-from relevo.ledger import claims, connection, jobs, open_store, runs, workers
-from relevo.ledger.connection import Connection
+from relevo.ledger import claims, jobs, open_store, runs, workers
+from relevo.ledger.stores import connection
+from relevo.ledger.stores.connection import Connection
 
 pytestmark = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
 

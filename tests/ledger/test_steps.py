@@ -8,7 +8,7 @@ from relevo.domain.errors import UsageError
 from relevo.domain.messages import Started, User
 from relevo.domain.usage import Tokens, Usage
 from relevo.ledger import claims, runs, steps, transcripts
-from relevo.ledger.locks import Lock
+from relevo.ledger.path_locks import Lock
 from relevo.ledger.steps import Answer, Step
 
 

@@ -6,7 +6,7 @@ import sys
 from itertools import count
 
 from relevo.cli.main import main
-from relevo.ledger.sqlite import SqliteStore
+from relevo.ledger.stores.sqlite import SqliteStore
 
 fatal, commits, commit = int(sys.argv[1]), count(1), SqliteStore._commit
 

@@ -11,9 +11,9 @@ from unittest.mock import patch
 from support.provider import Answer, Provider, call
 from support.site import Site, delegate, task
 
-from relevo.ledger.migrate import MIGRATIONS
-from relevo.ledger.postgres import PostgresStore
-from relevo.ledger.sqlite import SqliteStore
+from relevo.ledger.stores.migrate import MIGRATIONS
+from relevo.ledger.stores.postgres import PostgresStore
+from relevo.ledger.stores.sqlite import SqliteStore
 
 FOLDER = Path(__file__).parents[1] / "ledger" / "formats"
 

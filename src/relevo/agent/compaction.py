@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from relevo.agent import transcript
-from relevo.agent.briefing import prompt
-from relevo.agent.calls import ask_aside
 from relevo.agent.history import History
-from relevo.agent.job import Job
+from relevo.agent.model_calls import ask_aside
 from relevo.domain.errors import Stuck
 from relevo.domain.messages import Entry, Prefix, Reply, ToolResult, User
 from relevo.domain.text import BYTES_PER_TOKEN, ends, line
+from relevo.task import briefing, transcript
+from relevo.task.job import Job
 
 # Fractions of the context window.
 FULL = 0.8
@@ -21,12 +20,12 @@ WORTH_A_SUMMARY = 0.1
 
 
 def is_full(history: History) -> bool:
-    return history.draft.likely > FULL * history.facts.context_window
+    return history.prompt.likely > FULL * history.facts.context_window
 
 
 async def compact(job: Job, history: History, window: int) -> None:
-    entries, before = history.entries, history.draft.likely
-    room = int(window * min(BYTES_PER_TOKEN, history.draft.conversation.size / before))
+    entries, before = history.entries, history.prompt.likely
+    room = int(window * min(BYTES_PER_TOKEN, history.prompt.conversation.size / before))
 
     def size(prefix: Prefix) -> int:
         return history.preview(prefix).conversation.size
@@ -44,9 +43,9 @@ async def compact(job: Job, history: History, window: int) -> None:
             f"The task does not fit the context window of {history.model} ({window:,} tokens). Shorten it, choose"
             f' a larger model, or set context_window under [models."{history.model}"] in config.toml.'
         )
-    if size(prefix) < history.draft.conversation.size:
+    if size(prefix) < history.prompt.conversation.size:
         history.restart(prefix)
-        job.journal.event("compacted", before=before, after=history.draft.likely)
+        job.journal.event("compacted", before=before, after=history.prompt.likely)
 
 
 def leaner(history: History) -> Prefix:
@@ -75,7 +74,7 @@ async def _summary(job: Job, old: Sequence[Entry], earlier: str, size: int) -> s
     fits = job.request.facts[chain[0]].context_window if chain else 0  # tokens, taken as bytes at each end
     task = f"The agent's task:\n{ends(job.spec.objective or job.request.text, 1500, 500)}"
     told = "\n\n".join(filter(None, (_told(entry, 2000) for entry in old)))
-    notes = await ask_aside(job, prompt("compact"), ends(f"{task}\n\n{earlier}\n\n{told}", fits, fits))
+    notes = await ask_aside(job, briefing.prompt("compact"), ends(f"{task}\n\n{earlier}\n\n{told}", fits, fits))
     if notes is None:
         notes = "\n".join([earlier, *filter(None, (line(_told(entry, 200), 300) for entry in old))]).strip()
     changed = [each for each in transcript.evidence(job.journal.entries) if each.startswith("changed")]

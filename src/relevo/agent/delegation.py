@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 from msgspec.structs import asdict, replace
 
-from relevo.agent import briefing, last_call
+from relevo.agent import last_call
 from relevo.agent.history import History
-from relevo.agent.job import Job
 from relevo.agent.roles import route
 from relevo.domain.budget import Call
 from relevo.domain.errors import Pending, ToolError
@@ -19,6 +18,8 @@ from relevo.domain.roles import Role
 from relevo.domain.runs import Note
 from relevo.domain.verdict import Part
 from relevo.ledger import delegation, views
+from relevo.task import briefing
+from relevo.task.job import Job
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import Arguments, Tool
 

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from relevo.agent import transcript
-from relevo.agent.calls import FRAMING
-from relevo.agent.job import Job
+from relevo.agent.model_calls import FRAMING
 from relevo.domain.messages import Earlier, Entry, Message, Prefix, Reply, ToolResult, ToolSpec, User
 from relevo.domain.text import BYTES_PER_TOKEN
 from relevo.domain.usage import ModelFacts, Tokens
 from relevo.models import Conversation
+from relevo.task import transcript
+from relevo.task.job import Job
 
 
-class Draft:
+class Prompt:
     """A conversation under one prefix, measured from the provider's last count of it."""
 
     def __init__(self, conversation: Conversation, messages: Iterable[Message], bytes_per_token: float) -> None:
@@ -70,8 +70,8 @@ class History:
         self.prefix, self._start = found or (Prefix(job.chain[0], system, digest), 0)
         model = self.prefix.model if self.prefix.model in job.chain else job.chain[0]
         if found and (self.prefix.model, self.prefix.tools) == (model, digest):
-            self.draft = self.redraft()
-            self._bytes_per_token = self.draft.bytes_per_token
+            self.prompt = self.rebuilt()
+            self._bytes_per_token = self.prompt.bytes_per_token
         else:
             self.restart(replace(self.prefix, model=model, tools=digest))
 
@@ -89,21 +89,21 @@ class History:
         stored = self._journal.add(message)
         assert isinstance(stored, (User, Reply, ToolResult))
         self._note(stored)
-        self.draft.add(stored)
-        self._bytes_per_token = self.draft.bytes_per_token
+        self.prompt.add(stored)
+        self._bytes_per_token = self.prompt.bytes_per_token
 
     def borrow(self, earlier: Earlier, messages: Sequence[Message]) -> None:
         self._journal.borrow(earlier, messages)
         for message in messages:
             self._note(message)
-            self.draft.add(message)
+            self.prompt.add(message)
 
     def restart(self, prefix: Prefix) -> None:
         """Start a new prefix here."""
         stored = self._journal.add(prefix)
         assert isinstance(stored, Prefix)
         self.prefix, self._start = stored, len(self.entries) - 1
-        self.draft = self.redraft()
+        self.prompt = self.rebuilt()
 
     def move_up(self, reason: str) -> bool:
         """Change to the next model of the chain, if there is one."""
@@ -114,11 +114,11 @@ class History:
         self.restart(replace(self.prefix, model=chain[position]))
         return True
 
-    def preview(self, prefix: Prefix) -> Draft:
+    def preview(self, prefix: Prefix) -> Prompt:
         """The conversation as it would be after `restart(prefix)`."""
         return self._open(prefix, transcript.shown(self.entries, prefix, len(self.entries)))
 
-    def redraft(self, clip_newest: int | None = None) -> Draft:
+    def rebuilt(self, clip_newest: int | None = None) -> Prompt:
         """The conversation as it stands, perhaps with the output of the last reply's calls cut short."""
         since = [entry for entry in self.entries[self._start :] if isinstance(entry, (User, Reply, ToolResult))]
         messages = [*transcript.shown(self.entries, self.prefix, self._start), *since]
@@ -129,8 +129,8 @@ class History:
                 messages[position] = transcript.clipped(message, clip_newest)
         return self._open(self.prefix, messages)
 
-    def _open(self, prefix: Prefix, messages: Iterable[Message]) -> Draft:
-        return Draft(self._job.models.open(prefix.model, prefix.system, self._tools), messages, self._bytes_per_token)
+    def _open(self, prefix: Prefix, messages: Iterable[Message]) -> Prompt:
+        return Prompt(self._job.models.open(prefix.model, prefix.system, self._tools), messages, self._bytes_per_token)
 
     def _note(self, entry: Entry) -> None:
         match entry:

@@ -2,12 +2,13 @@
 
 from msgspec.structs import replace
 
-from relevo.agent import briefing, last_call
+from relevo.agent import last_call
 from relevo.agent.delegation import Delegation
 from relevo.agent.history import History
-from relevo.agent.job import Job
 from relevo.agent.sessions import inherit
 from relevo.domain.messages import User
+from relevo.task import briefing
+from relevo.task.job import Job
 
 
 class Inbox:

@@ -3,17 +3,17 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 
-from relevo.agent import compaction, transcript
-from relevo.agent.briefing import prompt
-from relevo.agent.calls import FRAMING, call_model
-from relevo.agent.history import Draft, History
-from relevo.agent.job import Job
+from relevo.agent import compaction
+from relevo.agent.history import History, Prompt
+from relevo.agent.model_calls import FRAMING, call_model
 from relevo.domain.budget import Amount, Call, Quote
 from relevo.domain.errors import LimitReached, ModelError
 from relevo.domain.messages import Entry, Reply, ToolResult, User
 from relevo.domain.runs import Request
 from relevo.domain.usage import ModelFacts
 from relevo.ledger import steps
+from relevo.task import briefing, transcript
+from relevo.task.job import Job
 
 OPENING = 6000  # about the bytes of the root's prompt and tools
 GROWTH = 2000  # tokens that the history may gain before the last call
@@ -23,13 +23,13 @@ MOST_OUTPUT = 8000
 
 
 def hold(history: History) -> Amount:
-    return _hold(history.model, history.facts, history.draft.likely)
+    return _hold(history.model, history.facts, history.prompt.likely)
 
 
 def least_hold(history: History) -> Amount:
     """For a short last call, counting on what the next call's reservation is likely to give back."""
-    draft = history.draft
-    reading = draft.likely + 2 * FRAMING - (draft.bound - draft.likely)
+    prompt = history.prompt
+    reading = prompt.likely + 2 * FRAMING - (prompt.bound - prompt.likely)
     return Call.to(history.model, history.facts, max(0, reading), LEAST_OUTPUT).amount
 
 
@@ -46,7 +46,7 @@ def hold_for_root(request: Request, entries: Sequence[Entry]) -> Amount:
 async def spare_bytes(job: Job, history: History) -> int:
     """How much the history can grow and still leave its last call within the budget."""
     room = await _room(job)
-    call = Call.to(history.model, history.facts, history.draft.bound + FRAMING, OUTPUT)
+    call = Call.to(history.model, history.facts, history.prompt.bound + FRAMING, OUTPUT)
     spare, price = room - call.amount, call.rates[0] if call.rates else 0
     return int(max(0, min(spare.tokens, spare.cost / price if price else spare.tokens)))
 
@@ -57,26 +57,26 @@ async def make(job: Job, history: History, reason: str) -> None:
         return
     await job.journal.flush()
     room = await _room(job)
-    request = User(prompt("last-call").format(reason=reason), "last-call", reason)
+    request = User(briefing.prompt("last-call").format(reason=reason), "last-call", reason)
     facts, options = history.facts, []
-    for draft in _drafts(history):
-        draft.add(request)
-        call = Call.to(history.model, facts, draft.bound, min(MOST_OUTPUT, facts.max_output)).shrunk_to(room)
-        if draft.likely + LEAST_OUTPUT <= facts.context_window:
-            options.append((draft, call))
+    for prompt in _prompts(history):
+        prompt.add(request)
+        call = Call.to(history.model, facts, prompt.bound, min(MOST_OUTPUT, facts.max_output)).shrunk_to(room)
+        if prompt.likely + LEAST_OUTPUT <= facts.context_window:
+            options.append((prompt, call))
             if call.output >= min(OUTPUT, facts.max_output):
                 break
     if not options:
         return
-    draft, call = max(options, key=lambda option: option[1].output)
+    prompt, call = max(options, key=lambda option: option[1].output)
     try:
         async with asyncio.timeout_at(job.deadline.end):
             quote = Quote(call, min(LEAST_OUTPUT, facts.max_output), Amount())
-            reply = await call_model(job, draft.conversation, quote, use_tools=False)
+            reply = await call_model(job, prompt.conversation, quote, use_tools=False)
     except (LimitReached, ModelError, TimeoutError):
         return
     history.add(request)
-    history.add(Reply(reply.model, reply.text))  # its count and its thinking are of a draft, not of the history
+    history.add(Reply(reply.model, reply.text))  # its count and its thinking are of a prompt, not of the history
 
 
 def _has_news(job: Job, history: History) -> bool:
@@ -97,8 +97,8 @@ def _hold(model: str, facts: ModelFacts, history: int) -> Amount:
     return Call.to(model, facts, history + FRAMING + GROWTH, min(OUTPUT, facts.max_output)).amount
 
 
-def _drafts(history: History) -> Iterator[Draft]:
+def _prompts(history: History) -> Iterator[Prompt]:
     """The conversation, with less and less of its tool output."""
     for clip in (None, 4000, 1000, 200):
-        yield history.redraft(clip)
+        yield history.rebuilt(clip)
     yield history.preview(compaction.leaner(history))

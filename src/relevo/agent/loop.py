@@ -4,18 +4,19 @@ import asyncio
 
 from msgspec.structs import replace
 
-from relevo.agent import briefing, faults, last_call, transcript
-from relevo.agent.calls import NotesWaiting
+from relevo.agent import last_call, stuck
 from relevo.agent.delegation import Delegation, tool_spec
 from relevo.agent.history import History
 from relevo.agent.inbox import Inbox
-from relevo.agent.job import Job
+from relevo.agent.model_calls import NotesWaiting
 from relevo.agent.next_reply import next_reply
 from relevo.agent.tool_calls import ToolCalls
 from relevo.domain.errors import LimitReached, ModelError, Stuck
 from relevo.domain.messages import Reply, ToolResult, User
 from relevo.domain.runs import Outcome
 from relevo.domain.schemas import report_fault, unfenced
+from relevo.task import briefing, transcript
+from relevo.task.job import Job
 
 
 class Agent:
@@ -63,11 +64,11 @@ class Agent:
         messages = transcript.newest_first(self.history.entries)
         last, before, nudge = next(messages), next(messages, None), None
         if isinstance(last, ToolResult):
-            nudge = faults.nudge_for_calls(self.history.entries)
+            nudge = stuck.nudge_for_calls(self.history.entries)
         elif isinstance(last, Reply) and isinstance(before, User) and before.kind == "last-call":
             return self._partial(before.reason)
         elif isinstance(last, Reply) and last.stop != "paused":
-            nudge = faults.nudge_for_answer(self.history.entries, self._fault_in)
+            nudge = stuck.nudge_for_answer(self.history.entries, self._fault_in)
             if nudge is None:
                 return self._outcome(Outcome("succeeded", self.job.as_report(last.text)))
         if nudge:

@@ -1,12 +1,12 @@
 """Getting the model's next reply, within the limits on turns and time, the context window and the budget."""
 
 from relevo.agent import compaction, last_call
-from relevo.agent.calls import USEFUL_OUTPUT, call_model
 from relevo.agent.history import History
-from relevo.agent.job import Job
+from relevo.agent.model_calls import USEFUL_OUTPUT, call_model
 from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import LimitReached, ModelError
 from relevo.domain.messages import Reply
+from relevo.task.job import Job
 
 OVERFLOWS = 3
 SHORT_JOB_TURNS = 4  # until then there is little for a last call to report, and the job may well end by itself
@@ -21,15 +21,15 @@ async def next_reply(job: Job, history: History) -> Reply:
     overflows, thrifty = 0, False
     while True:
         try:
-            return await call_model(job, history.draft.conversation, _quote(history, thrifty))
+            return await call_model(job, history.prompt.conversation, _quote(history, thrifty))
         except ModelError as error:
             overflows += 1
             if error.kind != "overflow" or overflows > OVERFLOWS:
                 raise
-            await compaction.compact(job, history, history.draft.likely)  # the window is smaller than we knew
+            await compaction.compact(job, history, history.prompt.likely)  # the window is smaller than we knew
         except LimitReached:
             leaner = compaction.leaner(history)
-            if history.preview(leaner).bound * 2 <= history.draft.bound:
+            if history.preview(leaner).bound * 2 <= history.prompt.bound:
                 history.restart(leaner)
             elif thrifty or history.turns >= SHORT_JOB_TURNS:
                 raise
@@ -39,8 +39,8 @@ async def next_reply(job: Job, history: History) -> Reply:
 
 def _quote(history: History, thrifty: bool) -> Quote:
     facts = history.facts
-    output = min(facts.max_output, max(256, (facts.context_window - history.draft.likely) * 3 // 4))
-    call = Call.to(history.model, facts, history.draft.bound, output)
+    output = min(facts.max_output, max(256, (facts.context_window - history.prompt.likely) * 3 // 4))
+    call = Call.to(history.model, facts, history.prompt.bound, output)
     if thrifty:
         return Quote(call, min(SHORT_OUTPUT, output), last_call.least_hold(history))
     return Quote(call, min(USEFUL_OUTPUT, output), last_call.hold(history))

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from relevo.agent import transcript
 from relevo.agent.history import History
-from relevo.agent.job import Job
 from relevo.agent.tool_calls import UNKNOWN
 from relevo.domain.messages import Earlier, Message, Reply, ToolResult, User, as_history
 from relevo.domain.results import Result
 from relevo.ledger import sessions, transcripts, views
+from relevo.task import transcript
+from relevo.task.job import Job
 
 
 class Inherited(NamedTuple):

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from functools import partial
 from itertools import groupby
 
-from relevo.agent import approvals, transcript
 from relevo.agent.history import History
-from relevo.agent.job import Job
 from relevo.domain.errors import LeaseLost, LedgerError, Pending, Stopping, ToolError
 from relevo.domain.messages import Reply, Started, ToolCall, ToolResult
 from relevo.domain.text import clean, ends, line
+from relevo.task import approvals, transcript
+from relevo.task.job import Job
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import Arguments, Tool
 

@@ -12,18 +12,18 @@ from relevo.api.run import Run
 from relevo.domain.errors import UsageError
 from relevo.domain.results import Question, Result, RunStatus, Session
 from relevo.domain.text import clean
-from relevo.domain.watch import Watcher
+from relevo.domain.watcher import Watcher
 from relevo.engine.foreground import Foreground
 from relevo.engine.runtime import Runtime
 from relevo.engine.steering import safe_text
 from relevo.engine.submit import Plan, submit
 from relevo.engine.toolbox import Toolbox
-from relevo.engine.watchers import watching
 from relevo.engine.worker import Worker
 from relevo.ledger import open_store, questions, views
 from relevo.models import Models
 from relevo.runners import BUILT_IN, Runner
 from relevo.settings import load_settings
+from relevo.telemetry.watchers import watching
 from relevo.tools.tool import Tool
 
 if TYPE_CHECKING:

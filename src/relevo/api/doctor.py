@@ -15,8 +15,8 @@ from relevo.api import inspection
 from relevo.api.client import Relevo
 from relevo.domain.errors import RelevoError
 from relevo.domain.text import clean
-from relevo.engine.flows import load_flows
 from relevo.engine.toolbox import Toolbox
+from relevo.flows import load_flows
 from relevo.ledger import workers
 from relevo.models import Models
 from relevo.models.providers import PROVIDERS

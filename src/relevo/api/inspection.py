@@ -18,8 +18,8 @@ from relevo.domain.messages import Memo
 from relevo.domain.options import Limits
 from relevo.domain.roles import Role
 from relevo.domain.text import clean
-from relevo.engine.flows import Flow, load_flows, narrow
-from relevo.engine.spending import default_limits
+from relevo.engine.limits import default_limits
+from relevo.flows import Flow, load_flows, narrow
 from relevo.ledger import artifacts
 from relevo.workspace import read_secrets
 
@@ -88,7 +88,7 @@ async def limits(relevo: Relevo) -> Limits:
 
 async def raw_transcript(relevo: Relevo, run: Run, task: str) -> str:
     """All that a coding CLI printed for the task."""
-    from relevo.runners.watching import RAW_TRANSCRIPT
+    from relevo.runners.coding_cli.turn import RAW_TRANSCRIPT
 
     memos = [entry for entry in await run.transcript(task) if isinstance(entry, Memo) and entry.key == RAW_TRANSCRIPT]
     if not memos:

@@ -2,7 +2,7 @@
 
 from relevo.api.client import Relevo
 from relevo.domain.errors import UsageError
-from relevo.engine.memory.search import MOST_HITS, Hit, Memory
+from relevo.memory.search import MOST_HITS, Hit, Memory
 
 __all__ = ["Hit", "rebuild", "recall"]
 

@@ -10,7 +10,7 @@ from relevo.domain.overview import Queue, Serving, SessionScope, Standing
 from relevo.domain.results import Question, Result, RunStatus
 from relevo.domain.runs import Request
 from relevo.domain.text import clean
-from relevo.domain.watch import Watcher
+from relevo.domain.watcher import Watcher
 from relevo.ledger import overview, views
 from relevo.ledger.questions import find
 from relevo.models.providers import locate
@@ -71,7 +71,7 @@ def uses_litellm(relevo: Relevo, model: str) -> bool:
 async def relay_text(relevo: Relevo, watcher: Watcher) -> None:
     """Pass the text that other processes stream to `watcher`, until cancelled. With no Redis there is none."""
     if url := relevo.settings.redis_url:
-        from relevo.engine.live_text import relay
+        from relevo.telemetry.live_text import relay
 
         await relay(url, watcher)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from relevo import changes
 from relevo.api.output import Output
 from relevo.domain.changes import Undone
 from relevo.domain.errors import NotFoundError
@@ -14,7 +15,6 @@ from relevo.domain.options import Options
 from relevo.domain.plan import ROOT
 from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Gap, Result
 from relevo.domain.text import clean
-from relevo.engine import changes
 from relevo.engine.foreground import Foreground
 from relevo.engine.steering import reopen, safe_text
 from relevo.ledger import runs, transcripts, views

@@ -4,8 +4,8 @@ import shlex
 import sys
 from argparse import Namespace
 
-from relevo.cli.opening import anywhere
-from relevo.cli.printing import say, say_json, warn
+from relevo.cli.output.printing import say, say_json, warn
+from relevo.cli.startup import anywhere
 
 
 async def diff(arguments: Namespace) -> int:

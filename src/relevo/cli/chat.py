@@ -4,8 +4,8 @@ import sys
 from argparse import Namespace
 
 from relevo.cli.arguments import main_parser
-from relevo.cli.opening import here, is_terminal
-from relevo.cli.stream import Stream
+from relevo.cli.output.stream import Stream
+from relevo.cli.startup import here, is_terminal
 
 
 async def chat(arguments: Namespace) -> int:

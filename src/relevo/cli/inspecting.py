@@ -8,9 +8,9 @@ import msgspec
 from relevo.api import inspection
 from relevo.api.doctor import examine
 from relevo.cli.looking import facts
-from relevo.cli.opening import here, stdout_width
-from relevo.cli.printing import say, say_json, warn
-from relevo.cli.tables import table
+from relevo.cli.output.printing import say, say_json, warn
+from relevo.cli.output.tables import table
+from relevo.cli.startup import here, stdout_width
 from relevo.domain.errors import UsageError
 from relevo.domain.flows import Narrowing
 from relevo.domain.roles import Role

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from textwrap import indent
 
 from relevo.api import inspection
-from relevo.cli import ending, questions, tables, wording
-from relevo.cli.opening import anywhere
-from relevo.cli.printing import say, say_json, warn
+from relevo.cli.output import closing_lines, questions, tables, wording
+from relevo.cli.output.printing import say, say_json, warn
+from relevo.cli.startup import anywhere
 from relevo.domain.messages import Entry, Prefix, Reply, ToolResult, User
 from relevo.domain.plan import ROOT
 from relevo.domain.results import Check, Result, TaskResult
@@ -28,7 +28,7 @@ async def show(arguments: Namespace) -> int:
         if arguments.json:
             say_json(entries if arguments.transcript else task or result)
             return 0
-        sections = _task(result, task) if task else _run(result, await ending.next_steps(relevo, result))
+        sections = _task(result, task) if task else _run(result, await closing_lines.next_steps(relevo, result))
     if arguments.transcript:
         sections.append(_section(f"Transcript of {name}", "\n\n".join(_transcript(entries)) or "It made no calls."))
     say("\n\n".join(filter(None, sections)))
@@ -47,7 +47,7 @@ async def runs(arguments: Namespace) -> int:
         steps = [("Try one again", "relevo retry RUN TASK")] if arguments.dead else []
         if len(found) == arguments.limit:
             steps.append(("Older ones", f"relevo list{' --dead' * arguments.dead} --before {found[-1].run_id}"))
-        for step in ending.laid_out(steps):
+        for step in closing_lines.laid_out(steps):
             warn(step)
     return 0
 
@@ -72,7 +72,7 @@ def facts(named: dict[str, object]) -> str:
     return "\n".join(f"{name:<{width}}{value}" for name, value in named.items() if value)
 
 
-def _run(result: Result, steps: list[ending.Step]) -> list[str]:
+def _run(result: Result, steps: list[closing_lines.Advice]) -> list[str]:
     head: dict[str, object] = {
         "Run": f"{result.run_id}, started {tables.clock(result.created, '%Y-%m-%d %H:%M')}",
         "Status": result.status,
@@ -88,12 +88,12 @@ def _run(result: Result, steps: list[ending.Step]) -> list[str]:
     }
     return [
         facts(head),
-        ending.delivered(result),
+        closing_lines.delivered(result),
         _section("Checks", _checks(result.checks)),
         tables.task_table(result) if result.tasks else "",
         tables.model_table(result) if result.usage_by_model else "",
         "\n".join(questions.with_commands(result.questions)),
-        "\n".join(ending.laid_out(steps)),
+        "\n".join(closing_lines.laid_out(steps)),
     ]
 
 

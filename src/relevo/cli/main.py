@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from relevo.cli.arguments import parse
-from relevo.cli.printing import say, warn
+from relevo.cli.output.printing import say, warn
 from relevo.domain.errors import RelevoError, UsageError
 
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 from textwrap import indent
 
 from relevo.api import Relevo, memory
-from relevo.cli.printing import say, say_json, warn
+from relevo.cli.output.printing import say, say_json, warn
 
 
 async def recall(arguments: Namespace) -> int:

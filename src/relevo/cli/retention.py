@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from relevo.cli.opening import anywhere
-from relevo.cli.printing import say, say_json, warn
+from relevo.cli.output.printing import say, say_json, warn
+from relevo.cli.startup import anywhere
 
 
 async def gc(arguments: Namespace) -> int:

@@ -5,12 +5,12 @@ from argparse import Namespace
 from collections.abc import Awaitable, Callable
 
 from relevo.api import Relevo, Run, overview
-from relevo.cli import ending, plain, questions
 from relevo.cli.arguments import options
-from relevo.cli.board import Board
-from relevo.cli.opening import anywhere, given_text, has_screen, here, is_terminal
-from relevo.cli.printing import say, say_json, warn
-from relevo.cli.stream import Stream
+from relevo.cli.output import closing_lines, progress, questions
+from relevo.cli.output.board import Board
+from relevo.cli.output.printing import say, say_json, warn
+from relevo.cli.output.stream import Stream
+from relevo.cli.startup import anywhere, given_text, has_screen, here, is_terminal
 from relevo.domain.errors import UsageError
 from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Result
 
@@ -96,20 +96,20 @@ async def _attend(start: Start, arguments: Namespace, *, new: bool = False, work
         if stream:
             result = await live.follow(relevo, stream, board, works=works, reads=works and is_terminal(0))
         elif not detach:
-            result = await plain.follow(board, works=works)
+            result = await progress.follow(board, works=works)
         try:
             if arguments.json:
                 say_json(result)
             elif detach and result.status not in RUN_ENDED:
                 say(result.run_id)
             elif result.answer and not (stream and sys.stdout.isatty()):
-                say(ending.delivered(result))
+                say(closing_lines.delivered(result))
         finally:
             if not stream:
-                plain.close(result, await ending.next_steps(relevo, result))
+                progress.close(result, await closing_lines.next_steps(relevo, result))
     if detach and result.status == "paused" and not new:  # an answer was recorded, as asked
         return 0
-    return 130 if result.status in RUN_ACTIVE and not detach else ending.exit_status(result)
+    return 130 if result.status in RUN_ACTIVE and not detach else closing_lines.exit_status(result)
 
 
 def _confirm(result: Result, what: str, arguments: Namespace) -> None:

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 from relevo.api import Relevo
 from relevo.cli.arguments import options
-from relevo.cli.printing import say_json, warn
+from relevo.cli.output.printing import say_json, warn
 from relevo.cli.user_tools import load_tools
 from relevo.domain.errors import needs_extra
 

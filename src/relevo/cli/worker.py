@@ -8,7 +8,7 @@ from argparse import Namespace
 from contextlib import AsyncExitStack, suppress
 
 from relevo.api import Relevo
-from relevo.cli.printing import warn
+from relevo.cli.output.printing import warn
 from relevo.cli.user_tools import load_tools
 from relevo.domain.errors import LedgerError
 

@@ -2,16 +2,16 @@
 
 from msgspec.structs import replace
 
-from relevo.agent.job import Deadline, Job
-from relevo.agent.journal import Journal
+from relevo.agent import reports
+from relevo.changes import placement
 from relevo.domain.errors import LedgerError, RelevoError
 from relevo.domain.plan import OWN_AGENT, ROOT
 from relevo.domain.runs import Outcome
-from relevo.engine import reports
-from relevo.engine.changes import surrounding
 from relevo.engine.runtime import Runtime
 from relevo.ledger import transcripts
 from relevo.runners.command import run_command
+from relevo.task.job import Deadline, Job
+from relevo.task.journal import Journal
 
 
 async def attempt(runtime: Runtime, journal: Journal) -> Outcome:
@@ -25,14 +25,14 @@ async def attempt(runtime: Runtime, journal: Journal) -> Outcome:
 
 
 async def _run_root(runtime: Runtime, job: Job) -> Outcome:
-    await surrounding.tidy(runtime, job)
+    await placement.tidy(runtime, job)
     if job.request.has_root_agent:
-        outcome = await surrounding.run_task(runtime, job, runtime.runners[OWN_AGENT])
+        outcome = await placement.run_task(runtime, job, runtime.runners[OWN_AGENT])
     else:  # a plan alone: its reports are the answer, and only the gates are left to do
         job.journal.take_notes()
         outcome = Outcome("succeeded")
     if outcome.status != "failed":
-        return await surrounding.gate(runtime, job, outcome)
+        return await placement.gate(runtime, job, outcome)
     return replace(outcome, status="partial") if outcome.report else outcome  # only its patch was held back
 
 
@@ -40,10 +40,10 @@ async def _run_task(runtime: Runtime, job: Job) -> Outcome:
     runner = run_command if job.spec.command else runtime.runners.get(job.spec.agent or OWN_AGENT)
     if runner is None:
         raise RelevoError(f"This worker has no runner {job.spec.agent!r}. Send the run to a queue whose workers do.")
-    outcome = await surrounding.run_task(runtime, job, runner)
+    outcome = await placement.run_task(runtime, job, runner)
     if job.spec.command:
         return outcome
-    async with surrounding.for_review(runtime, job) as reviewed:
+    async with placement.for_review(runtime, job) as reviewed:
         return await reports.prepare(reviewed, outcome)
 
 

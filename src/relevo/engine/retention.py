@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
+from relevo import changes
 from relevo.domain.errors import LedgerError, NotFoundError, RelevoError, UsageError
-from relevo.engine import changes
-from relevo.engine.memory.forgetting import forget
 from relevo.engine.runtime import Runtime
 from relevo.ledger import retention
+from relevo.memory.cleanup import forget
 
 SESSIONS_AT_ONCE = 200  # so that other processes can write in between
 

@@ -6,19 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from relevo.agent.cooldown import Cooldowns
 from relevo.agent.roles import load_roles
 from relevo.domain.errors import UsageError
 from relevo.domain.roles import Role
 from relevo.domain.runs import Claim, Request
 from relevo.domain.secrets import Secrets
-from relevo.domain.watch import Watcher
-from relevo.engine.instructions import read_instructions
+from relevo.domain.watcher import Watcher
 from relevo.engine.toolbox import Toolbox
 from relevo.ledger import Store, views
 from relevo.models import Models
+from relevo.models.cooldown import Cooldowns
 from relevo.runners import Runner
 from relevo.settings import Settings, load_settings
+from relevo.task.instructions import read_instructions
 from relevo.workspace import Workspace, read_secrets
 
 REMEMBERED_RUNS = 256

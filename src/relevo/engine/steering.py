@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from relevo.domain.errors import UsageError
 from relevo.domain.runs import Request
 from relevo.domain.text import clean
-from relevo.engine import spending
+from relevo.engine import limits
 from relevo.engine.runtime import Runtime
 from relevo.engine.submit import MOST_TEXT
 from relevo.ledger import runs, views
@@ -24,7 +24,7 @@ async def reopen(
 
     async def write(tx: Tx) -> None:
         await runs.reopen(tx, run, request, retry=retry, task=task, detach=detach)
-        await spending.hold_for_root(tx, run, request)
+        await limits.hold_for_root(tx, run, request)
 
     await runtime.store.write(write)
 
@@ -38,9 +38,9 @@ async def _amended(runtime: Runtime, run: str, changes: Mapping[str, object], *,
     cost_given = request.cost_given or any(changes.get(name) is not None for name in ("max_cost", "session_max_cost"))
     request = replace(request, options=options, cost_given=cost_given)
     if request.facts and (here or changes.get("model") or changes.get("subagent_model")):
-        request = await spending.with_models(runtime, site, request)
+        request = await limits.with_models(runtime, site, request)
     if cost_given or options.max_tokens is None:
-        spending.need_prices(request)
+        limits.need_prices(request)
     return request
 
 

@@ -10,15 +10,15 @@ from typing import Any
 import msgspec
 
 from relevo.agent.delegation import cast
+from relevo.changes.target import in_thread
 from relevo.domain.errors import UsageError
 from relevo.domain.options import Options
 from relevo.domain.plan import OWN_AGENT, TaskSpec
 from relevo.domain.runs import Request
 from relevo.domain.text import clean, line
-from relevo.engine import spending
-from relevo.engine.changes.target import in_thread
-from relevo.engine.flows import load_flows, narrow
+from relevo.engine import limits
 from relevo.engine.runtime import Runtime, Site
+from relevo.flows import load_flows, narrow
 from relevo.ledger import runs, views
 from relevo.ledger.store import Tx
 from relevo.runners import check_runner
@@ -61,11 +61,11 @@ async def submit(
     if options.branch is not None:
         await _check_branch(runtime, root, options)
     if request.has_root_agent or options.review or any(task.agent == OWN_AGENT for task in tasks):
-        request = await spending.with_models(runtime, site, request)
-    request = spending.limited(request)
+        request = await limits.with_models(runtime, site, request)
+    request = limits.limited(request)
     fingerprint = hashlib.sha256(msgspec.json.encode([text, request.workspace, tasks, options, schema, session]))
     if session := session and await runtime.store.read(views.resolve_session, session, root):
-        request = await spending.in_session(runtime, request, session)
+        request = await limits.in_session(runtime, request, session)
     new = secrets.token_hex(6)
 
     async def create(tx: Tx) -> str:
@@ -73,7 +73,7 @@ async def submit(
             tx, new, request, tasks, fingerprint=fingerprint.hexdigest(), session=session, key=key, detach=detach
         )
         if tasks:
-            await spending.hold_for_root(tx, run, request)
+            await limits.hold_for_root(tx, run, request)
         return run
 
     if (run := await runtime.store.write(create)) == new:
@@ -99,7 +99,7 @@ async def _tasks(runtime: Runtime, site: Site, text: str, plan: Plan | None) -> 
     if options.agent is not None and options.agent not in runtime.runners:
         raise UsageError(f"There is no agent {options.agent!r}. Choose from: {', '.join(runtime.runners)}")
     if plan is not None:
-        from relevo.engine.plans import load_plan
+        from relevo.plans.loading import load_plan
 
         source = Path(plan) if isinstance(plan, (str, Path)) else plan
         tasks = await asyncio.to_thread(load_plan, source, site.root, site.roles, runtime.runners)

@@ -47,7 +47,7 @@ class Toolbox:
             wanted.append("git")  # it only reads, and stands in for the shell that a flow may take away
         tools = builtin_tools(workspace, settings, role)
         if settings.memory.store != "off":
-            from relevo.engine.memory.tool import recall_tool
+            from relevo.memory.tool import recall_tool
 
             tools["recall"] = recall_tool(request, settings, self._env)
         if any(covers(server, name) or covers(name, server) for server in servers for name in wanted):

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 
 import msgspec
 
-from relevo.agent.journal import Journal
 from relevo.domain.errors import LeaseLost, LedgerError, NotFoundError, Pending, Stopping
 from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim, Outcome
@@ -22,10 +21,11 @@ from relevo.domain.secrets import Secrets
 from relevo.domain.text import line
 from relevo.engine.attempt import attempt
 from relevo.engine.dispatch import follow_jobs, watch_ledger
-from relevo.engine.presence import Presence
+from relevo.engine.heartbeat import Heartbeat
 from relevo.engine.runtime import Runtime
 from relevo.ledger import claims, workers
 from relevo.ledger.store import JOBS, REVOKED, WORK, outlasts_outages, wait_for
+from relevo.task.journal import Journal
 
 SWEEP_SECONDS = 0.5
 MOST_BACKOFF_SECONDS = 5
@@ -59,7 +59,7 @@ class Worker:
         self.store, self.runs = runtime.store, set[str]()
         self.failure: LedgerError | None = None  # a worker with no queue has a caller to tell
         self._runtime, self._secrets = runtime, Secrets(runtime.env)
-        self._presence = Presence(runtime.settings, self.info)
+        self._heartbeat = Heartbeat(runtime.settings, self.info)
         self._held: dict[Key, _Held] = {}
         self.taking = asyncio.Lock()  # held from asking for claims until they have begun
         self._draining = False
@@ -112,16 +112,16 @@ class Worker:
         for task in left:
             task.cancel()
         await asyncio.gather(*left, return_exceptions=True)
-        await self._presence.leave()
+        await self._heartbeat.leave()
         with suppress(LedgerError, TimeoutError):
             async with asyncio.timeout(SWEEP_SECONDS * 4):
                 await self.store.write(workers.forget, self.info.id)
-            self._presence.forget(self.info.id)
+            self._heartbeat.forget(self.info.id)
 
     async def sweep(self) -> None:
         """Take the tasks of every worker that is gone. Other runs' too, since they may hold a lock."""
         for worker, leased in (await self.store.read(workers.leases)).items():
-            if worker == self.info.id or not ((dead := self._presence.has_died(worker)) or not leased):
+            if worker == self.info.id or not ((dead := self._heartbeat.has_died(worker)) or not leased):
                 continue
             for run in {run for run, _, _ in await self.store.read(workers.held, worker)}:
                 log.info("Worker %s is gone. Taking over its tasks of run %s.", worker, run)
@@ -130,7 +130,7 @@ class Worker:
                     await self._runtime.watcher.changed(run)
             await self.store.write(workers.forget, worker, unless_leased=not dead)
             if dead:
-                self._presence.forget(worker)
+                self._heartbeat.forget(worker)
 
     def _stop(self, run: str | None, cut: bool) -> list[asyncio.Task[None]]:
         chosen = [held for key, held in self._held.items() if run in (None, key[0])]

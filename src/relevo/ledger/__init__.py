@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from relevo.domain.errors import needs_extra
-from relevo.ledger.migrate import migrate
-from relevo.ledger.sqlite import SqliteStore
 from relevo.ledger.store import Store
+from relevo.ledger.stores.migrate import migrate
+from relevo.ledger.stores.sqlite import SqliteStore
 
 __all__ = ["Store", "open_store"]
 
@@ -27,6 +27,6 @@ async def open_store(home: Path, database_url: str | None = None) -> Store:
 async def _postgres(url: str) -> Store:
     if not (find_spec("asyncpg") and find_spec("pgqueuer")):
         raise needs_extra("RELEVO_DATABASE_URL", "postgres")
-    from relevo.ledger.postgres import PostgresStore
+    from relevo.ledger.stores.postgres import PostgresStore
 
     return await PostgresStore.open(url)

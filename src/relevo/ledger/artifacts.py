@@ -1,8 +1,8 @@
 """Long texts of one run, by address."""
 
 from relevo.domain.runs import Claim
-from relevo.ledger.locked import fenced
 from relevo.ledger.rows import packed, read_outcome, unpacked
+from relevo.ledger.run_lock import fenced
 from relevo.ledger.store import Tx
 
 REPORT = "artifact:report/"  # and a task's name: its whole report

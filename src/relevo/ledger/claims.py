@@ -10,8 +10,8 @@ from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim, Note, Outcome
 from relevo.domain.text import line
 from relevo.ledger import graph, workers
-from relevo.ledger.locked import TASK_COLUMNS, LockedRun, fenced, locked
 from relevo.ledger.rows import TaskRow, read_outcome, read_spec, to_json
+from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun, fenced, locked
 from relevo.ledger.store import REVOKED, Row, Tx
 
 FEW_RUNS = 10

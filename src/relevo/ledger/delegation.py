@@ -7,7 +7,7 @@ from relevo.domain.plan import TaskSpec
 from relevo.domain.runs import Claim
 from relevo.ledger import graph
 from relevo.ledger.holds import root_hold
-from relevo.ledger.locked import fenced
+from relevo.ledger.run_lock import fenced
 from relevo.ledger.steps import room_of
 from relevo.ledger.store import Tx
 

@@ -7,8 +7,8 @@ from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.results import RUN_ENDED, TASK_ENDED, TASK_MISSING, RunStatus, TaskStatus
 from relevo.domain.runs import Note
 from relevo.domain.verdict import run_status
-from relevo.ledger.locked import LockedRun
 from relevo.ledger.rows import TaskRow, TaskState, to_json
+from relevo.ledger.run_lock import LockedRun
 from relevo.ledger.store import REVOKED
 
 

@@ -2,7 +2,7 @@
 
 from relevo.domain.budget import Amount
 from relevo.domain.plan import ROOT
-from relevo.ledger.locked import locked
+from relevo.ledger.run_lock import locked
 from relevo.ledger.steps import room_of
 from relevo.ledger.store import Tx
 

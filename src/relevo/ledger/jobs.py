@@ -21,9 +21,9 @@ from relevo.domain.errors import NotFoundError
 from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim
 from relevo.ledger import claims
-from relevo.ledger.connection import JOBS_CHANNEL, SCHEMA, Transaction
-from relevo.ledger.locked import locked
+from relevo.ledger.run_lock import locked
 from relevo.ledger.store import Tx
+from relevo.ledger.stores.connection import JOBS_CHANNEL, SCHEMA, Transaction
 
 SWEEP = QueueEntrypoint("sweep")
 SWEEP_SECONDS = 5

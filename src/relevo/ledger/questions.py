@@ -10,8 +10,8 @@ from relevo.domain.results import Question
 from relevo.domain.runs import Claim
 from relevo.domain.text import line
 from relevo.ledger import graph
-from relevo.ledger.locked import fenced, locked
 from relevo.ledger.rows import to_json
+from relevo.ledger.run_lock import fenced, locked
 from relevo.ledger.store import Tx
 
 

@@ -10,8 +10,8 @@ from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.results import RUN_ENDED, TASK_ENDED, TASK_MISSING
 from relevo.domain.runs import Note, Request
 from relevo.ledger import graph, views, workers
-from relevo.ledger.locked import TASK_COLUMNS, LockedRun, locked
 from relevo.ledger.rows import RunState, TaskRow, read_outcome, read_run_state, to_json
+from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun, locked
 from relevo.ledger.store import Tx
 
 _CANCELLED_ALONE = "it was cancelled"

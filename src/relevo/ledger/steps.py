@@ -9,9 +9,9 @@ from relevo.domain.budget import UNLIMITED, Amount, Call, Quote, Room, limit
 from relevo.domain.messages import Earlier, Entry, Started
 from relevo.domain.runs import Claim, Note
 from relevo.domain.usage import Usage
-from relevo.ledger import locks
-from relevo.ledger.locked import LockedRun, fenced
+from relevo.ledger import path_locks
 from relevo.ledger.rows import RunState, TaskRow, TaskState, packed, read_run_state, read_task_state
+from relevo.ledger.run_lock import LockedRun, fenced
 from relevo.ledger.store import Tx
 
 
@@ -40,12 +40,12 @@ async def record(tx: Tx, claim: Claim, step: Step) -> None:
         await _apply(run, task, step)
 
 
-async def begin(tx: Tx, claim: Claim, step: Step, lock: locks.Lock | None, started: Started | None) -> bool:
+async def begin(tx: Tx, claim: Claim, step: Step, lock: path_locks.Lock | None, started: Started | None) -> bool:
     """Record the step; then, if the lock is free, take it and record the intent to write."""
     async with fenced(tx, claim) as (run, task):
         await _apply(run, task, step)
         if lock is not None:
-            if not await locks.take(tx, claim, lock):
+            if not await path_locks.take(tx, claim, lock):
                 task.state.lost = 0  # one that only waits has not killed its worker
                 return False
             task.state.locked = True
@@ -100,7 +100,7 @@ async def _apply(run: LockedRun, task: TaskRow, step: Step) -> None:
     for type, detail in step.events:
         run.event(type, task, **detail)
     for path in step.unlock:
-        await locks.give_up(run.tx, run.id, task.name, path)
+        await path_locks.give_up(run.tx, run.id, task.name, path)
     if step.entries:
         await _append(run, task, step.entries)
 

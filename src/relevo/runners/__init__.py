@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 
-from relevo.agent.job import Job
 from relevo.agent.loop import Agent
 from relevo.domain.errors import UsageError
 from relevo.domain.plan import OWN_AGENT
 from relevo.domain.runs import Outcome
+from relevo.task.job import Job
 
 Runner = Callable[[Job], Awaitable[Outcome]]
 """Does a claimed task. It is called again after a crash, a wait or a retry, and goes on from the job's journal."""
@@ -37,11 +37,11 @@ class Outside:
         raise UsageError(f"`{self.executable}` is not on PATH. Install it with: npm install -g {self.package}")
 
     async def __call__(self, job: Job) -> Outcome:
-        from relevo.runners.driver import Driver
+        from relevo.runners.coding_cli.driver import Driver
 
         if job.workspace is None:
             raise UsageError(f"`{self.executable}` needs a workspace. Give one, as in Relevo(workspace='.').")
-        kind = getattr(import_module(f"{__name__}.{self.module}"), self.kind)
+        kind = getattr(import_module(f"{__name__}.coding_cli.{self.module}"), self.kind)
         return await Driver(job, kind(job, self.require(job.workspace.env))).run()
 
 

@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from relevo.agent.job import Job
 from relevo.domain.budget import Amount
 from relevo.domain.errors import LeaseLost, LimitReached, UsageError
 from relevo.domain.usage import ModelFacts, Usage
-from relevo.ledger import blocks
+from relevo.ledger import allowances
 from relevo.ledger.store import wait_for
+from relevo.task.job import Job
 
 
 class Allowance:
@@ -24,7 +24,7 @@ class Allowance:
         finally:
             with suppress(LeaseLost):  # the next claim takes the block over
                 await self._journal.flush()
-                await self._journal.store.write(blocks.release, self._job.claim)
+                await self._journal.store.write(allowances.release, self._job.claim)
 
     async def reserve(self) -> None:
         """Have a block in hand, waiting while only other tasks' blocks are in the way."""
@@ -64,8 +64,8 @@ class Allowance:
         excess = f", and passed its share by {' and '.join(over)}" if over else ""
         return f"usage is as {reporter} reported it{excess}"
 
-    async def _take(self) -> blocks.Block:
+    async def _take(self) -> allowances.Block:
         await self._journal.flush()  # charged before the hold shrinks, so that no other task is promised the same money
-        block = await self._journal.store.write(blocks.take, self._job.claim, self.left)
+        block = await self._journal.store.write(allowances.take, self._job.claim, self.left)
         self.left = block.amount or self.left
         return block

@@ -2,11 +2,11 @@
 
 import msgspec
 
-from relevo.agent.commands import approve_unconfined, feedback
-from relevo.agent.job import Job
 from relevo.domain.messages import Memo, Started, ToolResult
 from relevo.domain.runs import Outcome
 from relevo.domain.text import ends, line
+from relevo.task.commands import approve_unconfined, feedback
+from relevo.task.job import Job
 from relevo.workspace import Finished
 
 UNKNOWN = "outcome unknown: the command was interrupted. Look at what it did before you retry it"

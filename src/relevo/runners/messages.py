@@ -1,9 +1,9 @@
 """What a runner with a conversation of its own is told."""
 
-from relevo.agent import briefing
-from relevo.agent.job import Job
 from relevo.domain.messages import User
 from relevo.domain.schemas import report_fault
+from relevo.task import briefing
+from relevo.task.job import Job
 
 GO_ON = "You were interrupted. Look at what is already done before you repeat anything, and go on with the task."
 

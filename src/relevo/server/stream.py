@@ -10,7 +10,7 @@ from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from relevo.api import Run
 from relevo.domain.errors import RelevoError
 from relevo.domain.text import clean
-from relevo.domain.watch import Watcher
+from relevo.domain.watcher import Watcher
 from relevo.server.routes import After, TheRun
 
 MOST_PIECES = 1000

@@ -14,16 +14,16 @@ from msgspec import Struct
 
 from relevo.domain.errors import ToolError
 from relevo.domain.secrets import Secrets
+from relevo.workspace.dependencies import Loan
 from relevo.workspace.environment import command_variables
 from relevo.workspace.ignored import kept_ignored
-from relevo.workspace.lending import Loan
 from relevo.workspace.paths import git_folder, real, repository
 from relevo.workspace.protection import Protection
 from relevo.workspace.sandbox import hints
 from relevo.workspace.sandbox.policy import Access, Policy, system_rules
 from relevo.workspace.sandbox.probe import Sandbox, find_sandbox
-from relevo.workspace.sandbox.process import Job, launch
-from relevo.workspace.sandbox.watch import Watch
+from relevo.workspace.sandbox.process import Launch, launch
+from relevo.workspace.sandbox.protected_paths import ProtectedPaths
 from relevo.workspace.toolchains import share_crates, toolchain_variables
 
 CANNOT_RUN = (126, 127)  # a shell's codes for a program that is not executable, or not there
@@ -127,11 +127,11 @@ class Workspace:
 
     def _prepare(
         self, argv: list[str], sandbox: Sandbox | None, network: bool, cleanup: ExitStack
-    ) -> tuple[Job, Watch]:
+    ) -> tuple[Launch, ProtectedPaths]:
         temp = real(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="relevo-", ignore_cleanup_errors=True)))
         env = cleanup.enter_context(self._environment(" ".join(argv), temp)) | {"PWD": str(self.root)}
         if sandbox is None:
-            return Job(argv, self.root, env), Watch([], self.cache)
+            return Launch(argv, self.root, env), ProtectedPaths([], self.cache)
         env |= toolchain_variables(self._variables, self._toolchains, temp, network)
         for path in map(real, () if self.read_only else self.hidden):
             if self.root in path.parents:  # or a command could make it, and write the user's settings
@@ -139,9 +139,9 @@ class Workspace:
         policy = self._policy(temp, network)
         mounted = policy.protected if sandbox.namespaces else []
         unguarded = [path for path in self.protected_paths if path not in mounted and path not in policy.rules]
-        watch = Watch(unguarded, self.cache)
+        watch = ProtectedPaths(unguarded, self.cache)
         cleanup.callback(watch.finish)
-        return sandbox.confine(Job(argv, self.root, env), policy), watch
+        return sandbox.confine(Launch(argv, self.root, env), policy), watch
 
     def _linked(self) -> AbstractContextManager[None]:
         return self._loan.linked() if self._loan else nullcontext()

@@ -11,7 +11,7 @@ from relevo.api import Relevo, Run
 from relevo.cli.demo.provider import Provider
 from relevo.cli.demo.script import REQUEST
 from relevo.cli.demo.stage import Stage
-from relevo.cli.printing import say, say_json, warn
+from relevo.cli.output.printing import say, say_json, warn
 from relevo.domain.errors import RelevoError
 from relevo.domain.results import Event
 
@@ -61,7 +61,7 @@ async def demo(arguments: Namespace) -> int:
     if arguments.json:
         say_json(result)
     else:
-        from relevo.cli.tables import event_table, task_table
+        from relevo.cli.output.tables import event_table, task_table
 
         say(f"\n{result.answer}\n\n{task_table(result)}\n\n{event_table(events)}\n{NEXT.format(run=result.run_id)}")
     if result.status != "complete":

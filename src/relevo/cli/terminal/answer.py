@@ -1,6 +1,6 @@
 """The root's words on the screen: each finished block is printed, and the unfinished one is live."""
 
-from relevo.cli.stream import Stream
+from relevo.cli.output.stream import Stream
 from relevo.cli.terminal import prose
 from relevo.cli.terminal.screen import Screen
 

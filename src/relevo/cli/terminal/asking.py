@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from relevo.api import Relevo, inspection
-from relevo.cli.board import Board
-from relevo.cli.questions import chosen, is_numbered, listed_options, text_of
+from relevo.cli.output.board import Board
+from relevo.cli.output.questions import chosen, is_numbered, listed_options, text_of
 from relevo.cli.terminal.paint import styled
 from relevo.cli.terminal.screen import Screen, Typed
 from relevo.domain.errors import UsageError

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 from relevo.api import Relevo, Run, inspection
-from relevo.cli import ending, wording
 from relevo.cli.arguments import options, parse
-from relevo.cli.board import Board
-from relevo.cli.following import signals
-from relevo.cli.stream import Stream
+from relevo.cli.follow import signals
+from relevo.cli.output import closing_lines, wording
+from relevo.cli.output.board import Board
+from relevo.cli.output.stream import Stream
 from relevo.cli.terminal.asking import echo
 from relevo.cli.terminal.history import PrivateHistory
 from relevo.cli.terminal.live import LiveRun, heading
@@ -100,7 +100,7 @@ class Chat:
             raise
         finally:
             self._live = None
-        steps = await ending.next_steps(self._relevo, result)
+        steps = await closing_lines.next_steps(self._relevo, result)
         live.close(result, [(why, _slashed(how, run.id)) for why, how in steps if not how.startswith("relevo run ")])
         if live.follower.interrupted:  # the person wants things to stop, so nothing is sent for them
             screen.buffer.text = "\n".join(filter(None, [*self._backlog, *live.unheard, screen.buffer.text]))
@@ -136,7 +136,7 @@ class Chat:
         capped = session.max_cost is not None or session.max_tokens is not None
         total = wording.bill(session.usage, session.max_cost, session.max_tokens)
         self._screen.say(f"This session: {total}, in {wording.count(len(session.runs), 'run')}")
-        self._screen.say(f"The last run: {ending.summary(session.runs[-1])}")
+        self._screen.say(f"The last run: {closing_lines.summary(session.runs[-1])}")
         if not capped:
             self._screen.say("Each run has its limits; the session has none (--session-max-cost sets one).", "dim")
 

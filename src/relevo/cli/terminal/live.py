@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from relevo.api import Relevo
-from relevo.cli import ending, questions, wording
-from relevo.cli.board import Board
-from relevo.cli.following import PAUSING, Follower, signals
-from relevo.cli.stream import Stream
+from relevo.cli.follow import PAUSING, Follower, signals
+from relevo.cli.output import closing_lines, questions, wording
+from relevo.cli.output.board import Board
+from relevo.cli.output.stream import Stream
 from relevo.cli.terminal.answer import Answer
 from relevo.cli.terminal.asking import Asking
 from relevo.cli.terminal.paint import paint, styled, text
@@ -65,20 +65,20 @@ class LiveRun:
             screen.live, screen.question, screen.hint = None, None, ""
         return result
 
-    def close(self, result: Result, steps: list[ending.Step], asked: Sequence[str] = ()) -> None:
+    def close(self, result: Result, steps: list[closing_lines.Advice], asked: Sequence[str] = ()) -> None:
         screen = self._screen
         screen.gap()
         if self.follower.interrupted and not screen.reads:
             screen.print([""])  # past the terminal's own echo of Ctrl-C
         if result.gaps:
-            screen.explain(ending.gaps(result), "yellow")
+            screen.explain(closing_lines.gaps(result), "yellow")
             screen.gap()
         status = styled(result.status.capitalize(), _ENDINGS.get(result.status, "red"))
-        screen.print([status + styled(f"  {ending.summary(result)}", "dim")])
-        error = None if result.error and result.error in ending.gaps(result) else result.error
-        for words in filter(None, [error, *ending.failed_checks(result), result.notice]):
+        screen.print([status + styled(f"  {closing_lines.summary(result)}", "dim")])
+        error = None if result.error and result.error in closing_lines.gaps(result) else result.error
+        for words in filter(None, [error, *closing_lines.failed_checks(result), result.notice]):
             screen.explain(words)
-        for words in [*asked, *ending.laid_out(steps)]:
+        for words in [*asked, *closing_lines.laid_out(steps)]:
             screen.say(words)
 
     async def _hear(self) -> None:
@@ -143,7 +143,7 @@ async def follow(relevo: Relevo, stream: Stream, board: Board, *, works: bool, r
                 heading(f"Run {first.run_id}", wording.models(first), wording.limits(first.limits), screen.width)
             )
             result = await live.follow()
-        live.close(result, await ending.next_steps(relevo, result), questions.with_commands(result.questions))
+        live.close(result, await closing_lines.next_steps(relevo, result), questions.with_commands(result.questions))
         if unsent := [*live.unheard, *filter(None, [screen.buffer.text.strip()])]:
             screen.say("\n".join(["The run had stopped before it read this:", *unsent]), "yellow")
             screen.say(f'Follow up with: relevo run --session {result.session_id} "TEXT"')

@@ -9,7 +9,7 @@ from rich.segment import Segment
 from rich.text import Text
 from rich.theme import Theme
 
-from relevo.cli.printing import harmless
+from relevo.cli.output.printing import harmless
 
 WIDEST = 120  # longer lines are hard to read
 _HEADINGS = {f"markdown.h{level}": "bold" for level in range(2, 7)}

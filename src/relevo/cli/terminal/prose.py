@@ -9,7 +9,7 @@ from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement, TableEl
 from rich.syntax import Syntax
 from rich.table import Table
 
-from relevo.cli.printing import harmless
+from relevo.cli.output.printing import harmless
 from relevo.cli.terminal.paint import WIDEST, paint
 
 # Each rule that is off would hide some of the text.

@@ -7,8 +7,8 @@ from itertools import chain, islice
 from rich.cells import cell_len
 from rich.text import Text
 
-from relevo.cli import wording
-from relevo.cli.board import Board, Row
+from relevo.cli.output import wording
+from relevo.cli.output.board import Board, Row
 from relevo.cli.terminal.paint import WIDEST, paint, text
 from relevo.domain.text import line
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from relevo.workspace.sandbox.policy import Access, Policy
-from relevo.workspace.sandbox.process import Job
+from relevo.workspace.sandbox.process import Launch
 
 
-def confine(job: Job, policy: Policy, program: str) -> Job:
+def confine(job: Launch, policy: Policy, program: str) -> Launch:
     rules = policy.rules | dict.fromkeys(policy.protected, Access.READ)
     argv = [program, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     if policy.network:

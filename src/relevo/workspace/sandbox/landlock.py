@@ -10,12 +10,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from relevo.workspace.sandbox.policy import Access, Policy
-from relevo.workspace.sandbox.process import Job
+from relevo.workspace.sandbox.process import Launch
 
 DEVICES = ("null", "zero", "full", "random", "urandom", "fd", "tty", "ptmx", "pts", "shm")
 
 
-def confine(job: Job, policy: Policy, *, namespaces: bool, sockets: bool) -> Job:
+def confine(job: Launch, policy: Policy, *, namespaces: bool, sockets: bool) -> Launch:
     devices = {Path("/dev"): Access.NONE} | {Path("/dev", name): Access.WRITE for name in DEVICES}
     covered = _coverable(policy.rules) if namespaces else {}
     rules = {str(path): access for path, access in (devices | policy.rules).items() if str(path) not in covered}

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from relevo.workspace.sandbox import bubblewrap, landlock
 from relevo.workspace.sandbox.policy import Policy, system_rules
-from relevo.workspace.sandbox.process import Job, launch
+from relevo.workspace.sandbox.process import Launch, launch
 
 
 class Sandbox(Struct, frozen=True):
@@ -19,7 +19,7 @@ class Sandbox(Struct, frozen=True):
     namespaces: bool = False  # it can protect paths inside the workspace, and has a loopback of its own
     sockets: bool = False  # Landlock can keep commands from other programs' Unix sockets
 
-    def confine(self, job: Job, policy: Policy) -> Job:
+    def confine(self, job: Launch, policy: Policy) -> Launch:
         if self.name == "bubblewrap":
             return bubblewrap.confine(job, policy, self.program)
         return landlock.confine(job, policy, namespaces=self.namespaces, sockets=self.sockets)
@@ -32,7 +32,7 @@ async def find_sandbox(env: Mapping[str, str]) -> Sandbox | None:
     for sandbox in _candidates(env):
         if sandbox not in _works:
             policy = Policy(system_rules(env), network=False, protected=[Path("/etc")])
-            job = sandbox.confine(Job(["/bin/sh", "-c", ":"], Path("/"), {}), policy)
+            job = sandbox.confine(Launch(["/bin/sh", "-c", ":"], Path("/"), {}), policy)
             exit_code, _ = await launch(job, timeout=60)
             _works[sandbox] = exit_code == 0
         if _works[sandbox]:

@@ -20,7 +20,7 @@ LONGEST_SECRET = 8_000
 GRACE_SECONDS = 5
 
 
-class Job(Struct, frozen=True):
+class Launch(Struct, frozen=True):
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
@@ -59,7 +59,7 @@ class Output(asyncio.SubprocessProtocol):
         return f"{head}\n[… about {left_out + 2 * LONGEST_SECRET:,} bytes left out …]\n{tail}"
 
 
-async def launch(job: Job, *, timeout: float, stdin: str | None = None) -> tuple[int | None, Output]:
+async def launch(job: Launch, *, timeout: float, stdin: str | None = None) -> tuple[int | None, Output]:
     """The exit code (None at the time-out) and the output. When this ends, in any way, so have the processes."""
     loop = asyncio.get_running_loop()
     order = marshal.dumps({"argv": list(job.argv), "cwd": str(job.cwd), "env": dict(job.env), "rules": job.rules})

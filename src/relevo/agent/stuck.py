@@ -1,0 +1,82 @@
+"""Telling from a transcript's end that a model is not getting anywhere: first a nudge, then a stop."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+from relevo.domain.errors import Stuck
+from relevo.domain.messages import Entry, Reply, ToolResult
+from relevo.task.transcript import newest_first
+
+BAD_REPLIES = 3
+INVALID_TURNS = 5
+LONGEST_CYCLE = 3
+CYCLES_TO_NUDGE, CYCLES_TO_STOP = 3, 6  # the same calls with the same results
+REPEATS_TO_NUDGE, REPEATS_TO_STOP = 8, 16  # the same call, whatever it gives
+
+_LOOPING = "You are repeating the same calls. Do something different, or answer with what you have and what blocks you."
+
+
+class Turn(NamedTuple):
+    reply: Reply
+    results: list[ToolResult]
+
+    @property
+    def calls(self) -> list[tuple[str, str]]:
+        return [(call.name, call.arguments) for call in self.reply.calls]
+
+    def repeats(self, other: "Turn") -> bool:
+        return self.calls == other.calls and {r.text for r in self.results} == {r.text for r in other.results}
+
+
+def nudge_for_answer(entries: Sequence[Entry], fault_in: Callable[[str], str | None]) -> str | None:
+    """None if the last reply is a good answer."""
+    turns = _turns(entries)
+    reply = next(turns).reply
+    if reply.stop == "refused":
+        raise Stuck(f"{reply.model} refused the task.")
+    if reply.stop == "cut":
+        what, nudge = "replies that were cut off", "Your reply was cut off at the output limit. Give it again, shorter."
+    elif not reply.text.strip():
+        what, nudge = "blank replies", "Your reply was blank. Call a tool, or give your answer."
+    elif fault := fault_in(reply.text):
+        what = f"answers in the wrong form ({fault})"
+        nudge = f"Your answer does not match the schema: {fault}. Reply with the corrected JSON alone."
+    else:
+        return None
+    if 1 + sum(1 for _ in takewhile(lambda turn: not turn.results, turns)) >= BAD_REPLIES:
+        raise Stuck(f"{reply.model} kept giving {what}.")
+    return nudge
+
+
+def nudge_for_calls(entries: Sequence[Entry]) -> str | None:
+    """None if the latest tool calls look like progress."""
+    turns = list(islice(_turns(entries), LONGEST_CYCLE * CYCLES_TO_STOP))
+    if not turns:
+        return None
+    model = turns[0].reply.model
+    invalid = takewhile(lambda turn: all(result.status == "invalid" for result in turn.results), turns)
+    if len(list(invalid)) >= INVALID_TURNS:
+        raise Stuck(f"{model} kept making calls that could not be run. The last: {turns[0].results[0].text}")
+    cycles = max(1 + _run_of(turns, period, Turn.repeats) // period for period in range(1, LONGEST_CYCLE + 1))
+    repeats = 1 + _run_of(turns, 1, lambda one, other: one.calls == other.calls)
+    if cycles >= CYCLES_TO_STOP or repeats >= REPEATS_TO_STOP:
+        raise Stuck(f"{model} was stuck in a loop, repeating {turns[0].calls[0][0]}.")
+    return _LOOPING if cycles >= CYCLES_TO_NUDGE or repeats == REPEATS_TO_NUDGE else None
+
+
+def _run_of(turns: Sequence[Turn], period: int, same: Callable[[Turn, Turn], bool]) -> int:
+    return sum(takewhile(bool, map(same, turns, turns[period:])))
+
+
+def _turns(entries: Sequence[Entry]) -> Iterator[Turn]:
+    """Newest first, back to the last message that gave the model something new."""
+    results: list[ToolResult] = []
+    for message in newest_first(entries):
+        if isinstance(message, ToolResult):
+            results.append(message)
+        elif isinstance(message, Reply):
+            yield Turn(message, results)
+            results = []
+        elif message.kind != "nudge":
+            return

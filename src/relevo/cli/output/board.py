@@ -1,0 +1,118 @@
+"""A run as it goes, kept up from its events at a cost that does not grow with its size."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import get_args
+
+from relevo.api import Relevo, Run, overview
+from relevo.cli.output import wording
+from relevo.domain.plan import ROOT
+from relevo.domain.results import TASK_ENDED, Event, Question, Result, TaskStatus
+from relevo.domain.usage import Tokens, Usage
+
+_STATUS_AFTER = {status: status for status in get_args(TaskStatus)} | {
+    "claimed": "running",
+    "retry": "waiting",
+    "reopened": "pending",
+    "handed-back": "ready",
+    "lease-expired": "ready",
+}
+
+
+@dataclass
+class Row:
+    name: str
+    role: str = ""
+    status: str = "pending"
+    doing: str = ""
+    attempt: int = 0
+    usage: Usage = field(default_factory=Usage)
+
+
+class Board:
+    def __init__(self, run: Run, result: Result, flows: Sequence[str] = ()) -> None:
+        self.flows = flows  # a request can trigger a flow that its author never saw
+        self.run, self.result, self.seq = run, result, result.last_event
+        self.usage, self.questions = result.usage, list[Question](result.questions)
+        self.root = Row(ROOT, status="running", doing="working")
+        self.rows: dict[str, Row] = {}
+        self.by_status: dict[str, dict[str, Row]] = {status: {} for status in get_args(TaskStatus)}
+        self.uses_models = bool(result.model) or any(task.agent for task in result.tasks)
+        self._began = time.monotonic()
+        for task in result.tasks:
+            self._add(Row(task.name, task.role or "", task.status, task.error or "", task.attempts, task.usage))
+
+    @classmethod
+    async def of(cls, relevo: Relevo, run: Run) -> "Board":
+        request = await overview.request(relevo, run.id)
+        return cls(run, await run.show(), wording.flows(request.narrowing))
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def ended(self) -> int:
+        return sum(len(self.by_status[status]) for status in TASK_ENDED)
+
+    async def see(self, event: Event) -> None:
+        if event.task is None:
+            self.seq = event.seq
+            return
+        if event.task != ROOT and event.task not in self.rows:  # events do not say what a new task's role is
+            for task in (await self.run.show()).tasks:
+                if task.name not in self.rows:
+                    self._add(Row(task.name, task.role or ""))
+        if event.type == "asked":
+            self.questions = list((await self.run.show()).questions)
+        self.seq = event.seq  # only now: a reader that is cancelled above sees the event again
+        row, detail = self.root if event.task == ROOT else self.rows[event.task], event.detail
+        if status := _STATUS_AFTER.get(event.type):
+            self._move(row, status)
+        if (doing := _doing(event)) is not None:
+            row.doing = doing
+        row.attempt = detail.get("attempt", row.attempt)
+        if event.type == "model-call":
+            used = Usage.of(Tokens(detail["input_tokens"], detail["output_tokens"]), detail.get("cost_usd"))
+            row.usage, self.usage = row.usage + used, self.usage + used
+        elif event.type == "answered":
+            self.questions = [each for each in self.questions if each.id != detail["question"]]
+        elif status in TASK_ENDED:
+            self.questions = [each for each in self.questions if each.task != row.name]
+
+    def _add(self, row: Row) -> None:
+        self.rows[row.name] = self.by_status[row.status][row.name] = row
+
+    def _move(self, row: Row, status: str) -> None:
+        if row is not self.root:
+            del self.by_status[row.status][row.name]
+            self.by_status[status][row.name] = row
+        row.status = status
+
+
+def _doing(event: Event) -> str | None:
+    """What the task is doing after this event, if that has changed."""
+    detail = event.detail
+    match event.type:
+        case "claimed" | "tool-result" | "checked" | "compacted":
+            return "working"
+        case "tool":
+            return f"{detail['tool']} {detail.get('subject', '')}"
+        case "checking":
+            return f"checking: {detail.get('check', '')}"
+        case "model-retry" | "retry":
+            return f"trying again: {detail.get('reason', '')}"
+        case "model-changed":
+            return f"changing to {detail['model']}: {detail['reason']}"
+        case "waiting":
+            return "waiting for you" if detail.get("on") == "a person" else "waiting for its tasks"
+        case "reviewing":
+            return "being reviewed"
+        case "merged":
+            return "merged"
+        case "conflict":
+            return "its patch conflicts"
+        case "lease-expired":
+            return "its worker was lost"
+    return str(detail.get("reason", "")) if event.type in _STATUS_AFTER else None

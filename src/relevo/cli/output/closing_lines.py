@@ -1,0 +1,109 @@
+"""What is said when a run stops: its gaps, its cost, and what to do next."""
+
+import shlex
+from contextlib import suppress
+
+from relevo.api import Relevo
+from relevo.cli.output import wording
+from relevo.domain import stops
+from relevo.domain.errors import RelevoError
+from relevo.domain.options import DEFAULT_TOKENS
+from relevo.domain.results import RUN_ACTIVE, Result
+from relevo.domain.text import line
+
+EXIT = {"complete": 0, "queued": 0, "running": 0, "partial": 3, "waiting": 4, "paused": 130}
+Advice = tuple[str, str]  # why, and the command
+
+
+def exit_status(result: Result) -> int:
+    return EXIT.get(result.status, 1)
+
+
+def gaps(result: Result) -> str:
+    return "\n".join(["Gaps:", *(f"- {gap.task}: {gap.reason}" for gap in result.gaps)]) if result.gaps else ""
+
+
+def delivered(result: Result) -> str:
+    """The answer, with its gaps under it, unless all that it says is why the root failed."""
+    said = result.status == "failed" and not result.tasks and result.error and result.error in result.answer
+    return "\n\n".join(filter(None, [result.answer, "" if said else gaps(result)]))
+
+
+def failed_checks(result: Result) -> list[str]:
+    """The last words of each failed check on the run's result, which usually hold the cause."""
+    failed = [check for check in result.checks if not (check.passed or check.task) and check.output.strip()]
+    return [f"`{line(check.name, 60)}` ended with: {line(check.output.strip().splitlines()[-1])}" for check in failed]
+
+
+def summary(result: Result) -> str:
+    cost = wording.bill(result.usage, result.limits.max_cost, result.limits.max_tokens)
+    return f"{cost}, {wording.duration(result.seconds)}"
+
+
+async def next_steps(relevo: Relevo, result: Result) -> list[Advice]:
+    run, status, steps = result.run_id, result.status, []
+    failed = [task.name for task in result.tasks if task.status == "failed"]
+    cancelled = any(task.status == "cancelled" for task in result.tasks)
+    if status == "paused" or (status in RUN_ACTIVE and result.notice and result.queue is None):
+        steps.append(("Go on", f"relevo resume {run}"))
+    elif status in RUN_ACTIVE:
+        steps.append(("Wait for it", f"relevo wait {run}"))
+    elif status == "partial" and (more := await _higher_limits(relevo, result)):
+        steps.append(("Go on with more", f"relevo resume {run} {more}"))
+    elif status == "partial" and _can_go_on(result):
+        steps.append(("Go on", f"relevo resume {run}"))
+    if status in ("failed", "aborted", "cancelled") or (status == "partial" and (failed or cancelled)):
+        steps.append(("Try again", f"relevo retry {run}"))
+    if status == "partial" and not steps and result.model:
+        steps.append(("Follow up", f'relevo run --session {result.session_id} "TEXT"'))
+    if failed:
+        steps.append(("See what failed", f"relevo show {run} {shlex.quote(failed[0])}"))
+    only_talked = status == "complete" and result.usage.model_calls <= 1 and not (result.tasks or result.checks)
+    if status not in RUN_ACTIVE and not only_talked:
+        with suppress(RelevoError):  # such as a workspace that is on another machine
+            handle = await relevo.get(run)
+            if await handle.diff():
+                steps.append(("See the changes", f"relevo diff {run}"))
+            if held := await handle.held_back():
+                steps.append(("See a held-back patch", f"relevo diff {run} {shlex.quote(held[0])}"))
+    return steps
+
+
+def laid_out(steps: list[Advice]) -> list[str]:
+    width = max((len(why) for why, _ in steps), default=0) + 1
+    return [f"{why + ':':<{width}} {command}" for why, command in steps]
+
+
+def _can_go_on(result: Result) -> bool:
+    """Whether a plain `resume` could get further. A task at a limit of its own would only pay to stop again."""
+    statuses = {task.name: task.status for task in result.tasks}
+    return any(statuses.get(gap.task, "partial") == "partial" and not stops.is_own(gap.reason) for gap in result.gaps)
+
+
+async def _higher_limits(relevo: Relevo, result: Result) -> str:
+    """Flags that double each limit that stopped an agent, or raise a tiny one to a useful size."""
+    reasons, given, flags = "\n".join(gap.reason for gap in result.gaps), result.limits, []
+    share, tokens = stops.SHARE in reasons, DEFAULT_TOKENS if given.max_tokens is None else given.max_tokens
+    if given.max_cost is not None and (share or stops.cost(given.max_cost) in reasons):
+        flags.append(f"--max-cost {_more_money(given.max_cost)}")
+    if (share and given.max_tokens is not None) or stops.tokens(tokens) in reasons:
+        flags.append(f"--max-tokens {_more_tokens(tokens)}")
+    if stops.turns(given.max_turns) in reasons:
+        flags.append(f"--max-turns {max(given.max_turns * 2, 20)}")
+    if stops.time(given.timeout) in reasons:
+        flags.append(f"--timeout {max(given.timeout * 2, 60):.0f}")
+    if stops.SESSION in reasons:
+        session = await relevo.session(result.session_id)
+        if session.max_cost is not None:
+            flags.append(f"--session-max-cost {_more_money(max(session.max_cost, session.usage.cost_usd or 0))}")
+        if session.max_tokens is not None:
+            flags.append(f"--session-max-tokens {_more_tokens(max(session.max_tokens, session.usage.total_tokens))}")
+    return " ".join(flags)
+
+
+def _more_money(usd: float) -> str:
+    return f"{max(usd * 2, 0.5):g}"
+
+
+def _more_tokens(count: int) -> int:
+    return max(count * 2, 50_000)

@@ -1,0 +1,59 @@
+"""What a command starts from: its `Relevo`, its text, and whether a person is there."""
+
+import os
+import sys
+import termios
+from argparse import Namespace
+
+from relevo.api import Relevo, inspection
+from relevo.cli.arguments import options
+from relevo.cli.output.printing import warn
+from relevo.domain.errors import UsageError
+from relevo.domain.watcher import Watcher
+
+MOST_INPUT = 16_000_000  # bytes; more than any text that a run accepts
+
+
+def here(arguments: Namespace, watcher: Watcher | None = None) -> Relevo:
+    """For new work in this workspace, with a word on what of it is ignored."""
+    relevo = Relevo(workspace=arguments.folder, watcher=watcher, **options(arguments))
+    for ignored in inspection.ignored(relevo):
+        warn(f"relevo: {ignored}")
+    return relevo
+
+
+def anywhere(arguments: Namespace, watcher: Watcher | None = None) -> Relevo:
+    """For commands about existing runs. This folder's settings may name the ledger, but must not stand in the way."""
+    try:
+        return Relevo(workspace=arguments.folder, watcher=watcher)
+    except (UsageError, FileNotFoundError):
+        if arguments.folder != ".":
+            raise
+        return Relevo(watcher=watcher)
+
+
+def given_text(arguments: Namespace) -> str:
+    if arguments.text != "-":
+        return str(arguments.text)
+    with open(0, "rb", closefd=False) as stdin:
+        data = stdin.read(MOST_INPUT + 1)
+    if len(data) > MOST_INPUT:
+        raise UsageError(f"The input is over {MOST_INPUT:,} bytes. Put it in a file of the workspace, and name it.")
+    return data.decode("utf-8-sig", "replace")
+
+
+def is_terminal(descriptor: int) -> bool:
+    """Whether we may draw or read there. A job in the background may not."""
+    try:
+        return os.tcgetpgrp(descriptor) == os.getpgrp() and os.environ.get("TERM", "dumb") != "dumb"
+    except OSError:
+        return False
+
+
+def has_screen() -> bool:
+    """Whether a live view may be drawn. A pager on stdout has taken the terminal out of line mode, and keeps it."""
+    return is_terminal(2) and (sys.stdout.isatty() or bool(termios.tcgetattr(2)[3] & termios.ICANON))
+
+
+def stdout_width() -> int | None:
+    return os.get_terminal_size(1).columns or None if sys.stdout.isatty() else None

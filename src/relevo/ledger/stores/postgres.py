@@ -1,0 +1,213 @@
+"""The ledger on PostgreSQL. A transaction outlives its connection: it is tried until it has happened, exactly once."""
+
+import asyncio
+import logging
+import random
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Concatenate, Self
+from urllib.parse import urlsplit
+
+import asyncpg
+
+from relevo.domain.errors import LedgerError, UsageError
+from relevo.ledger.store import JOBS, PATIENCE_SECONDS, Changes, P, T, Tx, outlasts_outages, wait_for
+from relevo.ledger.stores.connection import (
+    CONNECT_SECONDS,
+    FAILURES,
+    JOBS_CHANNEL,
+    SCHEMA,
+    TOPICS_CHANNEL,
+    Connection,
+    explain,
+    is_passing,
+)
+
+CONNECTIONS = 4
+FIRST_BACKOFF_SECONDS = 0.01
+MOST_BACKOFF_SECONDS = 1  # well inside a lease
+PING_SECONDS = 30
+log = logging.getLogger("relevo")
+
+
+class PostgresStore:
+    def __init__(self, url: str) -> None:
+        self.changes = Changes(self._start_listening)
+        self.clock: Callable[[], float] | None = None  # in place of the server's
+        self.patience: float = PATIENCE_SECONDS
+        self._url, self._name = url, secrets.token_hex(8)
+        self._idle: list[Connection] = []
+        self._turns = asyncio.Semaphore(CONNECTIONS)
+        self._running: set[asyncio.Task[Any]] = set()
+        self._listening: asyncio.Task[None] | None = None
+        self._failing: float | None = None  # since when
+        self._back = 0.0  # when it last came back, by its own clock
+        self._closed = False
+
+    @classmethod
+    async def open(cls, url: str) -> Self:
+        """Fails at once: a command that is only starting has nothing to wait for."""
+        store = cls(url)
+        try:
+            parts = urlsplit(url)
+            if "@" in parts.path + parts.fragment or parts.netloc.count("@") > 1 or _cut_in_password(url):
+                raise ValueError  # the driver would take part of the password for the host, and show it
+            async with store._connection() as connection:
+                await _install(connection)
+        except (ValueError, OverflowError, IndexError):
+            form = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any of @ / ? # in the password percent-encoded"
+            raise UsageError(f"RELEVO_DATABASE_URL cannot be read. Write it as {form}.") from None
+        except FAILURES as error:
+            raise (LedgerError if is_passing(error) else UsageError)(explain(url, error)) from None
+        return store
+
+    async def write(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._shielded(lambda tx: work(tx, *args, **kwargs), writes=True)
+
+    async def read(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._shielded(lambda tx: work(tx, *args, **kwargs), writes=False)
+
+    async def tidy(self) -> None:
+        """The server's autovacuum sees to it."""
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._running:
+            await asyncio.wait(self._running, timeout=CONNECT_SECONDS)
+        left = [task for task in (*self._running, self._listening) if task]
+        for task in left:
+            task.cancel()
+        await asyncio.gather(*left, return_exceptions=True)
+        self._drop_idle()
+
+    async def _shielded(self, work: Callable[[Tx], Awaitable[T]], *, writes: bool) -> T:
+        task = asyncio.create_task(self._transact(work, writes))
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # its caller may be gone
+        return await asyncio.shield(task)
+
+    async def _transact(self, work: Callable[[Tx], Awaitable[T]], writes: bool) -> T:
+        unconfirmed: tuple[Connection, T] | None = None
+        pause, blocked = FIRST_BACKOFF_SECONDS, False
+        while True:
+            try:
+                async with self._connection() as connection:
+                    if blocked:
+                        await connection.end_stalled()
+                    if unconfirmed and await connection.confirm(unconfirmed[0]):
+                        self.changes.announce_all()
+                        return unconfirmed[1]
+                    tx = await connection.begin(writes=writes)
+                    tx.now, tx.since = (self.clock(), 0) if self.clock else (tx.now, tx.since)
+                    tx.since = max(tx.since, tx.now if self._failing else self._back)
+                    value = await work(tx)
+                    if writes:
+                        connection.commits += 1
+                        unconfirmed = connection, value
+                        await connection.commit(tx.topics, self._name)
+                    else:
+                        await tx.execute("COMMIT")
+                if self._failing:
+                    self._failing, self._back = None, tx.now
+                self.changes.announce(tx.topics)
+                return value
+            except FAILURES as error:
+                self._bear(error, pause)
+                blocked = isinstance(error, asyncpg.LockNotAvailableError)
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, MOST_BACKOFF_SECONDS)
+
+    def _bear(self, error: BaseException, pause: float) -> None:
+        """Return if the transaction should be tried again."""
+        if self._closed or not is_passing(error):
+            raise LedgerError(explain(self._url, error)) from None
+        if isinstance(error, (asyncpg.LockNotAvailableError, asyncpg.TransactionRollbackError)):
+            return  # the server is well
+        self._drop_idle()
+        if self._failing is None and pause > FIRST_BACKOFF_SECONDS:  # one broken connection is no outage
+            self._failing = time.monotonic()
+            log.warning("%s Trying again.", explain(self._url, error))
+        if self._failing and time.monotonic() - self._failing > self.patience and not outlasts_outages.get():
+            raise LedgerError(explain(self._url, error)) from None
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[Connection]:
+        async with self._turns:
+            connection = self._idle.pop() if self._idle else await Connection.open(self._url)
+            try:
+                yield connection
+            except (*FAILURES, asyncio.CancelledError):
+                connection.driver.terminate()
+                raise
+            except Exception:  # the work's own verdict, such as a lost lease
+                try:
+                    await connection.driver.execute("ROLLBACK")
+                    self._idle.append(connection)
+                except FAILURES:
+                    connection.driver.terminate()
+                raise
+            self._idle.append(connection)
+
+    def _drop_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().driver.terminate()
+
+    def _start_listening(self) -> None:
+        if self._listening is None and not self._closed:
+            self._listening = asyncio.create_task(self._listen())
+
+    async def _listen(self) -> None:
+        while True:
+            with suppress(*FAILURES):  # the next read or write reports it
+                await self._listen_on((await Connection.open(self._url)).driver)
+            await asyncio.sleep(MOST_BACKOFF_SECONDS * random.uniform(0.25, 0.5))
+
+    async def _listen_on(self, driver: "asyncpg.Connection[Any]") -> None:
+        lost = asyncio.Event()
+        try:
+            driver.add_termination_listener(lambda _: lost.set())
+            for channel in (TOPICS_CHANNEL, JOBS_CHANNEL):
+                await driver.add_listener(channel, self._hear)
+            self.changes.announce_all()  # whatever was said while nobody listened
+            while True:
+                await wait_for(lost, PING_SECONDS)
+                await driver.execute("SELECT 1", timeout=CONNECT_SECONDS)
+        finally:
+            driver.terminate()
+
+    def _hear(self, _driver: object, _pid: int, channel: str, payload: object) -> None:
+        text = str(payload)
+        if channel == JOBS_CHANNEL:
+            self.changes.announce([JOBS] if '"insert"' in text else [])
+        elif not text.startswith(self._name):
+            self.changes.announce([bytes.fromhex(text[len(self._name) :]).decode()])
+
+
+def _cut_in_password(url: str) -> bool:
+    """Whether a `?` came before the `@` that ends the password."""
+    parts = urlsplit(url)
+    return "@" in parts.query and "@" not in parts.netloc and not parts.path
+
+
+async def _install(connection: Connection) -> None:
+    """What must be there before the first migration can commit. Any number of processes may try at once."""
+    tx = await connection.begin(writes=True)
+    if not await tx.has_table("receipts"):
+        from relevo.ledger import jobs
+
+        await tx.execute("SET LOCAL lock_timeout = 0")
+        await tx.serialize("install")
+        if not await tx.has_table("receipts"):
+            if not await tx.one("SELECT 1 FROM pg_namespace WHERE nspname = $1", SCHEMA):
+                await tx.execute(f"CREATE SCHEMA {SCHEMA}")
+            await tx.execute(
+                "CREATE TABLE receipts (connection BIGINT PRIMARY KEY, commits BIGINT, written TIMESTAMPTZ)"
+            )
+            await jobs.install(tx)
+    await tx.execute(
+        "DELETE FROM receipts WHERE connection IN"
+        " (SELECT connection FROM receipts WHERE written < now() - interval '7 days' FOR UPDATE SKIP LOCKED); COMMIT"
+    )

@@ -1,0 +1,1 @@
+"""Plan files: reading, expanding and checking them."""

@@ -1,0 +1,93 @@
+"""Claude Code's Bash, done by our `shell` tool: the same sandbox, allowed commands and masks as our own agents get."""
+
+import asyncio
+import shlex
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from relevo.agent.tool_calls import tool_context
+from relevo.domain.errors import ToolError
+from relevo.domain.messages import Observation
+from relevo.task import approvals
+from relevo.task.job import Job
+from relevo.tools.commands import MAX_SECONDS
+
+CLIENT = Path(__file__).with_name("relay_client.py")
+LONGEST_LINE = 1 << 22
+
+
+class Relay:
+    def __init__(self, job: Job) -> None:
+        self._job, self.used = job, False
+        self._observed: list[Observation] = []
+        self._answering = set[asyncio.Task[None]]()
+
+    @asynccontextmanager
+    async def serving(self, private: Path) -> AsyncIterator[Path]:
+        """Yields the program that Claude Code is to hand each command line to."""
+        with TemporaryDirectory(prefix="relevo-") as short:  # the path of a socket must be short
+            address, prefix = f"{short}/shell", private / "shell"
+            prefix.write_text(
+                f'#!/bin/sh\nexec {shlex.join([sys.executable, "-I", "-S", str(CLIENT), address])} "$1"\n'
+            )
+            prefix.chmod(0o700)
+            server = await asyncio.start_unix_server(self._accept, address, limit=LONGEST_LINE)
+            try:
+                yield prefix
+            finally:
+                server.close()
+                for answering in self._answering:
+                    answering.cancel()
+                await asyncio.gather(*self._answering, return_exceptions=True)
+
+    def take_observed(self) -> tuple[Observation, ...]:
+        observed, self._observed = tuple(self._observed), []
+        return observed
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.used = True
+        self._answering.add(asyncio.create_task(self._answer(reader, writer)))
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer):
+            running = asyncio.create_task(self._run((await reader.readuntil(b"\0"))[:-1].decode(errors="replace")))
+            gone = asyncio.create_task(reader.read())  # at its own time-out, Claude Code ends the client
+            try:
+                await asyncio.wait([running, gone], return_when=asyncio.FIRST_COMPLETED)
+                if running.done():
+                    status, text = running.result()
+                    writer.write(bytes([status]) + text.encode())
+            finally:
+                running.cancel()
+                gone.cancel()
+                await asyncio.gather(running, gone, return_exceptions=True)
+
+    async def _run(self, wrapped: str) -> tuple[int, str]:
+        job = self._job
+        context = tool_context(job, f"bash-{job.claim.number}-{len(job.journal.entries)}", seen={})
+        try:
+            tool, command = job.tools["shell"], _unwrapped(wrapped)
+            arguments = {"command": command, "timeout": MAX_SECONDS}
+            what = await tool.approval(arguments, context)
+            if what and not approvals.is_allowed(job.settings.allow, tool.name, command):
+                raise ToolError(f"Refused, since nobody can approve it for you: {what}")
+            text = job.journal.safe(await tool.run(arguments, context))
+        except ToolError as refusal:
+            return 126, str(refusal)
+        self._observed += context.observed
+        codes = [int(each.detail.removeprefix("exit ")) for each in context.observed if each.detail.startswith("exit ")]
+        return (codes[0] % 256 if codes else int(bool(context.observed))), text
+
+
+def _unwrapped(line: str) -> str:
+    """The model's command, out of the line that Claude Code wraps it in."""
+    with suppress(ValueError):
+        match shlex.split(line):
+            case [*_, "eval", command, "<", "/dev/null", "&&", "pwd", "-P", ">|", _]:
+                return command
+            case [*_, "eval", command, "&&", "pwd", "-P", ">|", _]:
+                return command
+    raise ToolError("Not run: Relevo cannot read this command line. Give the command in a simpler form.")

@@ -1,0 +1,154 @@
+"""All that a runner needs to do one claimed task."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from relevo.domain import stops
+from relevo.domain.errors import LeaseLost, LimitReached
+from relevo.domain.plan import ROOT, TaskSpec
+from relevo.domain.roles import Role
+from relevo.domain.runs import Claim, Request
+from relevo.domain.schemas import unfenced
+from relevo.domain.text import clean
+from relevo.domain.watcher import Watcher
+from relevo.ledger import workers
+from relevo.ledger.path_locks import Lock
+from relevo.models import Models
+from relevo.models.cooldown import Cooldowns
+from relevo.settings import Settings
+from relevo.settings.tool_names import covers
+from relevo.task.journal import Journal
+from relevo.tools.tool import Tool
+from relevo.workspace import Workspace
+from relevo.workspace.filelock import file_lock
+
+LAST_CALL_FRACTION = 0.15
+LAST_CALL_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Deadline:
+    """Times on the event loop's clock. Between `work` and `end` there is room for a last call."""
+
+    work: float
+    end: float
+    reason: str
+
+    @classmethod
+    def of(cls, claim: Claim, request: Request) -> "Deadline":
+        now, timeout = asyncio.get_running_loop().time(), request.options.timeout
+        end = now + claim.run_seconds
+        if claim.task != ROOT and request.has_root_agent:
+            end -= _held_back(timeout)  # the root's own last call comes after every subagent's
+        run = cls(end - _held_back(timeout), end, stops.time(timeout))
+        if claim.task_seconds is None or claim.spec.timeout is None:
+            return run
+        end = now + claim.task_seconds
+        own = cls(end - _held_back(claim.spec.timeout), end, stops.own_time(claim.spec.timeout))
+        return own if own.end < run.end else run
+
+    @property
+    def seconds_left(self) -> float:
+        return max(0, self.end - asyncio.get_running_loop().time())
+
+
+def _held_back(seconds: float) -> float:
+    return min(seconds * LAST_CALL_FRACTION, LAST_CALL_SECONDS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    claim: Claim
+    request: Request
+    settings: Settings
+    journal: Journal
+    deadline: Deadline
+    role: Role | None  # None for the root and for commands
+    roles: Mapping[str, Role]
+    agents: Collection[str]  # the runners that a task may name
+    workspace: Workspace | None
+    instructions: str  # the workspace's own, from AGENTS.md or CLAUDE.md
+    tools: Mapping[str, Tool]
+    models: Models
+    cooldowns: Cooldowns
+    watcher: Watcher
+    # Why an answer is not the value that the caller's type asks for, beyond what its schema can say.
+    output_fault: Callable[[str], str | None] | None = None
+    # Surrounds each writing call, given the path that it locks: the engine records changes with it.
+    around_write: Callable[[Path], AbstractAsyncContextManager[None]] = lambda path: nullcontext()
+
+    @property
+    def spec(self) -> TaskSpec:
+        return self.claim.spec
+
+    @property
+    def is_root(self) -> bool:
+        return self.claim.task == ROOT
+
+    @property
+    def chain(self) -> tuple[str, ...]:
+        """The models to try, in order."""
+        request, role = self.request, self.role
+        if role is None:
+            return (request.options.model,) if request.options.model else ()
+        if role.model:
+            return (role.model,)
+        return request.writing_chain if role.access == "write" else request.reading_chain
+
+    @property
+    def max_turns(self) -> int:
+        own = self.role.max_turns if self.role else None
+        return min(self.request.options.max_turns, own) if own else self.request.options.max_turns
+
+    @property
+    def check_seconds(self) -> float:
+        """How long a check or the setup command may take."""
+        return min(self.settings.check_timeout, max(self.deadline.seconds_left, 1))
+
+    def heed_limits(self, turns: int) -> None:
+        """Raise LimitReached if no turn may follow the `turns` that were taken."""
+        if turns >= self.max_turns:
+            raise LimitReached(stops.turns(self.max_turns))
+        if self.deadline.work <= asyncio.get_running_loop().time():
+            raise LimitReached(self.deadline.reason)
+
+    def as_report(self, answer: str) -> str:
+        """Where the task asks for JSON, the report is that alone, with no code fence."""
+        return (unfenced(answer) if self.spec.output_schema else answer).strip()
+
+    def allows(self, tool: str) -> bool:
+        """Whether the run's flows leave it this tool."""
+        allowed = self.request.narrowing.tools
+        return allowed is None or any(covers(pattern, tool) for pattern in allowed)
+
+    @asynccontextmanager
+    async def locked(
+        self, path: Path | None, call_id: str | None = None, *, shared: bool = False
+    ) -> AsyncIterator[None]:
+        """Hold the ledger's lock on `path`. With `call_id`, the intent to make that call is committed with it."""
+        lock = None if path is None else Lock(clean(str(path)), shared)
+        await self.journal.begin(lock, call_id)
+        try:
+            yield
+        finally:
+            if lock:
+                self.journal.unlock(lock)
+
+    @asynccontextmanager
+    async def writing(self, path: Path | None, call_id: str, *, shared: bool = False) -> AsyncIterator[None]:
+        """Surrounds a call that may have an effect, so that it is locked, recorded and never repeated."""
+        async with self.locked(path, call_id, shared=shared), self.around_write(path) if path else nullcontext():
+            yield
+
+    @asynccontextmanager
+    async def fence(self) -> AsyncIterator[None]:
+        """Fencing does not reach files, so a write takes an OS lock and checks its claim under it."""
+        assert self.workspace is not None
+        claim = self.claim
+        async with file_lock(self.workspace.root):
+            if (claim.run, claim.task, claim.number) not in await self.journal.store.read(workers.held, claim.worker):
+                raise LeaseLost
+            yield

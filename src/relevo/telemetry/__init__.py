@@ -1,0 +1,1 @@
+"""Work as it happens, for those outside: traces and live text."""
