@@ -1,6 +1,10 @@
-"""Bringing a ledger up to date: each numbered file in `migrations/` runs once."""
+"""Bringing a ledger up to date: each numbered file in `migrations/` runs once.
+
+What SQL cannot say is the `upgrade(tx)` of `migrations/format<N>.py`, which follows the SQL of its number.
+"""
 
 import re
+from importlib import import_module
 from pathlib import Path
 
 from relevo.domain.errors import UsageError
@@ -30,4 +34,6 @@ async def _upgrade(tx: Tx) -> None:
     for version, path in enumerate(MIGRATIONS[done:], done + 1):
         for statement in re.sub(r"--.*", "", path.read_text()).split(";")[:-1]:
             await tx.define(statement)
+        if path.with_name(f"format{version}.py").exists():
+            await import_module(f"{__package__}.migrations.format{version}").upgrade(tx)
         await tx.execute("INSERT INTO migrations (version) VALUES ($1)", version)
