@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from relevo.cli.arguments import usage
-from relevo.cli.commands import CHAT, COMMANDS, GROUPS
+from relevo.cli.command_table import CHAT, COMMANDS, GROUPS
 
 PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
 MARK = "<!-- The rest is generated: python tests/support/cli_reference.py -->"

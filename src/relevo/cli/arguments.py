@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from relevo.cli.commands import CHAT, COMMANDS, FOLDER, GROUPS, JSON, Command
+from relevo.cli.command_table import CHAT, COMMANDS, FOLDER, GROUPS, JSON, Command
 from relevo.domain.errors import UsageError
 from relevo.domain.options import Options
 from relevo.domain.text import line

@@ -117,3 +117,8 @@ def _fit(text: str, room: int) -> str:
     while _width(text) >= room:
         text = text[:-1]
     return text + "…"
+
+
+def facts(named: dict[str, object]) -> str:
+    width = max(map(len, named)) + 2
+    return "\n".join(f"{name:<{width}}{value}" for name, value in named.items() if value)

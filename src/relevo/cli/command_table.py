@@ -81,10 +81,12 @@ GROUPS = {
 }
 GOING_ON = ("models and limits", "sandbox")  # a run takes these when it starts, and again when it goes on
 
-CHAT = Command("chat:chat", "An orchestrator for AI agents that you can leave running.", (SESSION,), tuple(GROUPS))
+CHAT = Command(
+    "commands.chat:chat", "An orchestrator for AI agents that you can leave running.", (SESSION,), tuple(GROUPS)
+)
 COMMANDS = {
     "run": Command(
-        "running:run",
+        "commands.run:run",
         "do the work and print the answer",
         (
             _text("what you want; - reads it from stdin"),
@@ -95,15 +97,15 @@ COMMANDS = {
         ),
         tuple(GROUPS),
     ),
-    "resume": Command("running:resume", "go on after a crash, Ctrl-C or a limit", (RUN, *DETACHING), GOING_ON),
+    "resume": Command("commands.run:resume", "go on after a crash, Ctrl-C or a limit", (RUN, *DETACHING), GOING_ON),
     "retry": Command(
-        "running:retry",
+        "commands.run:retry",
         "try failed tasks again, with what they blocked",
         (RUN, _task("only this one"), *DETACHING),
         GOING_ON,
     ),
     "answer": Command(
-        "running:answer",
+        "commands.run:answer",
         "answer a question or an approval, then go on",
         (
             _value("question", "QUESTION", "the question's id"),
@@ -112,7 +114,7 @@ COMMANDS = {
         ),
     ),
     "tell": Command(
-        "running:tell",
+        "commands.tell_cancel:tell",
         "add a message before an agent's next call",
         (
             RUN,
@@ -120,10 +122,10 @@ COMMANDS = {
             _value("--task", "NAME", "tell this subagent, not the root", default="root"),
         ),
     ),
-    "wait": Command("running:wait", "wait for the result without working", (RUN,)),
-    "cancel": Command("running:cancel", "cancel a run or one task", (RUN, _task("only this one"))),
+    "wait": Command("commands.run:wait", "wait for the result without working", (RUN,)),
+    "cancel": Command("commands.tell_cancel:cancel", "cancel a run or one task", (RUN, _task("only this one"))),
     "show": Command(
-        "looking:show",
+        "commands.show:show",
         "print a run or one task as it stands",
         (
             RUN,
@@ -133,7 +135,7 @@ COMMANDS = {
         ),
     ),
     "list": Command(
-        "looking:runs",
+        "commands.list_events:runs",
         "list runs, newest first",
         (
             _value("--limit", "N", "how many (20)", type=int, default=20),
@@ -142,18 +144,22 @@ COMMANDS = {
         ),
     ),
     "events": Command(
-        "looking:events", "print a run's events", (RUN, _switch("--follow", "go on until the run ends, pauses or asks"))
+        "commands.list_events:events",
+        "print a run's events",
+        (RUN, _switch("--follow", "go on until the run ends, pauses or asks")),
     ),
-    "diff": Command("changes:diff", "show what a run changed", (RUN, _task("this task's patch"))),
+    "diff": Command("commands.diff_undo_apply:diff", "show what a run changed", (RUN, _task("this task's patch"))),
     "undo": Command(
-        "changes:undo",
+        "commands.diff_undo_apply:undo",
         "revert a run's own changes",
         (RUN, _switch("--all", "also what changed during long commands, which may be yours")),
     ),
-    "apply": Command("changes:apply", "apply a patch that was held back", (RUN, _value("task", "TASK", "its task"))),
-    "worker": Command("worker:worker", "claim tasks until stopped", WORKING),
+    "apply": Command(
+        "commands.diff_undo_apply:apply", "apply a patch that was held back", (RUN, _value("task", "TASK", "its task"))
+    ),
+    "worker": Command("commands.worker:worker", "claim tasks until stopped", WORKING),
     "serve": Command(
-        "serve:serve",
+        "commands.serve:serve",
         "REST, WebSocket and the dashboard, with a worker inside",
         (
             _value("--host", "HOST", "the address to listen on (127.0.0.1)", default="127.0.0.1"),
@@ -166,7 +172,7 @@ COMMANDS = {
         GOING_ON,
     ),
     "recall": Command(
-        "recall:recall",
+        "commands.recall:recall",
         "search the results of earlier runs by meaning",
         (
             _text("what to look for"),
@@ -175,21 +181,23 @@ COMMANDS = {
         ),
     ),
     "roles": Command(
-        "inspecting:roles", "list the roles, or print one", (_value("name", "NAME", "a role", nargs="?"),)
+        "commands.roles_flows_trust:roles",
+        "list the roles, or print one",
+        (_value("name", "NAME", "a role", nargs="?"),),
     ),
     "flows": Command(
-        "inspecting:flows",
+        "commands.roles_flows_trust:flows",
         "list and validate the flows, or see what they make of a request",
         (_text("a request to try them on"), _value("--flow", "NAME", "select this flow too")),
     ),
     "trust": Command(
-        "inspecting:trust",
+        "commands.roles_flows_trust:trust",
         "let this workspace's settings and roles widen a run",
         (_switch("--revoke", "stop trusting it"),),
     ),
-    "doctor": Command("inspecting:doctor", "check the settings, ledger, keys and sandbox"),
+    "doctor": Command("commands.doctor:doctor", "check the settings, ledger, keys and sandbox"),
     "gc": Command(
-        "retention:gc",
+        "commands.gc:gc",
         "remove old runs that have ended",
         (
             _value("--older-than", "DAYS", "how long ago they ended (retention_days: 30)", type=float),

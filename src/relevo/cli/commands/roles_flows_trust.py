@@ -1,16 +1,13 @@
-"""The commands about the workspace and the machine."""
+"""`relevo roles`, `flows` and `trust`."""
 
 from argparse import Namespace
-from textwrap import fill
 
 import msgspec
 
 from relevo.api import inspection
-from relevo.api.doctor import examine
-from relevo.cli.looking import facts
 from relevo.cli.output.printing import say, say_json, warn
-from relevo.cli.output.tables import table
-from relevo.cli.startup import here, stdout_width
+from relevo.cli.output.tables import facts, table
+from relevo.cli.startup import here
 from relevo.domain.errors import UsageError
 from relevo.domain.flows import Narrowing
 from relevo.domain.roles import Role
@@ -63,20 +60,6 @@ async def trust(arguments: Namespace) -> int:
     else:
         say("This workspace has no setting or role that needs trust.")
     return 0
-
-
-async def doctor(arguments: Namespace) -> int:
-    findings, width = [], stdout_width() or 10_000
-    async for finding in examine(arguments.folder):
-        findings.append(finding)
-        margin = f"{finding.health:<8}{finding.part:<10}"
-        for text in () if arguments.json else finding.lines:
-            blank = " " * len(margin)
-            say(fill(text, width, initial_indent=margin, subsequent_indent=blank, break_on_hyphens=False))
-            margin = blank
-    if arguments.json:
-        say_json(findings)
-    return int(any(finding.health == "broken" for finding in findings))
 
 
 def _origin(source: str) -> str:

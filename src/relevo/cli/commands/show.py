@@ -1,4 +1,4 @@
-"""The commands that only read runs."""
+"""`relevo show`."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,7 @@ from textwrap import indent
 
 from relevo.api import inspection
 from relevo.cli.output import closing_lines, questions, tables, wording
-from relevo.cli.output.printing import say, say_json, warn
+from relevo.cli.output.printing import say, say_json
 from relevo.cli.startup import anywhere
 from relevo.domain.messages import Entry, Prefix, Reply, ToolResult, User
 from relevo.domain.plan import ROOT
@@ -35,43 +35,6 @@ async def show(arguments: Namespace) -> int:
     return 0
 
 
-async def runs(arguments: Namespace) -> int:
-    async with anywhere(arguments) as relevo:
-        found = await relevo.runs(limit=arguments.limit, before=arguments.before, dead=arguments.dead)
-    if arguments.json:
-        say_json(found)
-    elif not found:
-        warn("No task has failed." if arguments.dead else 'There are no runs. Start one with: relevo run "TEXT"')
-    else:
-        say(tables.dead_table(found) if arguments.dead else tables.run_table(found))
-        steps = [("Try one again", "relevo retry RUN TASK")] if arguments.dead else []
-        if len(found) == arguments.limit:
-            steps.append(("Older ones", f"relevo list{' --dead' * arguments.dead} --before {found[-1].run_id}"))
-        for step in closing_lines.laid_out(steps):
-            warn(step)
-    return 0
-
-
-async def events(arguments: Namespace) -> int:
-    async with anywhere(arguments) as relevo:
-        stream = (await relevo.get(arguments.run)).events(follow=arguments.follow)
-        if not arguments.json and not arguments.follow:
-            say(tables.event_table([event async for event in stream]))
-            return 0
-        async for event in stream:
-            if arguments.json:
-                say_json(event)
-            else:
-                start = f"{event.seq:>4}  {tables.clock(event.time)}  {event.task or '':<16}  {event.type:<13}"
-                say(f"{start}  {tables.event_details(event)}".rstrip())
-    return 0
-
-
-def facts(named: dict[str, object]) -> str:
-    width = max(map(len, named)) + 2
-    return "\n".join(f"{name:<{width}}{value}" for name, value in named.items() if value)
-
-
 def _run(result: Result, steps: list[closing_lines.Advice]) -> list[str]:
     head: dict[str, object] = {
         "Run": f"{result.run_id}, started {tables.clock(result.created, '%Y-%m-%d %H:%M')}",
@@ -87,7 +50,7 @@ def _run(result: Result, steps: list[closing_lines.Advice]) -> list[str]:
         "Spent": f"{wording.bill(result.usage)}, {wording.duration(result.seconds)}",
     }
     return [
-        facts(head),
+        tables.facts(head),
         closing_lines.delivered(result),
         _section("Checks", _checks(result.checks)),
         tables.task_table(result) if result.tasks else "",
@@ -109,7 +72,7 @@ def _task(result: Result, task: TaskResult) -> list[str]:
         "Spent": wording.bill(task.usage),
     }
     return [
-        facts(head),
+        tables.facts(head),
         _section("Objective", task.objective),
         _section("Report", task.summary),
         _section("Evidence", "\n".join(task.evidence)),

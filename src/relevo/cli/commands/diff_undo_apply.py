@@ -1,4 +1,4 @@
-"""The commands that show, revert and apply a run's changes."""
+"""`relevo diff`, `undo` and `apply`."""
 
 import shlex
 import sys

@@ -1,4 +1,4 @@
-"""The commands that start, continue and steer a run."""
+"""`relevo run`, and the commands that stay with a run as it does: `resume`, `retry`, `answer` and `wait`."""
 
 import sys
 from argparse import Namespace
@@ -12,7 +12,7 @@ from relevo.cli.output.printing import say, say_json, warn
 from relevo.cli.output.stream import Stream
 from relevo.cli.startup import anywhere, given_text, has_screen, here, is_terminal
 from relevo.domain.errors import UsageError
-from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Result
+from relevo.domain.results import RUN_ACTIVE, RUN_ENDED
 
 Start = Callable[[Relevo], Awaitable[Run]]
 
@@ -59,26 +59,6 @@ async def wait(arguments: Namespace) -> int:
     return await _attend(lambda relevo: relevo.get(arguments.run), arguments, works=False)
 
 
-async def tell(arguments: Namespace) -> int:
-    text = given_text(arguments)
-    async with anywhere(arguments) as relevo:
-        found = await relevo.get(arguments.run)
-        await found.tell(text, arguments.task)
-        _confirm(await found.show(), f"{arguments.task} will read it before its next call.", arguments)
-    return 0
-
-
-async def cancel(arguments: Namespace) -> int:
-    async with anywhere(arguments) as relevo:
-        found = await relevo.get(arguments.run)
-        await found.cancel(arguments.task)
-        result = await found.show()
-    task = next((task for task in result.tasks if task.name == arguments.task), None)
-    what, status = (f"Task {task.name}", task.status) if task else (f"Run {found.id}", result.status)
-    _confirm(result, f"{what} {'is cancelled' if status == 'cancelled' else f'had ended ({status})'}.", arguments)
-    return 0
-
-
 async def _attend(start: Start, arguments: Namespace, *, new: bool = False, works: bool = True) -> int:
     """Start or find a run, stay with it until it stops, and deliver it."""
     detach = getattr(arguments, "detach", False)
@@ -110,9 +90,3 @@ async def _attend(start: Start, arguments: Namespace, *, new: bool = False, work
     if detach and result.status == "paused" and not new:  # an answer was recorded, as asked
         return 0
     return 130 if result.status in RUN_ACTIVE and not detach else closing_lines.exit_status(result)
-
-
-def _confirm(result: Result, what: str, arguments: Namespace) -> None:
-    if arguments.json:
-        say_json(result)
-    warn(what)
