@@ -17,7 +17,7 @@ from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Gap, Result
 from relevo.domain.text import clean
 from relevo.engine.foreground import Foreground
 from relevo.engine.steering import reopen, safe_text
-from relevo.ledger import runs, transcripts, views
+from relevo.ledger import artifacts, runs, transcripts, views
 from relevo.ledger.store import status_of, wait_for
 from relevo.settings import amended
 
@@ -79,6 +79,10 @@ class Run:
     async def transcript(self, task: str = ROOT) -> list[Entry]:
         await self._require(task)
         return await self._store.read(transcripts.read, self.id, task)
+
+    async def traceback(self, task: str = ROOT) -> str | None:
+        """Python's traceback, if the task failed by a fault in Relevo or in a runner."""
+        return await self._store.read(artifacts.read, self.id, f"traceback:{await self._require(task)}")
 
     async def resume(self, *, detach: bool = False, **options: Any) -> "Run":
         """Go on after a crash, a pause or a limit. Limits given here are the run's new totals."""

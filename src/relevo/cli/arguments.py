@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from relevo.cli.command_table import CHAT, COMMANDS, FOLDER, GROUPS, JSON, Command
 from relevo.domain.errors import UsageError
-from relevo.domain.options import Options
+from relevo.domain.options import OPTIONS
 from relevo.domain.text import line
 
 _LITERAL = "\0"  # marks the words after `--`, which argparse's intermixed parsing would take for flags
@@ -47,7 +47,7 @@ def parse(argv: Sequence[str]) -> Namespace:
 def options(arguments: Namespace) -> dict[str, Any]:
     """The options of a run that were given as flags."""
     given = vars(arguments).items()
-    return {name: value for name, value in given if name in Options.__struct_fields__ and value not in (None, False)}
+    return {name: value for name, value in given if name in OPTIONS and value not in (None, False)}
 
 
 def usage(name: str) -> str:
@@ -60,7 +60,7 @@ def main_parser() -> ArgumentParser:
     listing = "\n".join(f"  {name:<9}{command.about}" for name, command in COMMANDS.items())
     about = f"{CHAT.about}\n\ncommands:\n{listing}\n\nWith no command, it is a chat, and takes the options below."
     parser = _parser("relevo", "relevo [COMMAND] [options]", CHAT._replace(about=about))
-    parser.add_argument("--version", action="store_const", dest="handler", const="main:version", help="print it")
+    parser.add_argument("--version", action="store_const", dest="handler", const="version:version", help="print it")
     parser.set_defaults(handler=CHAT.handler)
     return parser
 

@@ -1,7 +1,9 @@
-"""Every command and its arguments, as data. A handler is `module:function` in this package."""
+"""Every command and its arguments, as data. A handler is `module:function` in `commands/`."""
 
 from argparse import Action, ArgumentParser, Namespace
 from typing import Any, NamedTuple
+
+from relevo.domain.options import OPTIONS, Option, flag
 
 Argument = tuple[str, dict[str, Any]]  # a name, and the rest of what `add_argument` takes
 
@@ -38,11 +40,24 @@ def _task(about: str) -> Argument:
     return _value("task", "TASK", about, nargs="?")
 
 
+def _option(name: str) -> Argument:
+    option = OPTIONS[name]
+    if option.metavar is None:
+        return _switch(flag(name), option.help)
+    return (_values if option.entries else _value)(flag(name), option.metavar, option.help)
+
+
+def _group(option: Option) -> str:
+    if not option.resumes:
+        return "way of working"
+    return "sandbox" if option.kind == "grant" else "models and limits"
+
+
 RUN = _value("run", "RUN", "a run's id, a unique prefix of one, or `last`")
 FOLDER = _value("-C", "DIR", "the workspace (this folder)", dest="folder", default=".")
 JSON = _switch("--json", "print JSON alone")
 SESSION = _value("--session", "ID", "follow up in this session, or in that of a run, such as `last`")
-DETACHING = (_switch("--detach", "queue the run for workers"), _value("--queue", "NAME", "with --detach (default)"))
+DETACHING = (_switch("--detach", "queue the run for workers"), _option("queue"))
 WORKING = (
     _value("--slots", "N", "tasks at once (8)", type=int, default=8),
     _values("--queue", "NAME", "a queue to serve (default)", dest="queues"),
@@ -50,43 +65,15 @@ WORKING = (
 )
 
 GROUPS = {
-    "models and limits": (
-        _value("--model", "P/NAME", "the root's model"),
-        _value("--subagent-model", "A,B", "subagents' models, tried in order"),
-        _value("--max-cost", "USD", "for the whole run ($5 where prices are known)"),
-        _value("--max-tokens", "N", "for the whole run (2,000,000 where prices are unknown)"),
-        _value("--max-turns", "N", "for each agent (200)"),
-        _value("--timeout", "SECONDS", "of work (8 hours)"),
-        _value("--concurrency", "N", "tasks at once (3)"),
-        _value("--max-tasks", "N", "in one delegation (6)"),
-        _value("--session-max-cost", "USD", "for all the runs of the session"),
-        _value("--session-max-tokens", "N", "for all the runs of the session"),
-    ),
-    "sandbox": (
-        _switch("--allow-network", "let commands use the network"),
-        _values("--allow-write", "DIR", "let commands write there too"),
-        _values("--pass-env", "NAME", "let commands see this secret variable"),
-        _switch("--no-sandbox", "run commands with all of your access"),
-    ),
-    "way of working": (
-        _value("--agent", "NAME", "give the request to claude-code or codex, as one checked task"),
-        _switch("--read-only", "change nothing in the workspace"),
-        _switch("--no-worktrees", "let subagents edit in place, under locks"),
-        _value("--branch", "NAME", "leave your files alone, and commit each checked change there"),
-        _switch("--unattended", "ask nobody, and refuse calls that need approval"),
-        _values("--check", "CMD", "a command that the result must pass"),
-        _switch("--review", "have each subagent's report reviewed"),
-        _value("--flow", "NAME", "narrow the run with this flow"),
-    ),
+    title: tuple(_option(name) for name, option in OPTIONS.items() if _group(option) == title and name != "queue")
+    for title in ("models and limits", "sandbox", "way of working")
 }
 GOING_ON = ("models and limits", "sandbox")  # a run takes these when it starts, and again when it goes on
 
-CHAT = Command(
-    "commands.chat:chat", "An orchestrator for AI agents that you can leave running.", (SESSION,), tuple(GROUPS)
-)
+CHAT = Command("chat:chat", "An orchestrator for AI agents that you can leave running.", (SESSION,), tuple(GROUPS))
 COMMANDS = {
     "run": Command(
-        "commands.run:run",
+        "run:run",
         "do the work and print the answer",
         (
             _text("what you want; - reads it from stdin"),
@@ -97,15 +84,15 @@ COMMANDS = {
         ),
         tuple(GROUPS),
     ),
-    "resume": Command("commands.run:resume", "go on after a crash, Ctrl-C or a limit", (RUN, *DETACHING), GOING_ON),
+    "resume": Command("run:resume", "go on after a crash, Ctrl-C or a limit", (RUN, *DETACHING), GOING_ON),
     "retry": Command(
-        "commands.run:retry",
+        "run:retry",
         "try failed tasks again, with what they blocked",
         (RUN, _task("only this one"), *DETACHING),
         GOING_ON,
     ),
     "answer": Command(
-        "commands.run:answer",
+        "run:answer",
         "answer a question or an approval, then go on",
         (
             _value("question", "QUESTION", "the question's id"),
@@ -114,7 +101,7 @@ COMMANDS = {
         ),
     ),
     "tell": Command(
-        "commands.tell_cancel:tell",
+        "tell_cancel:tell",
         "add a message before an agent's next call",
         (
             RUN,
@@ -122,20 +109,21 @@ COMMANDS = {
             _value("--task", "NAME", "tell this subagent, not the root", default="root"),
         ),
     ),
-    "wait": Command("commands.run:wait", "wait for the result without working", (RUN,)),
-    "cancel": Command("commands.tell_cancel:cancel", "cancel a run or one task", (RUN, _task("only this one"))),
+    "wait": Command("run:wait", "wait for the result without working", (RUN,)),
+    "cancel": Command("tell_cancel:cancel", "cancel a run or one task", (RUN, _task("only this one"))),
     "show": Command(
-        "commands.show:show",
+        "show:show",
         "print a run or one task as it stands",
         (
             RUN,
             _task("this task's report and evidence"),
             _switch("--transcript", "every message of TASK, or the root"),
             _switch("--raw", "only what TASK's coding CLI printed"),
+            _switch("--traceback", "only the traceback of a fault in Relevo or a runner that failed TASK, or the root"),
         ),
     ),
     "list": Command(
-        "commands.list_events:runs",
+        "list_events:runs",
         "list runs, newest first",
         (
             _value("--limit", "N", "how many (20)", type=int, default=20),
@@ -144,22 +132,22 @@ COMMANDS = {
         ),
     ),
     "events": Command(
-        "commands.list_events:events",
+        "list_events:events",
         "print a run's events",
         (RUN, _switch("--follow", "go on until the run ends, pauses or asks")),
     ),
-    "diff": Command("commands.diff_undo_apply:diff", "show what a run changed", (RUN, _task("this task's patch"))),
+    "diff": Command("diff_undo_apply:diff", "show what a run changed", (RUN, _task("this task's patch"))),
     "undo": Command(
-        "commands.diff_undo_apply:undo",
+        "diff_undo_apply:undo",
         "revert a run's own changes",
         (RUN, _switch("--all", "also what changed during long commands, which may be yours")),
     ),
     "apply": Command(
-        "commands.diff_undo_apply:apply", "apply a patch that was held back", (RUN, _value("task", "TASK", "its task"))
+        "diff_undo_apply:apply", "apply a patch that was held back", (RUN, _value("task", "TASK", "its task"))
     ),
-    "worker": Command("commands.worker:worker", "claim tasks until stopped", WORKING),
+    "worker": Command("worker:worker", "claim tasks until stopped", WORKING),
     "serve": Command(
-        "commands.serve:serve",
+        "serve:serve",
         "REST, WebSocket and the dashboard, with a worker inside",
         (
             _value("--host", "HOST", "the address to listen on (127.0.0.1)", default="127.0.0.1"),
@@ -172,7 +160,7 @@ COMMANDS = {
         GOING_ON,
     ),
     "recall": Command(
-        "commands.recall:recall",
+        "recall:recall",
         "search the results of earlier runs by meaning",
         (
             _text("what to look for"),
@@ -181,23 +169,23 @@ COMMANDS = {
         ),
     ),
     "roles": Command(
-        "commands.roles_flows_trust:roles",
+        "roles_flows_trust:roles",
         "list the roles, or print one",
         (_value("name", "NAME", "a role", nargs="?"),),
     ),
     "flows": Command(
-        "commands.roles_flows_trust:flows",
+        "roles_flows_trust:flows",
         "list and validate the flows, or see what they make of a request",
         (_text("a request to try them on"), _value("--flow", "NAME", "select this flow too")),
     ),
     "trust": Command(
-        "commands.roles_flows_trust:trust",
+        "roles_flows_trust:trust",
         "let this workspace's settings and roles widen a run",
         (_switch("--revoke", "stop trusting it"),),
     ),
-    "doctor": Command("commands.doctor:doctor", "check the settings, ledger, keys and sandbox"),
+    "doctor": Command("doctor:doctor", "check the settings, ledger, keys and sandbox"),
     "gc": Command(
-        "commands.gc:gc",
+        "gc:gc",
         "remove old runs that have ended",
         (
             _value("--older-than", "DAYS", "how long ago they ended (retention_days: 30)", type=float),

@@ -1,43 +1,64 @@
-"""The `relevo` command: parse the arguments, run one command, and turn errors into one line and an exit status."""
+"""The `relevo` command: parse the arguments, run one command, and turn errors into a message and an exit status."""
 
 import asyncio
 import io
 import os
 import sys
-from argparse import Namespace
+import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
+from itertools import takewhile
 
 from relevo.cli.arguments import parse
-from relevo.cli.output.printing import say, warn
-from relevo.domain.errors import RelevoError, UsageError
+from relevo.cli.output.printing import say_json, warn
+from relevo.domain.errors import LedgerError, NotFoundError, RelevoError, UsageError
+from relevo.domain.text import clean
+
+KINDS = (  # the first that fits names an error in JSON
+    (NotFoundError, "not_found"),
+    (UsageError, "usage"),
+    (LedgerError, "ledger"),
+    (RelevoError, "failed"),
+    (OSError, "system"),
+    (Exception, "internal"),
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does: no locale may cost a paid answer
+    words = sys.argv[1:] if argv is None else argv
     try:
-        arguments = parse(sys.argv[1:] if argv is None else argv)
+        arguments = parse(words)
         module, _, name = arguments.handler.partition(":")
-        command = getattr(import_module(f"relevo.cli.{module}"), name)  # only the chosen command's code is loaded
+        command = getattr(import_module(f"relevo.cli.commands.{module}"), name)  # only this command's code is loaded
         status: int = asyncio.run(command(arguments))
         sys.stdout.flush()
-    except RelevoError as error:
-        warn(f"relevo: {error}")
-        return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or what is left in stdout's buffer fails again at exit
-        if isinstance(error, BrokenPipeError):  # the reader, such as `head`, has seen enough
-            return 141
-        warn(f"relevo: {error}")
-        return 1
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        return 141
+    except Exception as error:  # noqa: BLE001 - every error is reported
+        _report(error, as_json="--json" in takewhile(lambda word: word != "--", words))  # parsing may be what failed
+        return 2 if isinstance(error, UsageError) else 1
+    finally:
+        _drop_unwritable_output()
     return status
 
 
-async def version(arguments: Namespace) -> int:
-    from importlib import metadata
+def _report(error: Exception, *, as_json: bool) -> None:
+    kind = next(name for family, name in KINDS if isinstance(error, family))
+    message = f"{type(error).__name__}: {error}" if kind == "internal" else str(error)
+    if as_json:
+        with suppress(OSError):  # stdout may be what failed
+            say_json({"error": clean(message), "kind": kind})
+    warn("".join(traceback.format_exception(error)).rstrip() if kind == "internal" else f"relevo: {message}")
 
-    say(f"relevo {metadata.version('relevo')}")
-    return 0
+
+def _drop_unwritable_output() -> None:
+    """Or what is left in stdout's buffer fails again at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

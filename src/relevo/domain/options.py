@@ -1,6 +1,9 @@
-"""The options of a run. Flags, variables, settings files, Python and HTTP all use these names."""
+"""The options of a run. Flags, variables, settings files, Python and HTTP all use these names.
 
-from typing import Annotated
+An option is one field here. Its `Option` says all that the flags, settings, trust and HTTP need to know of it.
+"""
+
+from typing import Annotated, Any, Literal, get_args, get_type_hints
 
 from msgspec import Meta, Struct
 
@@ -15,30 +18,76 @@ DEFAULT_COST = 5.0
 DEFAULT_TOKENS = 2_000_000
 
 
+class Option(Struct, frozen=True):
+    """What there is to know of an option, beside its type and default.
+
+    Its `kind` says which values let a run do more. A `limit` does when higher, a `grant` when on or with more entries,
+    and a `restriction` when off. Any change to a `choice` may, so a workspace needs trust to make one.
+    """
+
+    help: str
+    metavar: str | None = None  # a switch has none
+    kind: Literal["limit", "grant", "restriction", "choice"] = "choice"
+    resumes: bool = False  # it can change when a run goes on
+    remote: bool = False  # a remote caller may set it, within the server's own as far as `kind` tells
+    entries: Literal["texts", "names", "paths"] | None = None  # of one that repeats; commas part names too
+
+
+def _limit(about: str, metavar: str = "N") -> Option:
+    return Option(about, metavar, "limit", resumes=True, remote=True)
+
+
 class Limits(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    max_cost: Money | None = None
-    max_tokens: Count | None = None
-    max_turns: Positive = 200
-    timeout: Seconds = 8 * 3600
-    concurrency: Positive = 3
-    max_tasks: Positive = 6
+    max_cost: Annotated[Money | None, _limit("for the whole run ($5 where prices are known)", "USD")] = None
+    max_tokens: Annotated[Count | None, _limit("for the whole run (2,000,000 where prices are unknown)")] = None
+    max_turns: Annotated[Positive, _limit("for each agent (200)")] = 200
+    timeout: Annotated[Seconds, _limit("of work (8 hours)", "SECONDS")] = 8 * 3600
+    concurrency: Annotated[Positive, _limit("tasks at once (3)")] = 3
+    max_tasks: Annotated[Positive, _limit("in one delegation (6)")] = 6
 
 
 class Options(Limits, frozen=True, kw_only=True):
-    model: str | None = None
-    subagent_model: tuple[str, ...] = ()
-    agent: str | None = None
-    read_only: bool = False
-    no_worktrees: bool = False
-    branch: Name | None = None
-    allow_network: bool = False
-    allow_write: tuple[str, ...] = ()
-    pass_env: tuple[str, ...] = ()
-    no_sandbox: bool = False
-    unattended: bool = False
-    check: tuple[str, ...] = ()
-    review: bool = False
-    flow: str | None = None
-    queue: Name = "default"
-    session_max_cost: Money | None = None
-    session_max_tokens: Count | None = None
+    model: Annotated[str | None, Option("the root's model", "P/NAME", resumes=True, remote=True)] = None
+    subagent_model: Annotated[
+        tuple[str, ...], Option("subagents' models, tried in order", "A,B", resumes=True, remote=True, entries="names")
+    ] = ()
+    agent: Annotated[
+        str | None, Option("give the request to claude-code or codex, as one checked task", "NAME", remote=True)
+    ] = None
+    read_only: Annotated[bool, Option("change nothing in the workspace", kind="restriction", remote=True)] = False
+    no_worktrees: Annotated[bool, Option("let subagents edit in place, under locks", remote=True)] = False
+    branch: Annotated[
+        Name | None,
+        Option("leave your files alone, and commit each checked change there", "NAME", "restriction", remote=True),
+    ] = None
+    allow_network: Annotated[bool, Option("let commands use the network", kind="grant", resumes=True, remote=True)] = (
+        False
+    )
+    allow_write: Annotated[
+        tuple[str, ...],
+        Option("let commands write there too", "DIR", "grant", resumes=True, remote=True, entries="paths"),
+    ] = ()
+    pass_env: Annotated[
+        tuple[str, ...],
+        Option("let commands see this secret variable", "NAME", "grant", resumes=True, remote=True, entries="names"),
+    ] = ()
+    no_sandbox: Annotated[
+        bool, Option("run commands with all of your access", kind="grant", resumes=True, remote=True)
+    ] = False
+    unattended: Annotated[bool, Option("ask nobody, and refuse calls that need approval", remote=True)] = False
+    check: Annotated[
+        tuple[str, ...], Option("a command that the result must pass", "CMD", remote=True, entries="texts")
+    ] = ()
+    review: Annotated[bool, Option("have each subagent's report reviewed", remote=True)] = False
+    flow: Annotated[str | None, Option("narrow the run with this flow", "NAME", remote=True)] = None
+    queue: Annotated[Name, Option("with --detach (default)", "NAME", resumes=True, remote=True)] = "default"
+    session_max_cost: Annotated[Money | None, _limit("for all the runs of the session", "USD")] = None
+    session_max_tokens: Annotated[Count | None, _limit("for all the runs of the session")] = None
+
+
+TYPES: dict[str, Any] = get_type_hints(Options, include_extras=True)
+OPTIONS: dict[str, Option] = {name: get_args(annotated)[-1] for name, annotated in TYPES.items()}
+
+
+def flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import json, structs
 
-from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Limits, Options
+from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, OPTIONS, Options
 from relevo.settings.documents import child, error_at, files_in, read_text
 from relevo.settings.values import Config, Memory
 
@@ -19,15 +19,6 @@ _DEFAULTS = {
     **structs.asdict(Config()),
     **structs.asdict(Memory()),
 }
-_LIMITS = (*Limits.__struct_fields__, "session_max_cost", "session_max_tokens")
-_STRICTEST = {
-    "read_only": True,
-    "allow_network": False,
-    "no_sandbox": False,
-    "allow_write": (),
-    "pass_env": (),
-    "allow": (),
-}
 
 
 def widening(workspace: Mapping[str, Any], home: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,9 +26,12 @@ def widening(workspace: Mapping[str, Any], home: Mapping[str, Any]) -> dict[str,
     users = _DEFAULTS | dict(home)
 
     def narrows(key: str, value: Any) -> bool:
-        if key in _LIMITS:
+        kind = OPTIONS[key].kind if key in OPTIONS else None
+        if kind == "limit":
             return users[key] is None or value <= users[key]
-        return value in (users[key], _STRICTEST.get(key, users[key]))
+        if kind == "grant" or key == "allow":
+            return not value or value == users[key]
+        return value == users[key] or (kind == "restriction" and value is True)
 
     return {key: value for key, value in workspace.items() if not narrows(key, value)}
 

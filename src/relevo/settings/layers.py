@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from relevo.domain.errors import UsageError
-from relevo.domain.options import Options
+from relevo.domain.options import OPTIONS, Options, flag
 from relevo.settings.documents import child, error_at, files_in, printable, read_text, toml_document
 from relevo.settings.shapes import Fault, fields_of
 from relevo.settings.values import Config, Memory
@@ -15,7 +15,8 @@ Layer = dict[str, Any]
 
 TABLES = ("models", "rate_limits", "sql", "mcp")
 _KEYS = (*Options.__struct_fields__, *Config.__struct_fields__)
-_COMMA_SEPARATED = ("subagent_model", "pass_env")
+_NAMES = {name for name, option in OPTIONS.items() if option.entries == "names"}
+_PATHS = {name for name, option in OPTIONS.items() if option.entries == "paths"}
 _VARIABLES = {  # of two that set one key, the later wins
     "LLM_MODEL": "model",
     "MAX_PARALLEL_AGENTS": "concurrency",
@@ -32,10 +33,10 @@ def user_path(text: str, base: Path, env: Mapping[str, str]) -> Path:
 
 
 def _tidy(layer: Layer, base: Path, env: Mapping[str, str]) -> Layer:
-    for key in layer.keys() & _COMMA_SEPARATED:
+    for key in layer.keys() & _NAMES:
         layer[key] = tuple(name for entry in layer[key] for name in _split(entry, ","))
-    if "allow_write" in layer:  # a worker may start in another folder
-        layer["allow_write"] = tuple(str(user_path(path, base, env)) for path in layer["allow_write"] if path)
+    for key in layer.keys() & _PATHS:  # a worker may start in another folder
+        layer[key] = tuple(str(user_path(path, base, env)) for path in layer[key] if path)
     return layer
 
 
@@ -71,7 +72,7 @@ def from_variables(env: Mapping[str, str]) -> Layer:
     for variable, key in _VARIABLES.items():
         if not (text := env.get(variable, "").strip()):
             continue
-        value = _split(text, os.pathsep if key == "allow_write" else ",") if key in ("allow", "allow_write") else text
+        value = _split(text, os.pathsep if key in _PATHS else ",") if key in _PATHS or key == "allow" else text
         try:
             layer |= fields_of({key: value}, Options, Config, Memory)
         except Fault as fault:
@@ -96,6 +97,6 @@ def from_overrides(overrides: Mapping[str, object], env: Mapping[str, str], stru
         layer = fields_of({key: value for key, value in overrides.items() if value is not None}, struct)
     except Fault as fault:
         key = str(fault.place[0])
-        flag = f" (--{key.replace('_', '-')})" if key in Options.__struct_fields__ else ""
-        raise UsageError(printable(f"the option {fault.field}{flag} {fault.problem}")) from None
+        as_flag = f" ({flag(key)})" if key in OPTIONS else ""
+        raise UsageError(printable(f"the option {fault.field}{as_flag} {fault.problem}")) from None
     return _tidy(layer, Path(), env)

@@ -7,28 +7,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct, json, structs
+from msgspec import Struct, defstruct, json, structs
 
 from relevo.domain.errors import UsageError
-from relevo.domain.options import Count, Limits, Money, Name, Options
+from relevo.domain.options import OPTIONS, TYPES, Options
 from relevo.settings.consent import ASK_TRUST, Record, digest, role_digest, role_files, widening, workspace_folder
 from relevo.settings.documents import printable, read_text
 from relevo.settings.layers import TABLES, Layer, from_file, from_overrides, from_variables, user_path
 from relevo.settings.values import Config, McpServer, Memory, Settings, SqlConnection
 
-
-class _Resumable(Limits, frozen=True, kw_only=True):
-    """The options that can change when a run goes on."""
-
-    model: str | None = None
-    subagent_model: tuple[str, ...] = ()
-    allow_network: bool = False
-    allow_write: tuple[str, ...] = ()
-    pass_env: tuple[str, ...] = ()
-    no_sandbox: bool = False
-    queue: Name = "default"
-    session_max_cost: Money | None = None
-    session_max_tokens: Count | None = None
+_Resumable = defstruct("Resumable", [(name, TYPES[name]) for name, option in OPTIONS.items() if option.resumes])
 
 
 class _Files:

@@ -1,13 +1,15 @@
 """`relevo show`."""
 
+import shlex
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from textwrap import indent
 
-from relevo.api import inspection
+from relevo.api import Run, inspection
 from relevo.cli.output import closing_lines, questions, tables, wording
 from relevo.cli.output.printing import say, say_json
 from relevo.cli.startup import anywhere
+from relevo.domain.errors import NotFoundError
 from relevo.domain.messages import Entry, Prefix, Reply, ToolResult, User
 from relevo.domain.plan import ROOT
 from relevo.domain.results import Check, Result, TaskResult
@@ -21,6 +23,9 @@ async def show(arguments: Namespace) -> int:
         if arguments.raw:
             (say_json if arguments.json else say)(await inspection.raw_transcript(relevo, found, name))
             return 0
+        if arguments.traceback:
+            (say_json if arguments.json else say)(await _traceback(found, name))
+            return 0
         result = await found.show()
         task = next((task for task in result.tasks if task.name == name), None)
         unknown = task is None and name != ROOT  # asking for its transcript gives the error
@@ -29,10 +34,21 @@ async def show(arguments: Namespace) -> int:
             say_json(entries if arguments.transcript else task or result)
             return 0
         sections = _task(result, task) if task else _run(result, await closing_lines.next_steps(relevo, result))
+        if await found.traceback(name):
+            sections.append(f"See its traceback with: relevo show {found.id} {shlex.quote(name)} --traceback")
     if arguments.transcript:
         sections.append(_section(f"Transcript of {name}", "\n\n".join(_transcript(entries)) or "It made no calls."))
     say("\n\n".join(filter(None, sections)))
     return 0
+
+
+async def _traceback(run: Run, task: str) -> str:
+    if text := await run.traceback(task):
+        return text.rstrip()
+    raise NotFoundError(
+        f"Task {task} has no traceback: only one that failed by a fault in Relevo or in a runner has."
+        f" See how it stands with: relevo show {run.id} {shlex.quote(task)}"
+    )
 
 
 def _run(result: Result, steps: list[closing_lines.Advice]) -> list[str]:
