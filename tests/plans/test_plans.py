@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -75,13 +76,27 @@ def test_other_faults(load, project):
 @pytest.mark.parametrize("repository", [False, True])
 @pytest.mark.parametrize(
     ("pattern", "items"),
-    [("**/*.py", "a.py b.py src/c.py"), ("./*.py", "a.py b.py"), ("*/", "src"), ("src/.*", "src/.d.py")],
+    [
+        ("**/*.py", "a.py b.py src/c.py"),
+        ("./*.py", "a.py b.py"),
+        ("**.py", "a.py b.py"),
+        ("[!b].p?", "a.py"),
+        ("*/", "src"),
+        ("src/**", "src/c.py"),
+        ("src/.*", "src/.d.py"),
+    ],
 )
 def test_for_each_is_sorted_and_obeys_gitignore(load, project, repository, pattern, items):
     if repository:
         subprocess.run(["git", "init", "-q"], cwd=project, check=True)
     expected = [(f"t:{item}", f"cat {item}") for item in items.split()]
     assert [(task.name, task.command) for task in load([each(pattern)])] == expected
+
+
+def test_for_each_obeys_the_git_settings_of_the_environment_that_it_is_given(project):
+    home = write(project.parent / "home/.config/git/ignore", "b.py\n").parents[2]
+    tasks = loading.load_plan([each("*.py")], project, [], [], {"PATH": os.environ["PATH"], "HOME": str(home)})
+    assert [task.name for task in tasks] == ["t:a.py"]
 
 
 def test_a_repositorys_own_programs_do_not_run(load, project):

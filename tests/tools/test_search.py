@@ -83,3 +83,14 @@ async def test_relevos_own_data_in_the_workspace_is_not_listed(agent):
     for name in "state/ledger", "state.py":
         agent.write(name, "")
     assert await Agent(agent.root, hidden=(agent.root / "state",))("list_files") == "state.py"
+
+
+async def test_git_gets_the_environment_of_the_workspace(agent, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    (home / ".config/git").mkdir(parents=True)
+    (home / ".config/git/ignore").write_text("private.txt\n")
+    for name in "private.txt", "public.txt":
+        (agent.root / name).write_text("hit\n")
+    at_home = Agent(agent.root, home=home)
+    assert await at_home("list_files") == "public.txt"
+    assert await at_home("search", pattern="hit") == "public.txt:1:hit"

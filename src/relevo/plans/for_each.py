@@ -3,14 +3,13 @@
 import os
 import re
 import shlex
-import subprocess
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from relevo.domain.text import clean, line
+from relevo.domain.text import clean
+from relevo.workspace.git.program import Git, GitError
+from relevo.workspace.globs import compile_glob
 
 ITEM = "{item}"
 
@@ -23,8 +22,8 @@ _REFERENCE = {"'": "'\"${relevo_item}\"'", '"': "${relevo_item}"}
 class Matcher:
     """Matches globs as a shell does, among the files and folders that git does not ignore."""
 
-    def __init__(self, workspace: Path | None) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Path | None, env: Mapping[str, str]) -> None:
+        self._workspace, self._env = workspace, env
 
     def matches(self, pattern: str) -> list[str]:
         if self._workspace is None:
@@ -32,8 +31,10 @@ class Matcher:
         parts = [part for part in pattern.split("/") if part not in ("", ".")]
         if pattern.startswith(("/", "~/")) or ".." in parts:
             raise ValueError(f"{pattern!r} leaves the workspace: write it relative to the workspace")
+        parts = [part if part == "**" else re.sub(r"\*+", "*", part) for part in parts]
+        glob = compile_glob("/".join(parts), dots=False, braces=False)
         keep = os.path.isdir if pattern.endswith("/") else os.path.lexists  # git also lists deleted files
-        found = sorted(path for path in self._paths if _fits(path.split("/"), parts) and keep(self._workspace / path))
+        found = sorted(path for path in self._paths if glob.fullmatch(path) and keep(self._workspace / path))
         if not found:
             advice = "check the pattern; ** crosses folders, and what git ignores is left out"
             raise ValueError(f"{pattern!r} matches nothing in {self._workspace}: {advice}")
@@ -43,40 +44,22 @@ class Matcher:
 
     @cached_property
     def _paths(self) -> set[str]:
-        listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-        listed = self._git(*listing)
-        if not listed.stdout:  # no repository here: an empty one elsewhere still reads .gitignore
-            with TemporaryDirectory() as empty:
-                self._git("init", "--bare", "--template=", empty)
-                listed = self._git(f"--git-dir={empty}", "--work-tree=.", *listing)
-        if listed.returncode:
-            raise ValueError(f"cannot list the files, as git failed: {line(os.fsdecode(listed.stderr))}")
+        assert self._workspace
+        git = Git.inside(self._workspace, self._env)
+        words = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        try:
+            if not (listed := git.attempt(*words).stdout):  # there is no repository, or it ignores this folder
+                with git.without_repository(self._workspace.absolute()) as plain:
+                    listed = plain(*words)
+        except GitError as error:
+            raise ValueError(f"cannot list the files: {error}") from None
         paths: set[str] = set()
-        for path in os.fsdecode(listed.stdout).split("\0"):
+        for path in os.fsdecode(listed).split("\0"):
             path = path.rstrip("/")
             while path and path not in paths:
                 paths.add(path)
                 path = path.rpartition("/")[0]
         return paths
-
-    def _git(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-        # A repository's own fsmonitor is a program, and this runs outside the sandbox.
-        command = ["git", "-c", "core.fsmonitor=false", *arguments]
-        env = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
-        try:
-            return subprocess.run(command, cwd=self._workspace, env=env, stdin=subprocess.DEVNULL, capture_output=True)
-        except FileNotFoundError:
-            raise ValueError("needs git to list the files: install it") from None
-
-
-def _fits(names: Sequence[str], parts: Sequence[str]) -> bool:
-    if not names or not parts:
-        return not names and not parts
-    if names[0].startswith(".") and not parts[0].startswith("."):
-        return parts[0] == "**" and _fits(names, parts[1:])
-    if parts[0] == "**":
-        return _fits(names, parts[1:]) or _fits(names[1:], parts) or (len(names) == len(parts) == 1)
-    return (names[0] == parts[0] or fnmatchcase(names[0], parts[0])) and _fits(names[1:], parts[1:])
 
 
 def in_command(command: str, item: str) -> str:

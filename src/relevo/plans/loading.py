@@ -1,5 +1,6 @@
 """Reading a plan that a person wrote. It is expanded and checked whole before anything runs."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,17 +46,19 @@ def load_plan(
     workspace: Path | None,
     roles: Collection[str],
     agents: Collection[str],
+    env: Mapping[str, str] = os.environ,
 ) -> tuple[TaskSpec, ...]:
+    matcher = Matcher(workspace, env)
     if not isinstance(source, Path):
         try:
-            return _tasks(source, workspace, roles, agents)
+            return _tasks(source, matcher, roles, agents)
         except Fault as fault:
             raise UsageError(printable(f"the plan: {_described(fault, source)}")) from None
     document = yaml_document(source, read_text(source, MAX_FILE, pipe=True))
     with document.checking():
         written = _listed(document.data)
     try:
-        return _tasks(written, workspace, roles, agents)
+        return _tasks(written, matcher, roles, agents)
     except Fault as fault:
         top = () if written is document.data else ("tasks",)
         raise document.error((*top, *fault.place), _described(fault, written)) from None
@@ -83,9 +86,8 @@ def _described(fault: Fault, written: Sequence[object]) -> str:
 
 
 def _tasks(
-    written: Sequence[object], workspace: Path | None, roles: Collection[str], agents: Collection[str]
+    written: Sequence[object], matcher: Matcher, roles: Collection[str], agents: Collection[str]
 ) -> tuple[TaskSpec, ...]:
-    matcher = Matcher(workspace)
     entries: list[_Entry] = []
     count = size = 0
     for at, data in enumerate(written):

@@ -93,7 +93,7 @@ async def list_files(context: ToolContext, pattern: str = "") -> str:
     if pattern.startswith(("/", "..")):
         pattern = "./" + files.relative(root, files.inside(root, pattern))
     private = tuple(files.relative(root, path) + "/" for path in workspace.private_paths)
-    names = [name for name in await find(root, pattern) if not f"{name}/".startswith(private)]
+    names = [name for name in await find(workspace, pattern) if not f"{name}/".startswith(private)]
     names.sort(key=lambda name: name.count("/"))
     listed, rest = sorted(names[:MAX_MATCHES]), names[MAX_MATCHES:]
     if rest:
@@ -110,7 +110,7 @@ async def search(pattern: str, context: ToolContext, path: str = ".") -> str:
     target = _reachable(workspace, path)
     with _explained(path):
         target.stat()
-    found = await grep(workspace.root, target, pattern, workspace.secrets.mask, workspace.private_paths)
+    found = await grep(workspace, target, pattern)
     lines = found.lines or ["No match."]
     if found.more:
         lines.append(f"[{found.more:,} more. Narrow the pattern or the path.]")

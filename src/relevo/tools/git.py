@@ -9,10 +9,10 @@ from relevo.tools.commands import DEFAULT_SECONDS, execute, report
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import tool
 from relevo.workspace import Workspace, files
+from relevo.workspace.git.program import GIT
 
 _GIT = (
-    *("env", "EMPTY=", "GIT_ALLOW_PROTOCOL=", "GIT_OPTIONAL_LOCKS=0", "git", "--no-pager"),
-    *("-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "core.quotePath=false"),
+    *("env", "EMPTY=", "GIT_ALLOW_PROTOCOL=", "GIT_OPTIONAL_LOCKS=0", *GIT, "--no-pager"),
     *("-c", "diff.autoRefreshIndex=false", "-c", "color.ui=never"),
     *("-c", "log.showSignature=false", "-c", "format.pretty=medium"),
 )

@@ -2,10 +2,11 @@
 
 import os
 import re
-import subprocess
 from collections.abc import Mapping
 from fnmatch import translate
 from pathlib import Path
+
+from relevo.workspace.git.program import Git, GitError
 
 NODE_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
 _REBUILT_NAMES = """
@@ -34,10 +35,9 @@ def _is_compiled(file: Path) -> bool:
 
 def kept_ignored(folder: Path, env: Mapping[str, str]) -> list[Path]:
     """The outermost ignored paths that exist in `folder`, relative to it, build and cache output aside."""
-    argv = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "-o", "-i", "--exclude-standard", "--directory"]
     try:
-        listing = subprocess.run(argv, cwd=folder, env=env, input=b"", capture_output=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):  # no repository says what is ignored
+        listing = Git(folder, env)("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    except GitError:  # no repository says what is ignored
         usual = (".env", ".env.local", ".venv", "node_modules")
         return [Path(name) for name in usual if (folder / name).exists()]
     listed = {Path(name) for name in os.fsdecode(listing).split("\0") if name not in ("", "./")}

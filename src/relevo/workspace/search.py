@@ -4,13 +4,12 @@ Git is given an empty repository of our own, so nothing in the workspace's git c
 """
 
 import asyncio
-import fnmatch
 import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, TypeVar
@@ -20,12 +19,14 @@ from msgspec import Struct
 from relevo.domain.errors import ToolError
 from relevo.domain.text import line
 from relevo.workspace.files import MAX_WHOLE_BYTES, relative, shown
+from relevo.workspace.git.program import Git
+from relevo.workspace.globs import compile_glob
+from relevo.workspace.workspace import Workspace
 
 T = TypeVar("T")
 SECONDS = 30
 MAX_MATCHES = 100
 _LINE_WIDTH = 300
-_GLOB = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "{": "(?:", ",": "|", "}": ")"}
 
 
 class Matches(Struct, frozen=True):
@@ -34,47 +35,49 @@ class Matches(Struct, frozen=True):
     too_large: list[str]
 
 
-async def find(root: Path, pattern: str = "") -> list[str]:
+async def find(workspace: Workspace, pattern: str = "") -> list[str]:
     """The files that match a glob, or lie in a folder that does. One with no slash matches at any depth."""
-    glob = _compiled(pattern)
-    _, names = await _listing(root)
-    return await asyncio.to_thread(lambda: sorted(filter(glob.fullmatch, map(shown, names))))
+    glob = "**" if pattern in ("", ".", "./") else re.sub(r"\*{3,}", "**", pattern).rstrip("/")
+    glob = glob.removeprefix("./") if "/" in pattern else "**/" + glob
+    try:
+        itself_or_below = re.compile(compile_glob(glob, dots=True, braces=True).pattern + r"(?:/|\Z)", re.DOTALL)
+    except re.error:
+        raise ToolError(f"{line(pattern)} is not a glob. Check its brackets and braces.") from None
+    _, names = await _listing(workspace.root, workspace.env)
+    return await asyncio.to_thread(lambda: sorted(filter(itself_or_below.match, map(shown, names))))
 
 
-async def grep(root: Path, target: Path, pattern: str, mask: Callable[[str], str], hidden: list[Path]) -> Matches:
-    """The lines that match a regular expression in `target`, a file or folder in `root`."""
+async def grep(workspace: Workspace, target: Path, pattern: str) -> Matches:
+    """The lines that match a regular expression in `target`, a file or folder of the workspace."""
     if target.is_dir():
         folder, scope = target, ["--exclude-standard", "--", "."]
-        top, names = await _listing(folder)
+        top, names = await _listing(folder, workspace.env)
     else:
         top = folder = target.parent
         scope, names = ["--", f":(literal){target.name}"], [os.fsencode(target.name)]
     large = await asyncio.to_thread(_too_large, folder, names)  # git would hold each of them in memory
     scope += [f":(exclude,literal){os.fsdecode(name)}" for name in large]
-    scope += [f":(exclude,literal){path.relative_to(folder)}" for path in hidden if folder in path.parents]
-    prefix = "" if folder == root else relative(root, folder) + "/"
-    command = ["grep", "--no-index", "--no-color", "--no-full-name", "-I", "-n", "--column", "-z", "-e", pattern]
-    read = partial(_matches, mask=mask)
-    try:
-        lines, more = await _git([*command, "-P", *scope], top, folder, read)
-    except ToolError as error:
-        if "USE_LIBPCRE" not in str(error):  # some builds of git have only POSIX expressions
-            raise
-        lines, more = await _git([*command, "-E", *scope], top, folder, read)
+    hidden = [path.relative_to(folder) for path in workspace.private_paths if folder in path.parents]
+    scope += [f":(exclude,literal){path}" for path in hidden]
+    prefix = "" if folder == workspace.root else relative(workspace.root, folder) + "/"
+    words = ["grep", "--no-index", "--no-color", "--no-full-name", "-I", "-n", "--column", "-z", "-P", "-e", pattern]
+    read = partial(_matches, mask=workspace.secrets.mask)
+    lines, more = await _read(Git.inside(folder, workspace.env), top, [*words, *scope], read)
     return Matches([prefix + found for found in lines], more, [prefix + shown(name) for name in large])
 
 
-async def _listing(folder: Path) -> tuple[Path, list[bytes]]:
+async def _listing(folder: Path, env: Mapping[str, str]) -> tuple[Path, list[bytes]]:
     """The folder whose ignore rules apply, and the files below `folder`. One that is itself ignored is still listed."""
     repository = next((above for above in (folder, *folder.parents) if os.path.lexists(above / ".git")), folder)
+    words = ["ls-files", "-z", "--others", "--exclude-standard"]
     for top in dict.fromkeys([repository, folder]):
-        output = await _git(["ls-files", "-z", "--others", "--exclude-standard"], top, folder, lambda out: out.read())
+        output = await _read(Git.inside(folder, env), top, words, lambda out: out.read())
         if output:
             break
     entries = output.split(b"\0")[:-1]
     names = [name for name in entries if not name.endswith(b"/")]
     for nested in (name for name in entries if name.endswith(b"/")):  # a submodule, or another repository
-        names += [nested + name for name in (await _listing(folder / os.fsdecode(nested)))[1]]
+        names += [nested + name for name in (await _listing(folder / os.fsdecode(nested), env))[1]]
     return top, names
 
 
@@ -103,31 +106,10 @@ def _matches(output: IO[bytes], mask: Callable[[str], str]) -> tuple[list[str], 
     return lines, sum(piece.count(b"\n") for piece in iter(lambda: output.read(1 << 20), b""))
 
 
-def _compiled(pattern: str) -> re.Pattern[str]:
-    def translated(token: re.Match[str]) -> str:
-        if token[1]:  # a set of characters, or itself: file names such as [id].ts are common
-            return f"(?:{fnmatch.translate(token[0])[:-2]}|{re.escape(token[0])})"
-        return _GLOB[token[0]] if token[0] in _GLOB and (token[0] != "," or "{" in glob) else re.escape(token[0])
-
-    glob = "**" if pattern in ("", ".", "./") else re.sub(r"\*{3,}", "**", pattern).rstrip("/")
-    glob = glob.removeprefix("./") if "/" in pattern else "**/" + glob
-    try:
-        return re.compile("(?:" + re.sub(r"\*\*/|\*\*|\[([^]]+)]|.", translated, glob) + ")(?:/.*)?", re.DOTALL)
-    except re.error:
-        raise ToolError(f"{line(pattern)} is not a glob. Check its brackets and braces.") from None
-
-
-async def _git(arguments: list[str], top: Path, folder: Path, read: Callable[[IO[bytes]], T]) -> T:
-    with _empty_repository(top) as repository, tempfile.TemporaryFile() as errors:
-        env = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
-        env |= {"GIT_DIR": repository, "GIT_WORK_TREE": str(top), "LC_ALL": "C.UTF-8"}
-        command = ["git", "-c", "core.fsmonitor=false", *arguments]
-        try:
-            process = subprocess.Popen(
-                command, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors
-            )
-        except OSError as error:
-            raise ToolError(f"git, which lists and searches files, could not start: {error.strerror}.") from None
+async def _read(git: Git, top: Path, words: list[str], read: Callable[[IO[bytes]], T]) -> T:
+    """What `read` makes of git's output, which may be too long to hold."""
+    with git.without_repository(top) as plain, tempfile.TemporaryFile() as errors:
+        process = plain.using(LC_ALL="C.UTF-8").start(*words, stderr=errors)
         try:
             result = await asyncio.wait_for(asyncio.to_thread(_drain, process, read), SECONDS)
         except TimeoutError:
@@ -136,7 +118,7 @@ async def _git(arguments: list[str], top: Path, folder: Path, read: Callable[[IO
             process.kill()
         if process.returncode not in (0, 1):
             errors.seek(0)
-            raise ToolError(f"git {arguments[0]} failed: {line(shown(errors.read(2000)))}")
+            raise ToolError(f"git {words[0]} failed: {line(shown(errors.read(2000)))}")
         return result
 
 
@@ -144,14 +126,3 @@ def _drain(process: subprocess.Popen[bytes], read: Callable[[IO[bytes]], T]) -> 
     assert process.stdout
     with process:
         return read(process.stdout)
-
-
-@contextmanager
-def _empty_repository(top: Path) -> Iterator[str]:
-    with tempfile.TemporaryDirectory(prefix="relevo-search-") as folder:
-        for name in ("objects", "refs", "info"):
-            Path(folder, name).mkdir()
-        Path(folder, "HEAD").write_text("ref: refs/heads/main\n")
-        if (exclude := top / ".git/info/exclude").is_file():
-            Path(folder, "info/exclude").symlink_to(exclude)
-        yield folder

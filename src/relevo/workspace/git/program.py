@@ -1,20 +1,23 @@
-"""Running git so that it starts no program of the user's."""
+"""The one place that starts git, so that it runs no program of the user's and sees few of their variables."""
 
 import os
 import subprocess
-from collections.abc import Iterable, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
 from relevo.domain.errors import ToolError
 from relevo.domain.text import line
 
+GIT = ("git", "-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false", "-c", "core.quotePath=false")
 _SETTINGS = """
-    core.hooksPath=/dev/null core.fsmonitor=false core.splitIndex=false core.untrackedCache=false core.quotePath=false
-    core.ignoreStat=false core.sparseCheckout=false core.safecrlf=false diff.suppressBlankEmpty=false
-    merge.conflictStyle=merge submodule.recurse=false core.filesRefLockTimeout=5000
+    core.splitIndex=false core.untrackedCache=false core.ignoreStat=false core.sparseCheckout=false core.safecrlf=false
+    diff.suppressBlankEmpty=false merge.conflictStyle=merge submodule.recurse=false core.filesRefLockTimeout=5000
 """
-_GIT = ("git", *(word for setting in _SETTINGS.split() for word in ("-c", setting)))
+_COMMAND = (*GIT, *(word for setting in _SETTINGS.split() for word in ("-c", setting)))
 _PASSED = ("PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 
 
@@ -28,10 +31,25 @@ class Git:
     env: Mapping[str, str]
 
     @classmethod
+    def inside(cls, folder: Path, env: Mapping[str, str]) -> "Git":
+        """Git for whichever repository holds `folder`."""
+        return cls(folder, {name: env[name] for name in _PASSED if name in env}).using(GIT_OPTIONAL_LOCKS="0")
+
+    @classmethod
     def of(cls, folder: Path, env: Mapping[str, str]) -> "Git":
         """Git for the repository whose top is `folder`."""
-        passed = {name: env[name] for name in _PASSED if name in env}
-        return cls(folder, passed).using(GIT_DIR=folder / ".git", GIT_WORK_TREE=folder, GIT_OPTIONAL_LOCKS="0")
+        return cls.inside(folder, env).using(GIT_DIR=folder / ".git", GIT_WORK_TREE=folder)
+
+    @contextmanager
+    def without_repository(self, top: Path) -> Iterator["Git"]:
+        """Git for the files below `top`, with their ignore rules but no repository's index or configuration."""
+        with tempfile.TemporaryDirectory(prefix="relevo-git-") as empty:
+            for name in "objects", "refs", "info":
+                Path(empty, name).mkdir()
+            Path(empty, "HEAD").write_text("ref: refs/heads/main\n")
+            if (exclude := top / ".git/info/exclude").is_file():
+                Path(empty, "info/exclude").symlink_to(exclude)
+            yield self.using(GIT_DIR=empty, GIT_WORK_TREE=top)
 
     def using(self, **variables: str | Path) -> "Git":
         return replace(self, env={**self.env, **{name: str(value) for name, value in variables.items()}})
@@ -39,13 +57,24 @@ class Git:
     def at(self, folder: Path, index: Path) -> "Git":
         return replace(self, folder=folder).using(GIT_WORK_TREE=folder, GIT_INDEX_FILE=index)
 
-    def attempt(self, *words: str | Path, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
-        try:  # in a session of its own, so that Ctrl-C does not cut it short
-            return subprocess.run(
-                [*_GIT, *words], cwd=self.folder, env=self.env, input=stdin, capture_output=True, start_new_session=True
+    def start(self, *words: str | Path, stderr: int | IO[bytes] = subprocess.PIPE) -> subprocess.Popen[bytes]:
+        try:
+            return subprocess.Popen(
+                [*_COMMAND, *words],
+                cwd=self.folder,
+                env=self.env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                start_new_session=True,  # so that Ctrl-C does not cut it short
             )
         except OSError as error:
             raise GitError(f"git could not be started in {self.folder} ({error.strerror}). Is it installed?") from None
+
+    def attempt(self, *words: str | Path, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+        with self.start(*words) as process:
+            output, errors = process.communicate(stdin)
+        return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
 
     def __call__(self, *words: str | Path, stdin: bytes = b"") -> bytes:
         done = self.attempt(*words, stdin=stdin)
