@@ -67,8 +67,8 @@ async def test_a_missing_program_is_final(machine):
         assert "no-such-program" in done.output
 
 
-async def test_a_failing_test_that_mentions_permissions_is_not_final(machine):
-    assert not (await machine.run("echo 'expected Permission denied'; echo 1 failed; exit 1")).final
+async def test_what_a_command_prints_never_makes_it_final(machine):
+    assert not (await machine.run("echo 'FAILED test_save - PermissionError: Permission denied'; exit 1")).final
 
 
 @every_mode

@@ -26,7 +26,7 @@ async def test_writes_reach_only_the_workspace_and_a_private_temp_folder(machine
     assert (machine.root / "f").exists()
     assert not Path(done.output.strip()).exists()
     refused = await machine.run("echo x > ~/note")
-    assert (refused.exit_code, refused.final) == (1, True)
+    assert (refused.exit_code, refused.final) == (1, False)
     assert "--allow-write" in refused.hint
     assert not (machine.home / "note").exists()
 

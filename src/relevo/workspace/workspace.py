@@ -33,7 +33,7 @@ class Finished(Struct, frozen=True):
     exit_code: int | None  # None: it timed out
     output: str
     hint: str = ""  # names the flag that allows it, when the sandbox seems to have caused a failure
-    final: bool = False  # a missing program or a denied permission: a retry cannot help
+    final: bool = False  # the program is missing or cannot be executed, so a retry cannot help
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,9 +111,7 @@ class Workspace:
             return Finished(1 if exit_code == 0 else exit_code, output, watch.note)
         end = output[-20_000:]
         hint = watch.note or self._hint(" ".join(argv), end, sandbox, failed=exit_code != 0, network=network)
-        # Only the last line counts: a failing test's report may well mention a permission, and can still be repaired.
-        denied = hints.DENIED.search(end.rstrip().rpartition("\n")[2])
-        return Finished(exit_code, output, hint, final=exit_code in CANNOT_RUN or bool(exit_code and denied))
+        return Finished(exit_code, output, hint, final=exit_code in CANNOT_RUN)
 
     def _hint(self, command: str, output: str, sandbox: Sandbox | None, *, failed: bool, network: bool) -> str:
         hint = ""

@@ -1,4 +1,4 @@
-"""Reading a failed command's output for what the sandbox had to do with it."""
+"""Advice on what the sandbox may have had to do with a failure. It is a guess, so nothing is decided by it."""
 
 import re
 from collections.abc import Iterable
