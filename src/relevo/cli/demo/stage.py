@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import shutil
+import subprocess
 import sys
 from asyncio.subprocess import DEVNULL, Process
 from collections.abc import Mapping
@@ -13,7 +14,6 @@ from pathlib import Path
 from relevo.cli.demo.script import PYTHON
 from relevo.domain.errors import RelevoError
 from relevo.domain.text import line
-from relevo.workspace.git.program import Git, GitError
 
 DRAIN_SECONDS = 3
 _PASSED = ("HOME", "LANG", "LC_", "TMPDIR", "PYTHON", "LD_LIBRARY_PATH", "PG")  # the starts of variables' names
@@ -61,10 +61,12 @@ class Stage:
 
     async def commit(self) -> None:
         """Make the project a repository, so that its writer gets a worktree. Without git it is edited in place."""
-        with suppress(GitError):
+        if git := shutil.which("git"):
             author = "-c", "user.name=Relevo", "-c", "user.email=demo@relevo.invalid"
             for arguments in ("init", "-q"), ("add", "."), (*author, "commit", "-qm", "Add the prices"):
-                await asyncio.to_thread(Git.inside(self.project, self.env), *arguments)
+                await asyncio.to_thread(
+                    subprocess.run, [git, *arguments], cwd=self.project, env=self.env, capture_output=True
+                )
 
     async def start_worker(self) -> Process:
         command = sys.executable, "-m", "relevo", "worker", "--queue", self.queue
