@@ -1,3 +1,4 @@
+import subprocess
 import sys
 
 import pytest
@@ -30,3 +31,28 @@ async def test_a_missing_driver_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "asyncpg", None)
     with pytest.raises(UsageError, match="`postgres` extra"):
         await open_store(tmp_path, f"postgresql://127.0.0.1:{free_port()}/x")
+
+
+def test_a_first_use_outlasts_a_slow_import(tmp_path, postgres):
+    program = """
+import asyncio, sys, time
+from relevo.ledger import open_store
+from relevo.ledger.stores import postgres_connection
+
+class BusyMachine:
+    def find_spec(name, path, target=None):
+        if name == "pgqueuer.domain":
+            time.sleep(1.5)
+
+async def main():
+    store = await open_store(None, sys.argv[1])
+    print(*await store.read(lambda tx: tx.one("SHOW idle_in_transaction_session_timeout")))
+    await store.close()
+
+postgres_connection._SESSION["idle_in_transaction_session_timeout"] = "1s"
+sys.meta_path.insert(0, BusyMachine)
+asyncio.run(main())
+"""
+    command = [sys.executable, "-c", program, postgres.database()]
+    done = subprocess.run(command, env={"HOME": str(tmp_path)}, capture_output=True, text=True, check=False)
+    assert done.stdout == "1s\n", done.stderr

@@ -7,8 +7,9 @@ from support.ledger import LEASE, RUN, request, spec, worker
 
 from relevo.domain.errors import LedgerError
 from relevo.ledger import claims, jobs, open_store, runs, workers
-from relevo.ledger.stores import connection
-from relevo.ledger.stores.connection import Connection
+from relevo.ledger.stores import postgres_connection
+from relevo.ledger.stores.postgres_connection import Connection
+from relevo.ledger.stores.postgres_transaction import Transaction
 
 pytestmark = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
 
@@ -106,20 +107,20 @@ async def test_a_deadlock_is_tried_again(ledger):
 
 async def test_a_frozen_transaction_does_not_keep_its_run_locked(ledger, database_url, monkeypatch):
     await ledger.create()
-    monkeypatch.setitem(connection._SESSION, "idle_in_transaction_session_timeout", "200ms")
+    monkeypatch.setitem(postgres_connection._SESSION, "idle_in_transaction_session_timeout", "200ms")
     frozen = await Connection.open(database_url)
-    await runs.cancel(await frozen.begin(writes=True), RUN)
+    await runs.cancel(await Transaction.begin(frozen, writes=True), RUN)
     assert len(await ledger.claim()) == 1
     frozen.driver.terminate()
 
 
 async def test_so_too_one_frozen_inside_a_statement(tmp_path, ledger, database_url, monkeypatch):
     await ledger.create()
-    monkeypatch.setattr(connection, "STALL_SECONDS", 0.1)
-    monkeypatch.setattr(connection, "_SESSION", connection._SESSION | {"lock_timeout": "200ms"})
-    monkeypatch.setitem(connection._SESSION, "idle_in_transaction_session_timeout", "0")
+    monkeypatch.setattr(postgres_connection, "STALL_SECONDS", 0.1)
+    monkeypatch.setattr(postgres_connection, "_SESSION", postgres_connection._SESSION | {"lock_timeout": "200ms"})
+    monkeypatch.setitem(postgres_connection._SESSION, "idle_in_transaction_session_timeout", "0")
     frozen, store = await Connection.open(database_url), await open_store(tmp_path, database_url)
-    await runs.cancel(await frozen.begin(writes=True), RUN)
+    await runs.cancel(await Transaction.begin(frozen, writes=True), RUN)
     await frozen.driver.prepare("SELECT 1")
     await asyncio.wait_for(store.write(runs.pause, RUN), 20)
     assert (await ledger.result()).status == "paused"

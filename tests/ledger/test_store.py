@@ -5,7 +5,7 @@ import pytest
 from support.ledger import RUN, spec
 
 from relevo.domain.errors import LedgerError, NotFoundError, UsageError
-from relevo.ledger import open_store, runs, views
+from relevo.ledger import open_store, overview, runs, views
 from relevo.ledger.store import WORK, outlasts_outages
 
 
@@ -110,3 +110,50 @@ async def test_a_file_that_is_no_ledger_is_named_and_left_alone(tmp_path):
     with pytest.raises(LedgerError, match=r"ledger\.sqlite cannot be used: file is not a database"):
         await open_store(tmp_path)
     assert file.read_text() == "my notes\n" * 200
+
+
+async def test_a_write_that_the_database_refuses_spares_its_neighbours(ledger):
+    twice = ledger.write(lambda tx: tx.execute("INSERT INTO migrations (version) VALUES (1)"))
+    first, failure, last = await asyncio.gather(ledger.create(), twice, ledger.create(run="b1"), return_exceptions=True)
+    assert isinstance(failure, LedgerError)
+    assert (first, last) == (RUN, "b1")
+    assert [(await ledger.result(run)).status for run in (RUN, "b1")] == ["queued", "queued"]
+
+
+async def test_any_text_can_be_a_value(ledger):
+    async def store_and_find(tx):
+        await tx.execute("INSERT INTO sessions (id) VALUES ($1)", "a\0")
+        await tx.many("INSERT INTO sessions (id) VALUES ($1)", [("b\udce9",)])
+        await tx.serialize("\0\udce9")
+        return [await tx.one("SELECT id FROM sessions WHERE id = $1", given) for given in ("a\0", "b\udce9")]
+
+    assert await ledger.write(store_and_find) == [("a␀",), ("b�",)]
+
+
+async def test_the_first_gaps_of_a_run_come_in_the_order_of_its_plan(ledger):
+    names = [f"t{number:02}" for number in range(30, 0, -1)]
+    await ledger.create(*map(spec, names))
+    await ledger.write(runs.cancel, RUN)
+    gaps = [gap.task for gap in (await ledger.read(overview.brief, RUN)).gaps]
+    assert gaps == ["root", *names][: overview.BRIEF_GAPS]
+
+
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+@pytest.mark.parametrize(
+    "lock", [lambda tx: tx.one("SELECT 1 FROM runs FOR UPDATE"), lambda tx: tx.serialize("key")], ids=["row", "key"]
+)
+async def test_the_clock_is_read_after_the_wait_for_a_lock(ledger, lock):
+    async def hold(tx):
+        await lock(tx)
+        held.set()
+        return (await tx.one("SELECT date_part('epoch', clock_timestamp()) FROM pg_sleep(1)"))[0]
+
+    async def wait(tx):
+        await lock(tx)
+        return tx.now
+
+    await ledger.create()
+    ledger.store.clock, held = None, asyncio.Event()
+    holding = asyncio.create_task(ledger.write(hold))
+    await held.wait()
+    assert await ledger.write(wait) > await holding - 0.3

@@ -5,15 +5,10 @@ claims it. A run remembers its latest job, so an older one does nothing.
 """
 
 import uuid
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
-from functools import cache
-from typing import Any
 
-from pgqueuer import AsyncpgDriver, Queries
-from pgqueuer.adapters.persistence import qb
-from pgqueuer.domain.settings import DBSettings
+from pgqueuer import Queries
 from pgqueuer.domain.types import QueueEntrypoint, QueueManagerId
 from pgqueuer.ports.repository import EntrypointExecutionParameter
 
@@ -23,15 +18,12 @@ from relevo.domain.runs import Claim
 from relevo.ledger import claims
 from relevo.ledger.run_lock import locked
 from relevo.ledger.store import Tx
-from relevo.ledger.stores.connection import JOBS_CHANNEL, SCHEMA, Transaction
+from relevo.ledger.stores import postgres_queue
+from relevo.ledger.stores.postgres_transaction import Transaction
 
 SWEEP = QueueEntrypoint("sweep")
 SWEEP_SECONDS = 5
 _MANAGER = QueueManagerId(uuid.uuid4())
-
-
-async def install(tx: Tx) -> None:
-    await _queries(tx).install(create_schema=False)
 
 
 async def upgrade(tx: Tx) -> None:
@@ -41,14 +33,9 @@ async def upgrade(tx: Tx) -> None:
         await tx.execute(statement)
 
 
-async def offer(tx: Tx, queue: str, run: str, seconds: float) -> int:
-    (job,) = await _queries(tx).enqueue(_entrypoint(queue), run.encode(), execute_after=timedelta(seconds=seconds))
-    return job
-
-
 async def take(tx: Tx, worker: WorkerInfo, most: int) -> tuple[list[Claim], float]:
     """Act on the next job of the worker's queues. Returns the claims, and the seconds until it should look again."""
-    queries, entrypoints = _queries(tx), [SWEEP, *map(_entrypoint, worker.queues)]
+    queries, entrypoints = _queries(tx), [SWEEP, *map(postgres_queue.entrypoint, worker.queues)]
     unlimited = dict.fromkeys(entrypoints, EntrypointExecutionParameter(concurrency_limit=0))
     found = await queries.dequeue(1, unlimited, _MANAGER, None, timedelta(seconds=worker.lease_seconds))
     if not found:
@@ -85,17 +72,6 @@ async def _schedule_sweep(tx: Tx) -> timedelta:
     return wait
 
 
-def _entrypoint(queue: str) -> QueueEntrypoint:
-    return QueueEntrypoint(f"queue {queue}")
-
-
 def _queries(tx: Tx) -> Queries:
     assert isinstance(tx, Transaction)
-    return Queries(AsyncpgDriver(tx.driver), *_builders())
-
-
-@cache
-def _builders() -> Sequence[Any]:
-    # Not DBSettings(...), which would take names from variables such as CHANNEL and PREFIX.
-    settings = DBSettings.model_construct(db_schema=SCHEMA, channel=JOBS_CHANNEL)
-    return qb.QueryBuilderEnvironment(settings), qb.QueryQueueBuilder(settings), qb.QuerySchedulerBuilder(settings)
+    return postgres_queue.queries(tx.driver)

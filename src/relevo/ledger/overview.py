@@ -41,7 +41,7 @@ async def standing(tx: Tx, run: str) -> Standing:
 async def session(tx: Tx, given: str) -> SessionScope:
     found = await views.resolve_session(tx, given)
     ((cost, tokens),) = await tx.all("SELECT max_cost, max_tokens FROM sessions WHERE id = $1", found)
-    rows = await tx.all("SELECT workspace FROM runs WHERE session = $1 ORDER BY created", found)
+    rows = await tx.all("SELECT workspace FROM runs WHERE session = $1 ORDER BY created, id", found)
     return SessionScope(
         found, [workspace for (workspace,) in rows], {"session_max_cost": cost, "session_max_tokens": tokens}
     )
@@ -114,8 +114,11 @@ def _tallies(rows: Sequence[Row]) -> dict[str, Tally]:
 
 
 async def _first_gaps(tx: Tx, run: str, state: RunState) -> tuple[Gap, ...]:
+    if not state.count(TASK_MISSING):
+        return ()
     rows = await tx.all(
-        "SELECT name, status, state FROM tasks WHERE run = $1 AND status IN ($3, $4, $5, $6) LIMIT $2",
-        *(run, min(state.count(TASK_MISSING), BRIEF_GAPS), *TASK_MISSING),
+        "SELECT name, status, state FROM tasks WHERE run = $1 AND status IN ($3, $4, $5, $6)"
+        " ORDER BY position LIMIT $2",
+        *(run, BRIEF_GAPS, *TASK_MISSING),
     )
     return tuple(Gap(name, read_task_state(text).reason or status) for name, status, text in rows)

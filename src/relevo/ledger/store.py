@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
+from relevo.domain.text import clean
+
 P = ParamSpec("P")
 T = TypeVar("T")
 Row = Sequence[Any]
@@ -32,8 +34,14 @@ def placeholders(values: Sized, first: int = 1) -> str:
     return f"({', '.join(f'${number}' for number in range(first, first + len(values)))})"
 
 
+def storable(values: Row) -> Row:
+    return [clean(value) if isinstance(value, str) else value for value in values]
+
+
 class Tx(Protocol):
-    now: float  # the store's clock, which leases use
+    """Any text can be a value: it is cleaned on its way in."""
+
+    now: float  # the store's clock, which leases use, as of the last wait for a lock
     since: float  # when the store last came back: no worker could renew its lease before
     topics: set[str]  # announced once the transaction commits
 

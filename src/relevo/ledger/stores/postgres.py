@@ -14,7 +14,7 @@ import asyncpg
 
 from relevo.domain.errors import LedgerError, UsageError
 from relevo.ledger.store import JOBS, PATIENCE_SECONDS, Changes, P, T, Tx, outlasts_outages, wait_for
-from relevo.ledger.stores.connection import (
+from relevo.ledger.stores.postgres_connection import (
     CONNECT_SECONDS,
     FAILURES,
     JOBS_CHANNEL,
@@ -24,8 +24,10 @@ from relevo.ledger.stores.connection import (
     explain,
     is_passing,
 )
+from relevo.ledger.stores.postgres_transaction import Transaction
 
 CONNECTIONS = 4
+FIRST_CONNECT_SECONDS = 15  # longer than the later ones, which are tried again
 FIRST_BACKOFF_SECONDS = 0.01
 MOST_BACKOFF_SECONDS = 1  # well inside a lease
 PING_SECONDS = 30
@@ -54,8 +56,9 @@ class PostgresStore:
             parts = urlsplit(url)
             if "@" in parts.path + parts.fragment or parts.netloc.count("@") > 1 or _cut_in_password(url):
                 raise ValueError  # the driver would take part of the password for the host, and show it
+            store._idle.append(await Connection.open(url, FIRST_CONNECT_SECONDS))
             async with store._connection() as connection:
-                await _install(connection)
+                await _prepare(connection)
         except (ValueError, OverflowError, IndexError):
             form = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any of @ / ? # in the password percent-encoded"
             raise UsageError(f"RELEVO_DATABASE_URL cannot be read. Write it as {form}.") from None
@@ -100,8 +103,7 @@ class PostgresStore:
                     if unconfirmed and await connection.confirm(unconfirmed[0]):
                         self.changes.announce_all()
                         return unconfirmed[1]
-                    tx = await connection.begin(writes=writes)
-                    tx.now, tx.since = (self.clock(), 0) if self.clock else (tx.now, tx.since)
+                    tx = await Transaction.begin(connection, writes=writes, clock=self.clock)
                     tx.since = max(tx.since, tx.now if self._failing else self._back)
                     value = await work(tx)
                     if writes:
@@ -192,22 +194,27 @@ def _cut_in_password(url: str) -> bool:
     return "@" in parts.query and "@" not in parts.netloc and not parts.path
 
 
+async def _prepare(connection: Connection) -> None:
+    """A usual start opens no transaction, which the server would end if a busy machine left it idle."""
+    if not await connection.has_table("receipts"):
+        await _install(connection)
+    await connection.driver.execute(
+        "DELETE FROM receipts WHERE connection IN"
+        " (SELECT connection FROM receipts WHERE written < now() - interval '7 days' FOR UPDATE SKIP LOCKED)"
+    )
+
+
 async def _install(connection: Connection) -> None:
     """What must be there before the first migration can commit. Any number of processes may try at once."""
-    tx = await connection.begin(writes=True)
-    if not await tx.has_table("receipts"):
-        from relevo.ledger import jobs
+    from relevo.ledger.stores import postgres_queue  # slow, so before the transaction
 
-        await tx.execute("SET LOCAL lock_timeout = 0")
-        await tx.serialize("install")
-        if not await tx.has_table("receipts"):
-            if not await tx.one("SELECT 1 FROM pg_namespace WHERE nspname = $1", SCHEMA):
-                await tx.execute(f"CREATE SCHEMA {SCHEMA}")
-            await tx.execute(
-                "CREATE TABLE receipts (connection BIGINT PRIMARY KEY, commits BIGINT, written TIMESTAMPTZ)"
-            )
-            await jobs.install(tx)
-    await tx.execute(
-        "DELETE FROM receipts WHERE connection IN"
-        " (SELECT connection FROM receipts WHERE written < now() - interval '7 days' FOR UPDATE SKIP LOCKED); COMMIT"
-    )
+    await connection.driver.execute(f"SET idle_in_transaction_session_timeout = '{PATIENCE_SECONDS}s'")
+    tx = await Transaction.begin(connection, writes=True)
+    await tx.execute("SET LOCAL lock_timeout = 0")
+    await tx.serialize("install")
+    if not await tx.has_table("receipts"):
+        if not await tx.one("SELECT 1 FROM pg_namespace WHERE nspname = $1", SCHEMA):
+            await tx.execute(f"CREATE SCHEMA {SCHEMA}")
+        await tx.execute("CREATE TABLE receipts (connection BIGINT PRIMARY KEY, commits BIGINT, written TIMESTAMPTZ)")
+        await postgres_queue.queries(tx.driver).install(create_schema=False)
+    await tx.execute("COMMIT; RESET idle_in_transaction_session_timeout")

@@ -1,7 +1,6 @@
 """The ledger on SQLite.
 
-Statements take microseconds and run on the event loop, where they need not fight for the interpreter's lock.
-The commit waits for the disk, so unless that has been quick it goes to a thread. Writes that arrive meanwhile
+A commit waits for the disk, so unless that has been quick it goes to a thread. Writes that arrive meanwhile
 share the next one.
 """
 
@@ -10,60 +9,26 @@ import logging
 import random
 import sqlite3
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
-from functools import cache
+from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, Self
 
 from relevo.domain.errors import LedgerError
-from relevo.ledger.store import PATIENCE_SECONDS, Changes, P, Row, T, Tx, outlasts_outages
+from relevo.domain.threads import in_thread
+from relevo.ledger.store import PATIENCE_SECONDS, Changes, P, T, Tx, outlasts_outages
+from relevo.ledger.stores.sqlite_connection import Connection, Transaction, error_code, was_interrupted
 
 POLL_SECONDS, IDLE_POLL_SECONDS = 0.02, 0.05
 QUICK_SECONDS = 0.0005  # a commit that takes less is not worth two changes of thread
+QUICK_ROWS = 1000  # a commit of more is slow on any disk
 RETRY_SECONDS = 0.5
+READERS = 8  # a read that gives the loop a turn keeps its connection
 log = logging.getLogger("relevo")
 
 _PASSING = ("SQLITE_FULL", "SQLITE_BUSY", "SQLITE_IOERR")
 _Write = tuple[Callable[[Tx], Awaitable[Any]], asyncio.Future[Any]]
-
-
-@cache
-def _dialect(sql: str) -> str:
-    return sql.replace("$", "?").replace(" FOR UPDATE", "")  # a write already holds the whole file
-
-
-class _Transaction:
-    def __init__(self, connection: sqlite3.Connection, now: float, since: float) -> None:
-        self._connection, self.now, self.since = connection, now, since
-        self.topics: set[str] = set()
-
-    async def execute(self, sql: str, *values: object) -> None:
-        self._connection.execute(_dialect(sql), values)
-
-    async def many(self, sql: str, rows: Iterable[Row]) -> None:
-        self._connection.executemany(_dialect(sql), rows)
-
-    async def all(self, sql: str, *values: object) -> Sequence[Row]:
-        return self._connection.execute(_dialect(sql), values).fetchall()
-
-    async def one(self, sql: str, *values: object) -> Row | None:
-        rows = await self.all(sql, *values)
-        return rows[0] if rows else None
-
-    async def define(self, sql: str) -> None:
-        await self.execute(sql)
-
-    async def has_table(self, name: str) -> bool:
-        return await self.one("SELECT 1 FROM sqlite_master WHERE name = $1", name) is not None
-
-    async def serialize(self, key: str) -> None:
-        """SQLite has one writer at a time."""
-
-    async def offer(self, queue: str, run: str, seconds: float) -> int | None:
-        """Workers watch the ledger itself."""
-        return None
 
 
 class SqliteStore:
@@ -71,10 +36,11 @@ class SqliteStore:
         self.changes = Changes(self._start_polling)
         self.clock: Callable[[], float] = time.time
         self._path = path
-        self._writer, self._reader = (
-            sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False) for timeout in (0, 5)
-        )
-        self._disk = ThreadPoolExecutor(1, "relevo-ledger")
+        self._threads = ThreadPoolExecutor(READERS + 1, "relevo-ledger")
+        self._writer = Connection(path, self._threads, timeout=0)
+        self._idle_readers = [self._open_reader()]
+        self._reading = asyncio.Semaphore(READERS)
+        self._closing = asyncio.Lock()
         self._disk_is_quick = False
         self._queued: list[_Write] = []
         self._writing: asyncio.Task[None] | None = None
@@ -110,18 +76,23 @@ class SqliteStore:
             try:
                 return await done
             except LedgerError as error:
-                if not (outlasts_outages.get() and _code(error.__cause__).startswith(_PASSING)):
+                if not (outlasts_outages.get() and error_code(error.__cause__).startswith(_PASSING)):
                     raise
                 log.warning("%s Trying again.", error)
             await asyncio.sleep(RETRY_SECONDS)
 
     async def read(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
-        with _explained(self._path):
-            self._reader.execute("BEGIN")
-            try:
-                return await work(_Transaction(self._reader, self.clock(), self._failed), *args, **kwargs)
-            finally:
-                self._reader.rollback()
+        async with self._reading:
+            with _explained(self._path):
+                reader = self._idle_readers.pop() if self._idle_readers else self._open_reader()
+                try:
+                    reader.driver.execute("BEGIN")
+                    reader.begin_turn()
+                    return await work(Transaction(reader, self.clock(), self._failed), *args, **kwargs)
+                finally:
+                    self._idle_readers.append(reader)
+                    reader.long.clear()
+                    reader.driver.rollback()
 
     async def tidy(self) -> None:
         def shrink() -> None:
@@ -130,68 +101,89 @@ class SqliteStore:
                 if free > every / 2:  # it copies all that stays; a smaller gap is simply used again
                     own.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
 
-        await asyncio.to_thread(shrink)
+        await in_thread(shrink)
 
     async def close(self) -> None:
         if self._polling:
             self._polling.cancel()
-        if self._writing:
-            await self._writing
-        self._disk.shutdown()
-        self._reader.close()
-        self._writer.close()
+        async with self._closing, AsyncExitStack() as stack:
+            for _ in range(READERS):  # which waits for the reads that are under way
+                await stack.enter_async_context(self._reading)
+            while self._writing:
+                await self._writing
+            self._threads.shutdown()
+            for connection in *self._idle_readers, self._writer:
+                connection.driver.close()
+
+    def _open_reader(self) -> Connection:
+        return Connection(self._path, self._threads, timeout=5)
 
     async def _write_queued(self) -> None:
         while self._queued:
-            batch = self._queued
-            try:
-                with _explained(self._path):
-                    await self._when_free("BEGIN IMMEDIATE")
-                    self._queued = []
-                    await self._commit(batch)
-            except LedgerError as error:
-                self._failed = self.clock()
-                with suppress(sqlite3.Error):  # the first error says more
-                    self._writer.rollback()
-                if self._queued is batch:
-                    self._queued = []
-                for _, done in batch:
-                    _settle(done, None, error)
+            await self._write_together(self._queued)
+            self._writer.long.clear()
         self._writing = None
+
+    async def _write_together(self, batch: list[_Write]) -> None:
+        """If SQLite refuses the batch, each write is tried alone, so that only one at fault fails."""
+        try:
+            await self._when_free("BEGIN IMMEDIATE")
+        except sqlite3.Error as error:
+            return self._fail(batch, error)
+        finally:
+            if batch is self._queued:  # it grew while it waited
+                self._queued = []
+        try:
+            await self._commit(batch)
+        except sqlite3.Error as error:
+            with suppress(sqlite3.Error):  # the first error says more
+                self._writer.driver.rollback()
+            if len(batch) == 1 and not was_interrupted(error):
+                return self._fail(batch, error)
+            for write in batch:
+                await self._write_together([write])
+
+    def _fail(self, batch: list[_Write], error: sqlite3.Error) -> None:
+        self._failed = self.clock()
+        for _, done in batch:
+            _settle(done, None, _explain(self._path, error))
 
     async def _commit(self, batch: list[_Write]) -> None:
         topics: set[str] = set()
         results: list[tuple[Any, Exception | None]] = []
+        driver = self._writer.driver
+        changed_before = driver.total_changes
+        self._writer.begin_turn()
         for work, _ in batch:
-            tx = _Transaction(self._writer, self.clock(), self._failed)
-            self._writer.execute("SAVEPOINT one")
+            tx = Transaction(self._writer, self.clock(), self._failed)
+            driver.execute("SAVEPOINT one")
             try:
                 results.append((await work(tx), None))
                 topics |= tx.topics
             except sqlite3.Error:
                 raise
             except Exception as error:  # noqa: BLE001 - handed to the caller, without undoing the rest of the batch
-                self._writer.execute("ROLLBACK TO one")
+                driver.execute("ROLLBACK TO one")
                 results.append((None, error))
-            self._writer.execute("RELEASE one")
-        if self._disk_is_quick:
+            driver.execute("RELEASE one")
+        if self._disk_is_quick and driver.total_changes - changed_before < QUICK_ROWS:
             self._sync()
         else:
-            await asyncio.get_running_loop().run_in_executor(self._disk, self._sync)
+            await asyncio.get_running_loop().run_in_executor(self._threads, self._sync)
         for (_, done), (value, failure) in zip(batch, results, strict=True):
             _settle(done, value, failure)
         self.changes.announce(topics)
 
     def _sync(self) -> None:
         began = time.monotonic()
-        self._writer.commit()
+        self._writer.driver.commit()
         self._disk_is_quick = time.monotonic() - began < QUICK_SECONDS
 
     async def _when_free(self, sql: str) -> None:
         began = time.monotonic()
         while True:
             try:
-                self._writer.execute(sql).fetchall()
+                self._writer.driver.execute(sql).fetchall()
                 return
             except sqlite3.OperationalError as error:
                 if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() - began > PATIENCE_SECONDS:
@@ -212,7 +204,7 @@ class SqliteStore:
             if self._writing is not None:
                 continue
             try:
-                version = self._writer.execute("PRAGMA data_version").fetchall()
+                version = self._writer.driver.execute("PRAGMA data_version").fetchall()
             except sqlite3.Error:
                 continue  # the next read or write reports it
             if version != seen:
@@ -229,18 +221,20 @@ def _settle(done: asyncio.Future[Any], value: object, error: Exception | None) -
         done.set_result(value)
 
 
-def _code(error: BaseException | None) -> str:
-    return getattr(error, "sqlite_errorname", "")
-
-
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
-        fixes = {
-            "SQLITE_FULL": "Free some disk space",
-            "SQLITE_BUSY": "Continue or end the stopped process that is writing to it",
-        }
-        fix = fixes.get(_code(error), "Check the disk and the file, or set RELEVO_HOME")
-        raise LedgerError(f"The ledger {path} cannot be used: {error}. {fix}.") from error
+        raise _explain(path, error) from error
+
+
+def _explain(path: Path, error: Exception) -> LedgerError:
+    fixes = {
+        "SQLITE_FULL": "Free some disk space",
+        "SQLITE_BUSY": "Continue or end the stopped process that is writing to it",
+    }
+    fix = fixes.get(error_code(error), "Check the disk and the file, or set RELEVO_HOME")
+    explained = LedgerError(f"The ledger {path} cannot be used: {error}. {fix}.")
+    explained.__cause__ = error
+    return explained

@@ -1,15 +1,13 @@
-"""One connection to PostgreSQL, the transactions on it, and what its failures mean."""
+"""One connection to PostgreSQL, its commits, and what its failures mean."""
 
-import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 import asyncpg
 
 from relevo.domain.text import line
-from relevo.ledger.store import Row
 
 SCHEMA = "relevo"
 TOPICS_CHANNEL, JOBS_CHANNEL = "relevo_topics", "relevo_jobs"
@@ -38,21 +36,10 @@ class Connection:
         self.commits = 0
 
     @classmethod
-    async def open(cls, url: str) -> Self:
+    async def open(cls, url: str, seconds: float = CONNECT_SECONDS) -> Self:
         return cls(
-            await asyncpg.connect(
-                url, timeout=CONNECT_SECONDS, command_timeout=STATEMENT_SECONDS, server_settings=_SESSION
-            )
+            await asyncpg.connect(url, timeout=seconds, command_timeout=STATEMENT_SECONDS, server_settings=_SESSION)
         )
-
-    async def begin(self, *, writes: bool) -> "Transaction":
-        await self.driver.execute("BEGIN" if writes else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        ((now, since, _),) = await self.driver.fetch(
-            "SELECT date_part('epoch', now()), date_part('epoch', pg_postmaster_start_time()),"
-            " pg_advisory_xact_lock($1)",
-            self.id,
-        )
-        return Transaction(self.driver, now, since)
 
     async def commit(self, topics: Iterable[str], sender: str) -> None:
         """Commit with a receipt, by which another connection can learn that it happened. One round trip."""
@@ -70,6 +57,10 @@ class Connection:
         found = await self.driver.fetchval("SELECT commits FROM receipts WHERE connection = $1", lost.id)
         return bool(found == lost.commits)
 
+    async def has_table(self, name: str) -> bool:
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = $2"
+        return bool(await self.driver.fetchval(sql, SCHEMA, name))
+
     async def end_stalled(self) -> None:
         """End Relevo's sessions that froze in the middle of a statement, where the idle time-out does not count."""
         await self.driver.execute(
@@ -77,41 +68,6 @@ class Connection:
             " AND datname = current_database() AND usename = current_user AND xact_start IS NOT NULL"
             f" AND wait_event IN ('ClientRead', 'ClientWrite') AND state_change < now() - interval '{STALL_SECONDS}s'"
         )
-
-
-class Transaction:
-    def __init__(self, driver: "asyncpg.Connection[Any]", now: float, since: float) -> None:
-        self.driver, self.now, self.since = driver, now, since
-        self.topics: set[str] = set()
-
-    async def execute(self, sql: str, *values: object) -> None:
-        await self.driver.execute(sql, *values)
-
-    async def many(self, sql: str, rows: Iterable[Row]) -> None:
-        if rows := list(rows):
-            await self.driver.executemany(sql, rows)
-
-    async def all(self, sql: str, *values: object) -> Sequence[Row]:
-        return list(map(tuple, await self.driver.fetch(sql, *values)))
-
-    async def one(self, sql: str, *values: object) -> Row | None:
-        rows = await self.all(sql, *values)
-        return rows[0] if rows else None
-
-    async def define(self, sql: str) -> None:
-        await self.execute(re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', sql))
-
-    async def has_table(self, name: str) -> bool:
-        sql = "SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = $2"
-        return await self.one(sql, SCHEMA, name) is not None
-
-    async def serialize(self, key: str) -> None:
-        await self.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", f"relevo {key}")
-
-    async def offer(self, queue: str, run: str, seconds: float) -> int | None:
-        from relevo.ledger import jobs
-
-        return await jobs.offer(self, queue, run, seconds)
 
 
 def is_passing(error: BaseException) -> bool:

@@ -1,0 +1,66 @@
+"""A transaction on PostgreSQL."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Self
+
+from relevo.ledger.store import Row, storable
+from relevo.ledger.stores.postgres_connection import Connection
+
+
+class Transaction:
+    def __init__(self, connection: Connection, clock: Callable[[], float], since: float) -> None:
+        self.driver, self.now, self.since = connection.driver, clock(), since
+        self.topics: set[str] = set()
+        self._connection, self._clock = connection, clock
+
+    @classmethod
+    async def begin(cls, connection: Connection, *, writes: bool, clock: Callable[[], float] | None = None) -> Self:
+        """The server's clock is read once and carried on here, so that it costs nothing to read it again."""
+        await connection.driver.execute("BEGIN" if writes else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        ((now, since, _),) = await connection.driver.fetch(
+            "SELECT date_part('epoch', clock_timestamp()), date_part('epoch', pg_postmaster_start_time()),"
+            " pg_advisory_xact_lock($1)",
+            connection.id,
+        )
+        if clock:
+            return cls(connection, clock, 0)
+        offset = now - time.monotonic()
+        return cls(connection, lambda: offset + time.monotonic(), since)
+
+    async def execute(self, sql: str, *values: object) -> None:
+        await self.driver.execute(sql, *storable(values))
+        self._after(sql)
+
+    async def many(self, sql: str, rows: Iterable[Row]) -> None:
+        if rows := list(map(storable, rows)):
+            await self.driver.executemany(sql, rows)
+
+    async def all(self, sql: str, *values: object) -> Sequence[Row]:
+        rows = await self.driver.fetch(sql, *storable(values))
+        self._after(sql)
+        return list(map(tuple, rows))
+
+    async def one(self, sql: str, *values: object) -> Row | None:
+        rows = await self.all(sql, *values)
+        return rows[0] if rows else None
+
+    async def define(self, sql: str) -> None:
+        await self.execute(re.sub(r"\bTEXT\b", 'TEXT COLLATE "C"', sql))
+
+    async def has_table(self, name: str) -> bool:
+        return await self._connection.has_table(name)
+
+    async def serialize(self, key: str) -> None:
+        await self.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", f"relevo {key}")
+        self.now = self._clock()
+
+    async def offer(self, queue: str, run: str, seconds: float) -> int | None:
+        from relevo.ledger.stores import postgres_queue
+
+        return await postgres_queue.offer(self.driver, queue, run, seconds)
+
+    def _after(self, sql: str) -> None:
+        if "FOR UPDATE" in sql:  # it may have waited
+            self.now = self._clock()
