@@ -7,7 +7,7 @@ from support.ledger import LEASE, RUN, request, spec, worker
 
 from relevo.domain.errors import LedgerError
 from relevo.ledger import claims, jobs, open_store, runs, workers
-from relevo.ledger.stores import postgres_connection
+from relevo.ledger.stores import postgres_connection, postgres_queue
 from relevo.ledger.stores.postgres_connection import Connection
 from relevo.ledger.stores.postgres_transaction import Transaction
 
@@ -67,7 +67,7 @@ async def test_all_tables_are_in_a_schema_of_their_own_whatever_the_environment_
 ):
     monkeypatch.setenv("PREFIX", "/usr/local")
     monkeypatch.setenv("PGQUEUER_SCHEMA", "theirs")
-    jobs._builders.cache_clear()
+    postgres_queue._builders.cache_clear()
     postgres.sql("CREATE TABLE tasks (mine TEXT)", database_url)
     await (await open_store(tmp_path, database_url)).close()
     sql = "SELECT schemaname, relname FROM pg_stat_user_tables WHERE schemaname != 'relevo'"

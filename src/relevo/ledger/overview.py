@@ -114,11 +114,12 @@ def _tallies(rows: Sequence[Row]) -> dict[str, Tally]:
 
 
 async def _first_gaps(tx: Tx, run: str, state: RunState) -> tuple[Gap, ...]:
+    """In the order of the run's result: the plan's, with the root last."""
     if not state.count(TASK_MISSING):
         return ()
     rows = await tx.all(
-        "SELECT name, status, state FROM tasks WHERE run = $1 AND status IN ($3, $4, $5, $6)"
-        " ORDER BY position LIMIT $2",
-        *(run, BRIEF_GAPS, *TASK_MISSING),
+        "SELECT name, status, state FROM tasks WHERE run = $1 AND status IN ($4, $5, $6, $7)"
+        " ORDER BY name = $3, position LIMIT $2",
+        *(run, BRIEF_GAPS, ROOT, *TASK_MISSING),
     )
     return tuple(Gap(name, read_task_state(text).reason or status) for name, status, text in rows)
