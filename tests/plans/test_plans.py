@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 
@@ -64,6 +65,12 @@ def test_a_field_decides_what_its_value_means(load, saved):
 )
 def test_a_fault_names_its_line_and_cause(load, task, message):
     assert f"plan.yml:3: {message}" in refusal(load, f"tasks:\n  - {{name: a, command: x}}\n  - {task}\n")
+
+
+def test_a_plan_in_json_is_read_whole_and_its_faults_have_lines(load):
+    assert load(json.dumps([{"name": "a", "command": "echo 😀"}]))[0].command == "echo 😀"
+    assert "plan.yml:2: name is given twice" in refusal(load, '[{"name": "a",\n"name": "b"}]')
+    assert "plan.yml:2: task 'a': priority must be" in refusal(load, '[{"name": "a",\n"priority": 0.5}]')
 
 
 def test_other_faults(load, project):

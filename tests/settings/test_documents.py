@@ -1,13 +1,9 @@
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings, strategies
 from support.written import refusal
 
-from relevo.domain.errors import UsageError
 from relevo.settings.documents import yaml_document
-from relevo.settings.yaml_tree import parse
 
 
 def read(text):
@@ -43,16 +39,3 @@ def test_yaml_that_would_be_misread_is_refused(text, message):
 
 def test_anchors_merge_and_own_keys_win():
     assert read("x: &x {a: b, c: d}\ny: {c: e, <<: *x}\n---\n")["y"] == {"a": "b", "c": "e"}
-
-
-def test_json_with_escaped_emoji_is_read():
-    assert read('{"a": "\\ud83d\\ude00"}') == {"a": "😀"}
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
-@given(strategies.lists(strategies.sampled_from(["a", "1", "on", " ", ", ", *"[]-.,#:'", "\nb: "]), max_size=6))
-def test_the_shortcut_for_simple_lines_agrees_with_yaml(pieces):
-    for text in ("key: {}\n", "key: [{}]\n"):
-        text = text.format("".join(pieces))
-        with suppress(UsageError):
-            assert read(text) == parse(text)

@@ -1,5 +1,6 @@
 """Reading a plan that a person wrote. It is expanded and checked whole before anything runs."""
 
+import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -10,9 +11,10 @@ from msgspec import Struct, structs
 from relevo.domain.errors import UsageError
 from relevo.domain.plan import PlanError, TaskSpec, check_plan
 from relevo.plans.for_each import ITEM, Matcher, in_command
-from relevo.settings.documents import MEGABYTE, printable, read_text, yaml_document
+from relevo.settings.documents import MEGABYTE, Document, printable, read_text, yaml_document
 from relevo.settings.shapes import Fault, fields_of, suggestion
 from relevo.settings.values import Text
+from relevo.settings.yaml_tree import line_of
 
 MAX_FILE = 50 * MEGABYTE
 MAX_TEXT = 200 * MEGABYTE
@@ -54,7 +56,7 @@ def load_plan(
             return _tasks(source, matcher, roles, agents)
         except Fault as fault:
             raise UsageError(printable(f"the plan: {_described(fault, source)}")) from None
-    document = yaml_document(source, read_text(source, MAX_FILE, pipe=True))
+    document = _document(source, read_text(source, MAX_FILE, pipe=True))
     with document.checking():
         written = _listed(document.data)
     try:
@@ -62,6 +64,20 @@ def load_plan(
     except Fault as fault:
         top = () if written is document.data else ("tasks",)
         raise document.error((*top, *fault.place), _described(fault, written)) from None
+
+
+def _document(path: Path, text: str) -> Document:
+    """Programs write plans as JSON, and YAML refuses some of that, such as an escaped emoji."""
+    try:
+        return Document(path, json.loads(text, object_pairs_hook=_unique), lambda place: line_of(text, place))
+    except (ValueError, RecursionError):  # it is YAML, or has a fault whose line YAML can name
+        return yaml_document(path, text)
+
+
+def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(table := dict(pairs)) < len(pairs):
+        raise ValueError("a key is given twice")
+    return table
 
 
 def _listed(data: object) -> list[object]:

@@ -1,19 +1,16 @@
 """Finding and reading TOML, YAML and Markdown with front matter. Every fault names its file and line."""
 
-import json
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from relevo.domain.errors import UsageError
-from relevo.settings.shapes import Bare, Fault, Place
+from relevo.settings.shapes import Fault, Place
 
 MEGABYTE = 1_000_000
-_WORDS = r"[A-Za-z0-9][\w ./+-]*"
-_SIMPLE_ENTRY = re.compile(rf"(\w+): (?:\[({_WORDS}(?:, {_WORDS})*)\]|([A-Za-z0-9][\w ,./+-]*))", re.ASCII)
 
 
 class Document(NamedTuple):
@@ -127,44 +124,13 @@ def _toml_line(text: str, place: Place) -> int:
 
 
 def yaml_document(path: Path, text: str) -> Document:
-    def line_of(place: Place) -> int:
-        from relevo.settings.yaml_tree import line_of
+    from relevo.settings.yaml_tree import YamlError, line_of, parse
 
-        return line_of(text, place)
-
-    if (data := _simple(text) or _as_json(text)) is None:
-        from relevo.settings.yaml_tree import YamlError, parse
-
-        try:
-            data = parse(text)
-        except YamlError as error:
-            fix = _pasted(text, error.line)
-            raise error_at(path, error.line, f"not valid YAML: {fix}" if fix else str(error)) from None
-    return Document(path, data, line_of)
-
-
-def _simple(text: str) -> dict[str, object] | None:
-    """Lines of `key: words` and `key: [words, words]`, as the built-in roles have, need no slow import of YAML."""
-    data: dict[str, object] = {}
-    for line in text.strip("\n").split("\n"):
-        if not (entry := _SIMPLE_ENTRY.fullmatch(line)) or entry[1] in data:
-            return None
-        key, items, words = entry.groups()
-        data[key] = [Bare(item.strip()) for item in items.split(",")] if items else Bare(words.strip())
-    return data
-
-
-def _as_json(text: str) -> object:
-    """YAML parsers refuse some JSON, such as an escaped emoji. Faults are left for YAML to place."""
-
-    def unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
-        if len(table := dict(pairs)) < len(pairs):
-            raise ValueError
-        return table
-
-    with suppress(ValueError, RecursionError):
-        return json.loads(text, object_pairs_hook=unique)
-    return None
+    try:
+        return Document(path, parse(text), lambda place: line_of(text, place))
+    except YamlError as error:
+        fix = _pasted(text, error.line)
+        raise error_at(path, error.line, f"not valid YAML: {fix}" if fix else str(error)) from None
 
 
 def front_matter(path: Path, text: str) -> tuple[Document, str]:

@@ -1,4 +1,8 @@
-"""YAML as plain data, built from the parser's events so that nothing is dropped, guessed or blown up."""
+"""YAML as plain data, built from the parser's events so that nothing is dropped, guessed or blown up.
+
+`yaml.compose` would drop a leading `!`, has no limit on depth, and takes five times as long on a large plan.
+It only finds the line of a fault, in text that has been read.
+"""
 
 import re
 from collections.abc import Iterator
