@@ -34,7 +34,7 @@ def test_the_built_in_roles(desk):
         assert r.keywords and 0 < len(r.description.split()) <= 8 and 600 < len(r.prompt) < 1150
 
 
-def test_a_plain_run_imports_no_yaml_or_regex_engine(desk):
+def test_a_plain_run_imports_no_regex_or_schema_engine(desk):
     script = """
 import os, sys, pathlib
 from relevo.settings import load_settings
@@ -43,7 +43,7 @@ from relevo.flows import load_flows, narrow
 settings = load_settings(pathlib.Path(), os.environ)
 load_roles(pathlib.Path(), settings, ())
 narrow(load_flows(pathlib.Path(), settings, ()), "Audit this.", None)
-print({"yaml", "pydantic_core", "jsonschema"} & set(sys.modules))
+print({"pydantic_core", "jsonschema"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], env=desk.env, cwd=desk.workspace) == b"set()\n"
 

@@ -100,8 +100,8 @@ def test_a_fault_names_its_place_and_cause(desk, text, message):
     assert found.startswith(str(path)) and message in found
 
 
-def test_a_misspelt_variable_is_refused(desk):
-    assert "did you mean RELEVO_MAX_COST?" in refusal(desk.settings, {"RELEVO_MAX_COSTS": "1"})
+def test_a_variable_that_names_no_setting_is_left_alone(desk):
+    assert desk.settings({"RELEVO_MODELS": "for another program"}).options == desk.settings().options
 
 
 def test_a_pipe_in_place_of_the_file_does_not_hang(desk):

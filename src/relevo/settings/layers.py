@@ -67,7 +67,6 @@ def from_file(folder: Path | None, base: Path, env: Mapping[str, str]) -> Layer:
 
 
 def from_variables(env: Mapping[str, str]) -> Layer:
-    _refuse_misspelt(env)
     layer: Layer = {}
     for variable, key in _VARIABLES.items():
         if not (text := env.get(variable, "").strip()):
@@ -78,17 +77,6 @@ def from_variables(env: Mapping[str, str]) -> Layer:
         except Fault as fault:
             raise UsageError(printable(f"the variable {variable} ({key}) {fault.problem}")) from None
     return _tidy(layer, Path(), env)
-
-
-def _refuse_misspelt(env: Mapping[str, str]) -> None:
-    """A misspelt limit must not pass unseen, but other programs may have RELEVO_ variables of their own."""
-    for variable in env:
-        if variable.startswith("RELEVO_") and variable not in _VARIABLES and variable != "RELEVO_HOME":
-            from difflib import get_close_matches
-
-            known = [name.removeprefix("RELEVO_") for name in _VARIABLES if name.startswith("RELEVO_")]
-            if close := get_close_matches(variable.removeprefix("RELEVO_").upper(), known, n=1, cutoff=0.86):
-                raise UsageError(printable(f"the variable {variable} is not known: did you mean RELEVO_{close[0]}?"))
 
 
 def from_overrides(overrides: Mapping[str, object], env: Mapping[str, str], struct: type = Options) -> Layer:

@@ -7,7 +7,7 @@ from relevo.domain.errors import UsageError
 from relevo.workspace.git.program import GitError, terminated
 from relevo.workspace.git.repository import Repository
 
-_NOBODY = {"name": "Relevo", "email": "relevo@localhost"}
+_DEFAULT_AUTHOR = {"name": "Relevo", "email": "relevo@localhost"}
 
 
 def head(repo: Repository, branch: str | None = None) -> str | None:
@@ -26,7 +26,9 @@ def tree_of(repo: Repository, commit: str) -> str:
 
 
 def commit(repo: Repository, tree: str, parent: str | None, message: str, *, as_user: bool = False) -> str:
-    who = {key: (as_user and repo.refs.lookup("config", f"user.{key}")) or ours for key, ours in _NOBODY.items()}
+    who = dict(_DEFAULT_AUTHOR)
+    if as_user:
+        who = {key: repo.refs.lookup("config", f"user.{key}") or default for key, default in who.items()}
     git = repo.git.using(**{f"GIT_{role}_{key.upper()}": who[key] for role in ("AUTHOR", "COMMITTER") for key in who})
     return git.text("commit-tree", "--no-gpg-sign", *(["-p", parent] if parent else []), tree, stdin=message.encode())
 
@@ -44,7 +46,7 @@ def advance(repo: Repository, branch: str, new: str) -> bool:
 
 
 def check_unfiltered(repo: Repository, paths: Sequence[bytes]) -> None:
-    """No filter is run, so a commit would hold in plain what git-crypt hides, or whole what LFS keeps out."""
+    """Refuse files that need a filter. None is run, so git-crypt's would be committed in clear, and LFS's whole."""
     found = repo.refs("check-attr", "-z", "--stdin", "filter", stdin=terminated(paths)).split(b"\0")[:-1]
     for name, path in dict(zip(map(os.fsdecode, found[2::3]), found[::3], strict=True)).items():
         if name != "unspecified" and repo.refs.lookup("config", "--bool", f"filter.{name}.required") == "true":

@@ -31,7 +31,7 @@ class _Found(NamedTuple):
 
 
 def snapshot(repo: Repository, also: Collection[bytes] = ()) -> str:
-    """The user's files that git does not ignore, and `also` those."""
+    """The user's files that git does not ignore, and the paths in `also` even if it does."""
     return _snapshot(repo, _sizes(repo, repo.top, _listed(repo, repo.refs)), also)
 
 

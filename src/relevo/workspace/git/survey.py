@@ -53,7 +53,7 @@ def _is_unchanged(repo: Repository, last: Survey) -> bool:
 
 
 def _stamp(repo: Repository, skipped: Collection[bytes]) -> tuple[int | None, int]:
-    """What differs after any write (None if a file is too new for another to show), and the number of files."""
+    """A hash that any write changes, and the number of files. None if a write could go unseen, as in the same tick."""
     now = time.time_ns()
     found = list(islice(_files(bytes(repo.top), skipped), MOST_STAMPS))
     newest = max((changed for _, changed, _ in found), default=0)

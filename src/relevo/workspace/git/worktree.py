@@ -116,7 +116,7 @@ class Worktree:
         return any((self.top / ".git/objects").glob("??/*"))
 
     def remove(self, spare: Path | None = None) -> None:
-        """It is renamed first, so that half a worktree is never taken for someone's work. It may stay as a `spare`."""
+        """It is renamed first, so that half a worktree is never mistaken for a whole one. `spare` keeps it."""
         with suppress(FileNotFoundError):
             if spare and len(list(spare.parent.glob("old-*"))) < MOST_SPARES:
                 self.folder.rename(spare)
