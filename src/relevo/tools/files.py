@@ -13,6 +13,7 @@ from msgspec import Meta
 from relevo.domain.errors import ToolError
 from relevo.domain.messages import Observation
 from relevo.domain.text import line
+from relevo.domain.threads import in_thread
 from relevo.tools.context import ToolContext
 from relevo.tools.paging import PAGE_LINES, page
 from relevo.tools.tool import Arguments, Tool, tool
@@ -151,12 +152,7 @@ async def _write(path: str, change: Callable[[files.Content, bool], bytes], cont
         context.observed.append(Observation("changed", name, files.digest(data)))
 
     async with context.fence():
-        writing = asyncio.ensure_future(asyncio.to_thread(check_and_replace))
-        try:
-            await asyncio.shield(writing)
-        except asyncio.CancelledError:  # a thread cannot be stopped: keep the fence until it ends
-            await asyncio.gather(writing, return_exceptions=True)
-            raise
+        await in_thread(check_and_replace)
     return name
 
 

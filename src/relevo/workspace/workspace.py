@@ -1,6 +1,5 @@
 """The folder that an agent's tools work in, and running commands there."""
 
-import asyncio
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ from msgspec import Struct
 
 from relevo.domain.errors import ToolError
 from relevo.domain.secrets import Secrets
+from relevo.domain.threads import in_thread
 from relevo.workspace.dependencies import Loan
 from relevo.workspace.environment import command_variables
 from relevo.workspace.ignored import kept_ignored
@@ -97,15 +97,13 @@ class Workspace:
         if self.read_only and sandbox is None:
             raise ToolError("Read-only commands need a sandbox, and none works on this machine.")
         cleanup = ExitStack()
-        preparing = asyncio.create_task(asyncio.to_thread(self._prepare, argv, sandbox, network, cleanup))
         try:
-            job, watch = await asyncio.shield(preparing)
+            job, watch = await in_thread(self._prepare, argv, sandbox, network, cleanup)
             exit_code, printed = await launch(job, timeout=timeout, stdin=stdin)
         except OSError as error:
             raise ToolError(f"The command could not be started: {error}") from error
         finally:
-            await asyncio.wait([preparing])  # a thread cannot be cancelled, and it adds to the clean-up
-            await asyncio.to_thread(cleanup.close)
+            await in_thread(cleanup.close)
         output = printed.text(self.secrets.mask)
         if watch.undone:
             return Finished(1 if exit_code == 0 else exit_code, output, watch.note)
