@@ -52,6 +52,9 @@ class Postgres:
         url = url or f"postgresql://relevo@127.0.0.1:{self.port}/postgres"
         return self._run("psql", "-XAtq", "-v", "ON_ERROR_STOP=1", "-c", statement, url).strip()
 
+    def schema(self, url):
+        return self._run("pg_dump", "--schema-only", "--no-owner", url)
+
     def start(self):
         """Return once it takes connections, on the same port and with the same data as before."""
         self._run("pg_ctl", "-D", self._data, "-l", self._folder / "log", "-w", "start")
