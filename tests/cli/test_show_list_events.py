@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 
@@ -8,6 +9,7 @@ from support.site import delegate, task
 from relevo import Outcome
 from relevo.cli.output.tables import table
 from relevo.domain.messages import Memo
+from relevo.ledger.rows import packed
 from relevo.runners.coding_cli.turn import RAW_TRANSCRIPT
 
 
@@ -69,3 +71,21 @@ def test_show_gives_a_coding_clis_raw_output(cli, site):
 
     site.relevo(runners={"program": program}).run_sync("Do it.", agent="program")
     assert cli("show", "last", "program", "--raw").out == "first\nsecond \\x1b[2J\n"
+
+
+def test_show_points_to_a_traceback_and_prints_it(cli, site, audited):
+    async def store(tx, run):
+        insert = "INSERT INTO artifacts (run, address, body) VALUES ($1, $2, $3)"
+        await tx.execute(insert, run, "traceback:deps", packed("Traceback:\nKeyError: \x1b\n"))
+
+    async def fail():
+        async with site.relevo() as relevo:
+            await relevo.runtime.store.write(store, (await relevo.get("last")).id)
+
+    assert "--traceback" not in cli("show", "last", "deps").out
+    assert "deps has no traceback" in cli("show", "last", "deps", "--traceback", status=2).err
+    asyncio.run(fail())
+    suggested = cli("show", "last", "deps").out.rpartition("with: relevo ")[2].split()
+    assert cli(*suggested).out == "Traceback:\nKeyError: \\x1b\n"
+    assert "root has no traceback" in cli("show", "last", "--traceback", status=2).err
+    assert "no task" in cli("show", "last", "nope", "--traceback", status=2).err

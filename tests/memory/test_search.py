@@ -7,7 +7,6 @@ import pytest
 from support.provider import Answer
 from support.site import task
 
-from relevo.api.memory import rebuild, recall
 from relevo.domain.errors import RelevoError
 from relevo.memory.cleanup import forget
 
@@ -30,7 +29,7 @@ PARAPHRASES = {
 
 async def found(site, text, **options):
     async with site.relevo() as relevo:
-        return await recall(relevo, text, **options)
+        return await relevo.recall(text, **options)
 
 
 async def test_a_paraphrase_finds_the_right_result_among_200_others(site, provider, finish, real_model):
@@ -66,7 +65,7 @@ async def test_each_result_is_embedded_once_until_a_rebuild_or_a_new_model(site,
     await found(site, "a"), await found(site, "b")
     assert embedded == ["[past]\nthe otter sleeps", "a", "b"]
     async with site.relevo() as relevo:
-        await rebuild(relevo)
+        await relevo.rebuild_memory()
     site.env["RELEVO_EMBEDDINGS"] = "ollama/longer-words"
     assert len(await found(site, "otter")) == 1
     assert embedded.count("[past]\nthe otter sleeps") == 3
@@ -86,12 +85,12 @@ async def test_a_run_that_went_on_is_found_by_its_new_result(site, provider, emb
 async def test_a_run_that_is_gone_is_never_returned_and_forgetting_removes_its_vectors(site, finish, embedded):
     gone, kept, forgotten = [await finish(f"the otter {verb}") for verb in ("sleeps", "eats fish", "swims far away")]
     async with site.relevo() as relevo:
-        assert len(await recall(relevo, "otter")) == 3
+        assert len(await relevo.recall("otter")) == 3
         await relevo.runtime.store.write(lambda tx: tx.execute("DELETE FROM runs WHERE id = $1", gone))
-        assert [hit.run_id for hit in await recall(relevo, "the otter sleeps", limit=2)] == [kept, forgotten]
+        assert [hit.run_id for hit in await relevo.recall("the otter sleeps", limit=2)] == [kept, forgotten]
         embedded.clear()
         await forget(relevo.runtime, [forgotten])
-        await recall(relevo, "otter")
+        await relevo.recall("otter")
     assert embedded == ["[past]\nthe otter swims far away", "otter"]
 
 

@@ -117,3 +117,12 @@ async def test_text_that_no_store_takes_is_cleaned_or_refused(fleet, escaped, qu
             assert int((await reader.readline()).split()[1]) < 500, header
             writer.close()
         assert await client.json("/runs", limit=100)
+
+
+async def test_the_dashboards_modules_are_revalidated_and_not_sent_twice(site):
+    async with served(site, worker=False) as client:
+        module = await client.get("/static/views/run.js")
+        assert module.headers["content-type"].startswith("text/javascript")
+        assert module.headers["cache-control"] == "no-cache"
+        again = await client.get("/static/views/run.js", headers={"If-None-Match": module.headers["etag"]})
+        assert again.status_code == 304

@@ -1,18 +1,20 @@
 """A request stays within the server's workspaces, limits and permissions."""
 
 import pytest
+from msgspec.structs import replace
 from support.provider import call
 from support.server import served
 from websockets import InvalidStatus
 
-from relevo.api import overview
+from relevo.api.scope import ForbiddenError, Scope
+from relevo.domain.options import OPTIONS
 
 PRICED = '[models."openai/scripted"]\ninput_price = 1.0\noutput_price = 4.0'
 
 
 async def options_of(site, run):
     async with site.relevo() as relevo:
-        return (await overview.request(relevo, run)).options
+        return (await (await relevo.get(run)).request()).options
 
 
 async def test_a_request_for_more_than_the_server_has_starts_nothing(site):
@@ -144,3 +146,12 @@ async def test_the_runs_of_another_workspace_do_not_exist(fleet, provider):
         await client.do(f"/questions/{theirs.questions[0].id}/answer", 404, text="x")
         with pytest.raises(InvalidStatus, match="404"):
             await client.socket(theirs.run_id)
+
+
+async def test_only_options_that_say_so_are_taken_from_a_remote_caller(site, monkeypatch):
+    monkeypatch.setitem(OPTIONS, "review", replace(OPTIONS["review"], remote=False))
+    async with site.relevo() as relevo:
+        scope = Scope(relevo, {}, [site.workspace], ["default"])
+        for name in ("review", "database_url"):
+            with pytest.raises(ForbiddenError, match=name):
+                await scope.to_start({name: True}, workspace=None, session=None, has_plan=False)

@@ -50,8 +50,8 @@ def spawn_server(site, *flags):
 
 @asynccontextmanager
 async def served(site, *, workspaces=(), worker=True, hosts=(), **flags):
+    from relevo.api.scope import Scope
     from relevo.server.guard import Gate
-    from relevo.server.scope import Scope
     from relevo.server.serving import address, listen, serving
     from relevo.server.stream import LiveText
 

@@ -1,34 +1,55 @@
-"""`Relevo`: start runs, find them again, answer their questions, and serve queues."""
+"""`Relevo`: start runs, find them again, answer their questions, serve queues, and see how a workspace is set up."""
 
 import asyncio
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace as replace_fields
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from relevo.agent.roles import ignored_roles
 from relevo.api.output import Output
 from relevo.api.run import Run
 from relevo.domain.errors import UsageError
+from relevo.domain.flows import Narrowing
+from relevo.domain.options import Limits
+from relevo.domain.overview import Queue, Serving
 from relevo.domain.results import Question, Result, RunStatus, Session
+from relevo.domain.roles import Role
 from relevo.domain.text import clean
 from relevo.domain.watcher import Watcher
 from relevo.engine.foreground import Foreground
+from relevo.engine.limits import default_limits
 from relevo.engine.runtime import Runtime
 from relevo.engine.steering import safe_text
 from relevo.engine.submit import Plan, submit
 from relevo.engine.toolbox import Toolbox
 from relevo.engine.worker import Worker
-from relevo.ledger import open_store, questions, views
+from relevo.flows import Flow, load_flows, narrow
+from relevo.ledger import open_store, overview, questions, views
 from relevo.models import Models
 from relevo.runners import BUILT_IN, Runner
-from relevo.settings import load_settings
+from relevo.settings import distrust, load_settings, trust
 from relevo.telemetry.watchers import watching
 from relevo.tools.tool import Tool
+from relevo.workspace import read_secrets
 
 if TYPE_CHECKING:
-    from relevo.api.memory import Hit
     from relevo.engine.retention import Collected
+    from relevo.memory.search import Hit, Memory
+
+
+class FlowInfo(Struct, frozen=True):
+    name: str
+    description: str
+    triggers: str
+    steps: int
+    gates: int
+    source: str
 
 
 class Relevo:
@@ -148,11 +169,13 @@ class Relevo:
         """The open questions and approvals of all runs, oldest first."""
         return await self.runtime.store.read(questions.unanswered)
 
+    async def question(self, question: str) -> Question:
+        return await self.runtime.store.read(questions.find, clean(question))
+
     async def answer(self, question: str, text: str, *, detach: bool = False) -> Run:
         """Record the answer. Unless `detach`, this process then works on the run; if it cannot, the answer stays."""
-        store = self.runtime.store
-        asked = await store.read(questions.find, clean(question))
-        await store.write(questions.answer, asked, await safe_text(self.runtime, asked.run_id, text))
+        asked = await self.question(question)
+        await self.runtime.store.write(questions.answer, asked, await safe_text(self.runtime, asked.run_id, text))
         run = Run(self._foreground, asked.run_id)
         return run if detach else await run.resume()
 
@@ -166,15 +189,85 @@ class Relevo:
 
     async def recall(self, text: str, *, limit: int = 5) -> "list[Hit]":
         """The passages of this workspace's earlier results that are nearest in meaning to `text`."""
-        from relevo.api.memory import recall
+        from relevo.memory.search import MOST_HITS
 
-        return await recall(self, text, limit=limit)
+        if not text.strip():
+            raise UsageError('There is nothing to search for. Give some text: relevo recall "why was the build slow?"')
+        if not 0 < limit <= MOST_HITS:
+            raise UsageError(f"The limit is {limit}. Give a number from 1 to {MOST_HITS}.")
+        memory = await self._memory(afresh=False)
+        return await memory.search(text, limit)
+
+    async def rebuild_memory(self) -> None:
+        """Make the index that `recall` searches again from the ledger."""
+        await self._memory(afresh=True)
 
     async def gc(self, days: float | None = None, *, dry_run: bool = False) -> "Collected":
         """Remove the sessions whose runs all ended over `days` ago, but none that holds an unmerged patch."""
         from relevo.engine.retention import collect
 
         return await collect(self.runtime, self.settings.retention_days if days is None else days, dry_run=dry_run)
+
+    def ignored(self) -> list[str]:
+        """A line for each setting and role of the workspace that counts only after `trust`."""
+        return [*self.settings.ignored, *ignored_roles(self.workspace, self.settings)]
+
+    def roles(self) -> list[Role]:
+        found = self.runtime.site(self.workspace).roles
+        return [replace(found[name], source=clean(found[name].source)) for name in sorted(found)]
+
+    def flows(self) -> list[FlowInfo]:
+        """Every flow, validated: a broken one raises UsageError."""
+        return [
+            FlowInfo(
+                clean(name),
+                flow.description,
+                flow.triggers,
+                len(flow.definition.steps),
+                len(flow.definition.gates),
+                clean(flow.source),
+            )
+            for name, flow in sorted(self._flows().items())
+        ]
+
+    def narrowing(self, text: str, flow: str | None = None) -> Narrowing:
+        """What the flows would make of this request."""
+        return narrow(self._flows(), clean(text), flow or self.settings.options.flow)
+
+    def model(self, name: str | None = None) -> str:
+        """The root's model: `name`, or the one that a run would choose. UsageError if it could not be called."""
+        models = self.runtime.models
+        name = name or self.settings.options.model or models.default_model()
+        models.check(name)
+        return name
+
+    async def limits(self) -> Limits:
+        """What a run would be held to, before any flow. UsageError if it could not start."""
+        runtime = self.runtime
+        return await default_limits(runtime, replace_fields(runtime.site(self.workspace), settings=self.settings))
+
+    def masked(self, text: str) -> str:
+        """`text` without the secrets of the environment and the workspace."""
+        return read_secrets(self.env, self.workspace).mask(clean(text))
+
+    async def fleet(self) -> tuple[list[Serving], list[Queue]]:
+        return await self.runtime.store.read(overview.fleet)
+
+    async def relay_text(self, watcher: Watcher) -> None:
+        """Pass the text that other processes stream to `watcher`, until cancelled. With no Redis there is none."""
+        if url := self.settings.redis_url:
+            from relevo.telemetry.live_text import relay
+
+            await relay(url, watcher)
+
+    @staticmethod
+    def trust(workspace: str | Path, env: Mapping[str, str] = os.environ) -> list[str]:
+        """Trust the workspace's settings and roles as they stand. Returns a line for each thing that this allows."""
+        return trust(Path(workspace).expanduser().resolve(), env)
+
+    @staticmethod
+    def distrust(workspace: str | Path, env: Mapping[str, str] = os.environ) -> None:
+        distrust(Path(workspace).expanduser().resolve(), env)
 
     @property
     def runtime(self) -> Runtime:
@@ -186,6 +279,20 @@ class Relevo:
         if self._open is None:
             raise UsageError("This Relevo is not open. Use `async with Relevo(...) as relevo:`, or run_sync().")
         return self._open
+
+    def _flows(self) -> Mapping[str, Flow]:
+        return load_flows(self.workspace, self.settings, self.runtime.toolbox.names)
+
+    async def _memory(self, *, afresh: bool) -> "Memory":
+        from relevo.memory.search import Memory
+
+        workspace = str(self.workspace) if self.workspace else None
+        memory = await Memory.open(self.runtime.store, self.settings, self.env, workspace)
+        if afresh:
+            await memory.clear()
+        while await memory.catch_up():
+            pass
+        return memory
 
 
 def _folder(workspace: str | Path | None) -> Path | None:

@@ -11,7 +11,6 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from relevo.agent.roles import load_roles
-from relevo.api import inspection
 from relevo.api.client import Relevo
 from relevo.domain.errors import RelevoError
 from relevo.domain.text import clean
@@ -63,7 +62,7 @@ def _settings(relevo: Relevo) -> Finding:
     workspace, settings, tools = relevo.workspace, relevo.settings, Toolbox((), relevo.env).names
     try:
         roles, flows = load_roles(workspace, settings, tools), load_flows(workspace, settings, tools)
-        ignored = inspection.ignored(relevo)
+        ignored = relevo.ignored()
     except RelevoError as error:
         return _finding("settings", "broken", str(error))
     about = f"{len(roles)} roles, {len(flows)} flows; your own settings go in {settings.config_home / 'config.toml'}"

@@ -9,15 +9,17 @@ from msgspec.structs import replace
 from relevo import changes
 from relevo.api.output import Output
 from relevo.domain.changes import Undone
-from relevo.domain.errors import NotFoundError
-from relevo.domain.messages import Entry
+from relevo.domain.errors import NotFoundError, UsageError
+from relevo.domain.messages import Entry, Memo
 from relevo.domain.options import Options
+from relevo.domain.overview import Standing
 from relevo.domain.plan import ROOT
 from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Gap, Result
+from relevo.domain.runs import Request
 from relevo.domain.text import clean
 from relevo.engine.foreground import Foreground
 from relevo.engine.steering import reopen, safe_text
-from relevo.ledger import artifacts, runs, transcripts, views
+from relevo.ledger import artifacts, overview, runs, transcripts, views
 from relevo.ledger.store import status_of, wait_for
 from relevo.settings import amended
 
@@ -46,6 +48,14 @@ class Run:
             status = "partial" if result.status == "complete" else result.status
             return replace(result, output=None, status=status, gaps=gaps)
         return replace(result, output=self._output.parse(result.answer))
+
+    async def standing(self) -> Standing:
+        """Its workspace, status and queue, which are quicker to read than the result."""
+        return await self._store.read(overview.standing, self.id)
+
+    async def request(self) -> Request:
+        """What the run was asked, and with which options."""
+        return await self._store.read(views.request, self.id)
 
     async def result(self) -> Result:
         """Wait until the run has ended, is paused, or waits for a person."""
@@ -79,6 +89,18 @@ class Run:
     async def transcript(self, task: str = ROOT) -> list[Entry]:
         await self._require(task)
         return await self._store.read(transcripts.read, self.id, task)
+
+    async def raw_transcript(self, task: str) -> str:
+        """All that a coding CLI printed for the task."""
+        from relevo.runners.coding_cli.turn import RAW_TRANSCRIPT
+
+        memos = [
+            entry for entry in await self.transcript(task) if isinstance(entry, Memo) and entry.key == RAW_TRANSCRIPT
+        ]
+        if not memos:
+            raise UsageError(f"Task {task} has no raw output: only a coding CLI's task has. Use --transcript.")
+        parts = [await self._store.read(artifacts.read, self.id, memo.value) for memo in memos]
+        return "\n".join(part.rstrip("\n") for part in parts if part)
 
     async def traceback(self, task: str = ROOT) -> str | None:
         """Python's traceback, if the task failed by a fault in Relevo or in a runner."""

@@ -5,7 +5,7 @@ import sys
 import termios
 from argparse import Namespace
 
-from relevo.api import Relevo, inspection
+from relevo.api import Relevo
 from relevo.cli.arguments import options
 from relevo.cli.output.printing import warn
 from relevo.domain.errors import UsageError
@@ -17,7 +17,7 @@ MOST_INPUT = 16_000_000  # bytes; more than any text that a run accepts
 def here(arguments: Namespace, watcher: Watcher | None = None) -> Relevo:
     """For new work in this workspace, with a word on what of it is ignored."""
     relevo = Relevo(workspace=arguments.folder, watcher=watcher, **options(arguments))
-    for ignored in inspection.ignored(relevo):
+    for ignored in relevo.ignored():
         warn(f"relevo: {ignored}")
     return relevo
 

@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
@@ -12,14 +13,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 
 from relevo.api.overview import Totals
+from relevo.api.scope import ForbiddenError, Scope
 from relevo.domain.errors import LedgerError, NotFoundError, RelevoError, UsageError
-from relevo.server import assets, metrics, routes, stream
-from relevo.server.assets import STATIC
+from relevo.server import metrics, routes, stream
 from relevo.server.bodies import Health, Login
 from relevo.server.guard import Gate, Guard, unauthorized
-from relevo.server.scope import ForbiddenError, Scope
 from relevo.server.wire import completed, problem, read, reply, route
 
+STATIC = Path(__file__).with_name("static")
 STATUSES = ((ForbiddenError, 403), (NotFoundError, 404), (UsageError, 400), (LedgerError, 503), (RelevoError, 409))
 
 router = APIRouter()
@@ -34,7 +35,7 @@ def create_app(scope: Scope, gate: Gate, live: stream.LiveText) -> Guard:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.scope, app.state.gate, app.state.live, app.state.totals = scope, gate, live, Totals(scope.relevo)
-    for each in (router, assets.router, routes.router, stream.router, metrics.router):
+    for each in (router, routes.router, stream.router, metrics.router):
         app.include_router(each)
     app.mount("/static", StaticFiles(directory=STATIC, check_dir=False))
     for kind in (RelevoError, HTTPException, RequestValidationError, WebSocketRequestValidationError, ClientDisconnect):

@@ -1,34 +1,52 @@
-"""What requests may hold. An option that is not listed here cannot be set over HTTP."""
+"""What requests may hold. Of a run's options, that is those whose field says `remote`."""
 
-from typing import Annotated, Any
+from collections.abc import Callable, Collection
+from typing import Annotated, Any, TypeVar, cast, get_args
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, defstruct, structs
 
-from relevo.domain.options import Count, Money, Name, Positive, Seconds
+from relevo.domain.options import OPTIONS, TYPES, Name
 from relevo.domain.overview import Queue, Serving
 from relevo.domain.plan import ROOT, TaskSpec
 
-Several = tuple[str, ...] | str
+REMOTE = [name for name, option in OPTIONS.items() if option.remote]
+LIMITS = [name for name in REMOTE if OPTIONS[name].kind == "limit" and OPTIONS[name].resumes]
 
 
 class Body(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    pass
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in structs.asdict(self).items() if name in OPTIONS and value is not None}
 
 
+B = TypeVar("B", bound=Body)
+
+
+def _with_options(names: Collection[str]) -> Callable[[type[B]], type[B]]:
+    def extended(body: type[B]) -> type[B]:
+        fields = [(name, _optional(name), None) for name in names]
+        made = defstruct(body.__name__, fields, bases=(body,), namespace={"__doc__": body.__doc__}, kw_only=True)
+        return cast("type[B]", made)
+
+    return extended
+
+
+def _optional(name: str) -> Any:
+    """An option's type in a body. One that repeats also takes a single value, and plain text is one short line."""
+    shape = TYPES[name]
+    plain = get_args(shape)[0]
+    if OPTIONS[name].entries:
+        shape = plain | get_args(plain)[0]
+    elif plain == str | None:
+        shape = Name
+    return Annotated[shape | None, Meta(description=OPTIONS[name].help)]
+
+
+@_with_options(LIMITS)
 class Budget(Body, frozen=True, kw_only=True):
     """A run's totals."""
 
-    max_cost: Money | None = None
-    max_tokens: Count | None = None
-    max_turns: Positive | None = None
-    timeout: Seconds | None = None
-    concurrency: Positive | None = None
-    max_tasks: Positive | None = None
-    session_max_cost: Money | None = None
-    session_max_tokens: Count | None = None
 
-
-class Step(TaskSpec, frozen=True, kw_only=True):
+class PlannedTask(TaskSpec, frozen=True, kw_only=True):
     """One task of a plan."""
 
     for_each: str | None = None
@@ -37,33 +55,19 @@ class Step(TaskSpec, frozen=True, kw_only=True):
 class Plan(Body, frozen=True, kw_only=True):
     """A plan in the shape of its file."""
 
-    tasks: list[Step]
+    tasks: list[PlannedTask]
 
 
-class Start(Budget, frozen=True, kw_only=True):
+@_with_options(REMOTE)
+class Start(Body, frozen=True, kw_only=True):
     """The options of `relevo run`. One that may repeat takes a list, or one string."""
 
     task: str = ""
-    plan: list[Step] | Plan | None = None
+    plan: list[PlannedTask] | Plan | None = None
     output_schema: dict[str, Any] | None = None
     workspace: Annotated[str, Meta(pattern=r"^[^\x00]*$")] | None = None
     session: Name | None = None
     key: str | None = None
-    model: Name | None = None
-    subagent_model: Several = ()
-    agent: Name | None = None
-    flow: Name | None = None
-    check: Several = ()
-    branch: Name | None = None
-    queue: Name | None = None
-    read_only: bool = False
-    no_worktrees: bool = False
-    unattended: bool = False
-    review: bool = False
-    allow_network: bool | None = None
-    no_sandbox: bool | None = None
-    allow_write: Several | None = None
-    pass_env: Several | None = None
 
 
 class Retry(Budget, frozen=True, kw_only=True):

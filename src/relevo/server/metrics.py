@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from relevo.api import overview
+from relevo.api.overview import Totals
 from relevo.domain.overview import Queue, Serving
 from relevo.server.routes import Within
 from relevo.server.wire import route
@@ -40,7 +40,7 @@ router = APIRouter()
 class _Snapshot(Collector):
     workers: Sequence[Serving]
     queues: Sequence[Queue]
-    totals: overview.Totals
+    totals: Totals
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("relevo_workers", "Live workers.", len(self.workers))
@@ -62,7 +62,7 @@ class _Snapshot(Collector):
 @router.get("/metrics", **route())
 async def metrics(request: Request, scope: Within) -> Response:
     """Queues, setbacks, tokens and cost, as text for Prometheus."""
-    totals: overview.Totals = request.app.state.totals
+    totals: Totals = request.app.state.totals
     await totals.update()
-    snapshot = _Snapshot(*await overview.fleet(scope.relevo), totals)
+    snapshot = _Snapshot(*await scope.relevo.fleet(), totals)
     return Response(generate_latest(snapshot), media_type=CONTENT_TYPE_LATEST)

@@ -7,14 +7,13 @@ import msgspec
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from starlette.requests import HTTPConnection
 
-from relevo.api import Run, overview
-from relevo.domain.errors import NotFoundError
+from relevo.api import Run
+from relevo.api.scope import STEP, ForbiddenError, Scope
 from relevo.domain.messages import Entry
 from relevo.domain.overview import Brief
 from relevo.domain.plan import ROOT
-from relevo.domain.results import RUN_ENDED, Event, Question, Result, RunStatus, Session
-from relevo.server.bodies import Budget, Cancel, Diff, Overview, Plan, Retry, Start, Tell, Text
-from relevo.server.scope import STEP, ForbiddenError, Scope
+from relevo.domain.results import Event, Question, Result, RunStatus, Session
+from relevo.server.bodies import LIMITS, Budget, Cancel, Diff, Overview, Plan, Retry, Start, Tell, Text
 from relevo.server.wire import paged, read, reply, route
 
 router = APIRouter()
@@ -66,10 +65,7 @@ async def runs(
     brief: Annotated[bool, Query(description=f"{Brief.__doc__} Adds `task_counts`, by status.")] = False,
 ) -> Response:
     """Runs, newest first."""
-    before = before and (await scope.run(before)).id
-    found = await overview.runs(
-        scope.relevo, scope.workspaces, limit=limit, before=before, dead=dead, statuses=set(status), brief=brief
-    )
+    found = await scope.runs(limit=limit, before=before, dead=dead, statuses=set(status), brief=brief)
     return paged(request, found, limit, before=found and found[-1].run_id)
 
 
@@ -104,7 +100,8 @@ async def diff(run: TheRun, task: str | None = None) -> Response:
 @router.post("/runs/{run_id}/resume", **route(Result, Budget))
 async def resume(request: Request, scope: Within, run: TheRun) -> Response:
     """Go on after a pause or a limit."""
-    await run.resume(detach=True, **await scope.to_go_on(run, await read(request, Budget)))
+    body = await read(request, Budget)
+    await run.resume(detach=True, **await scope.to_go_on(run, body.options()))
     return reply(await run.show())
 
 
@@ -112,7 +109,7 @@ async def resume(request: Request, scope: Within, run: TheRun) -> Response:
 async def retry(request: Request, scope: Within, run: TheRun) -> Response:
     """Try the failed tasks again, or one of them, with what they blocked."""
     body = await read(request, Retry)
-    await run.retry(body.task, detach=True, **await scope.to_go_on(run, body))
+    await run.retry(body.task, detach=True, **await scope.to_go_on(run, body.options()))
     return reply(await run.show())
 
 
@@ -120,9 +117,9 @@ async def retry(request: Request, scope: Within, run: TheRun) -> Response:
 async def cancel(request: Request, scope: Within, run: TheRun) -> Response:
     """Cancel the run, or one task."""
     await run.cancel((await read(request, Cancel)).task)
-    if (await overview.standing(scope.relevo, run.id)).status != "paused":  # cancelling must not start any spending
+    if (await run.standing()).status != "paused":  # cancelling must not start any spending
         with suppress(ForbiddenError):
-            await _hand_over(scope, run)
+            await scope.hand_over(run)
     return reply(await run.show())
 
 
@@ -130,9 +127,9 @@ async def cancel(request: Request, scope: Within, run: TheRun) -> Response:
 async def tell(request: Request, scope: Within, run: TheRun) -> Response:
     """Add a message before an agent's next model call."""
     body = await read(request, Tell)
-    await scope.to_go_on(run, Budget())
+    await scope.to_go_on(run)
     await run.tell(body.text, body.task or ROOT)
-    await _hand_over(scope, run)
+    await scope.hand_over(run)
     return reply(await run.show())
 
 
@@ -141,9 +138,9 @@ async def questions(
     request: Request, scope: Within, limit: Annotated[int, Query(ge=1, le=10_000)] = 10_000, before: Before = None
 ) -> Response:
     """Open questions and approvals, oldest first."""
-    found = await overview.questions(scope.relevo, scope.workspaces)
+    found = await scope.questions()
     if before:
-        last, _ = await _question(scope, before)
+        last, _ = await scope.question(before)
         found = [each for each in found if (each.asked, each.id) > (last.asked, last.id)]
     found = found[:limit]
     return paged(request, found, limit, before=found and found[-1].id)
@@ -151,11 +148,11 @@ async def questions(
 
 @router.post("/questions/{question_id}/answer", **route(Result, Text))
 async def answer(request: Request, scope: Within, question_id: str) -> Response:
-    _, run = await _question(scope, question_id)
+    _, run = await scope.question(question_id)
     body = await read(request, Text)
-    await scope.to_go_on(run, Budget())
+    await scope.to_go_on(run)
     await scope.relevo.answer(question_id, body.text, detach=True)
-    await _hand_over(scope, run)
+    await scope.hand_over(run)
     return reply(await run.show())
 
 
@@ -163,30 +160,16 @@ async def answer(request: Request, scope: Within, question_id: str) -> Response:
 async def glance(scope: Within) -> Response:
     """Workers, queues, and what this server allows."""
     own = scope.own(scope.workspaces[0])
-    limits = {name: getattr(own, name) for name in Budget.__struct_fields__}
-    return reply(Overview(*await overview.fleet(scope.relevo), scope.workspaces, limits, STEP, own.model))
+    limits = {name: getattr(own, name) for name in LIMITS}
+    return reply(Overview(*await scope.relevo.fleet(), scope.workspaces, limits, Budget(**STEP), own.model))
 
 
 async def _start(request: Request, scope: Scope, session: str | None, key: str | None) -> Response:
     body = await read(request, Start)
     plan = msgspec.to_builtins(body.plan.tasks if isinstance(body.plan, Plan) else body.plan)
-    options = await scope.to_start(body, session or body.session)
+    options = await scope.to_start(
+        body.options(), workspace=body.workspace, session=session or body.session, has_plan=bool(body.plan)
+    )
     key = body.key if key is None else key
     run = await scope.relevo.start(body.task, plan=plan, output=body.output_schema, key=key, detach=True, **options)
     return reply(await run.show(), 202, {"Location": f"/runs/{run.id}"})
-
-
-async def _question(scope: Scope, given: str) -> tuple[Question, Run]:
-    try:
-        found = await overview.question(scope.relevo, given)
-        return found, await scope.run(found.run_id)
-    except NotFoundError:
-        raise NotFoundError(f"There is no question {given!r}. See the open ones at /questions.") from None
-
-
-async def _hand_over(scope: Scope, run: Run) -> None:
-    """Give workers a run that has work left and nobody to do it."""
-    now = await overview.standing(scope.relevo, run.id)
-    in_a_terminal = now.status == "running" and not now.notice
-    if now.status == "paused" or (now.queue is None and now.status not in RUN_ENDED and not in_a_terminal):
-        await run.resume(detach=True, **await scope.to_go_on(run, Budget()))

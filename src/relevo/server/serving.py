@@ -8,11 +8,10 @@ from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 
 import uvicorn
 
-from relevo.api.overview import relay_text
+from relevo.api.scope import Scope
 from relevo.domain.errors import UsageError
 from relevo.server.app import create_app
 from relevo.server.guard import Gate
-from relevo.server.scope import Scope
 from relevo.server.stream import LiveText
 
 CLOSING_SECONDS = 2
@@ -55,7 +54,7 @@ async def serving(listener: socket.socket, scope: Scope, gate: Gate, live: LiveT
         timeout_graceful_shutdown=CLOSING_SECONDS,
     )
     server = _Server(config)
-    answering, relaying = map(asyncio.create_task, (server.serve([listener]), relay_text(scope.relevo, live)))
+    answering, relaying = map(asyncio.create_task, (server.serve([listener]), scope.relevo.relay_text(live)))
     try:
         yield
     finally:

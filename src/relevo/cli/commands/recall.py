@@ -3,7 +3,7 @@
 from argparse import Namespace
 from textwrap import indent
 
-from relevo.api import Relevo, memory
+from relevo.api import Relevo
 from relevo.cli.output.printing import say, say_json, warn
 
 
@@ -11,9 +11,9 @@ async def recall(arguments: Namespace) -> int:
     searching = arguments.text or not arguments.rebuild
     async with Relevo(workspace=arguments.folder) as relevo:
         if arguments.rebuild:
-            await memory.rebuild(relevo)
+            await relevo.rebuild_memory()
             warn("The index was made again from the ledger.")
-        hits = await memory.recall(relevo, arguments.text, limit=arguments.limit) if searching else []
+        hits = await relevo.recall(arguments.text, limit=arguments.limit) if searching else []
     if arguments.json:
         say_json(hits)
     elif hits:

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import msgspec
 
-from relevo.api import inspection
+from relevo.api import Relevo
 from relevo.cli.output.printing import say, say_json, warn
 from relevo.cli.output.tables import facts, table
 from relevo.cli.startup import here
@@ -15,7 +15,7 @@ from relevo.domain.roles import Role
 
 async def roles(arguments: Namespace) -> int:
     async with here(arguments) as relevo:
-        found = {role.name: role for role in inspection.roles(relevo)}
+        found = {role.name: role for role in relevo.roles()}
     chosen = found.get(arguments.name.lower()) if arguments.name else None
     if arguments.name and chosen is None:
         raise UsageError(f"There is no role {arguments.name!r}. Choose from: {', '.join(found)}")
@@ -31,9 +31,9 @@ async def roles(arguments: Namespace) -> int:
 
 async def flows(arguments: Namespace) -> int:
     async with here(arguments) as relevo:
-        found = inspection.flows(relevo)
+        found = relevo.flows()
         tried = arguments.text or arguments.flow
-        merged = inspection.narrowing(relevo, arguments.text, arguments.flow) if tried else None
+        merged = relevo.narrowing(arguments.text, arguments.flow) if tried else None
     if arguments.json:
         say_json(found if merged is None else msgspec.structs.asdict(merged))
     elif merged is not None:
@@ -47,9 +47,9 @@ async def flows(arguments: Namespace) -> int:
 async def trust(arguments: Namespace) -> int:
     allowed = []
     if arguments.revoke:
-        inspection.distrust(arguments.folder)
+        Relevo.distrust(arguments.folder)
     else:
-        allowed = inspection.trust(arguments.folder)
+        allowed = Relevo.trust(arguments.folder)
     if arguments.json:
         say_json({"trusted": not arguments.revoke, "allows": allowed})
     elif arguments.revoke:

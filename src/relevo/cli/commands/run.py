@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 
-from relevo.api import Relevo, Run, overview
+from relevo.api import Relevo, Run
 from relevo.cli.arguments import options
 from relevo.cli.output import closing_lines, progress, questions
 from relevo.cli.output.board import Board
@@ -42,7 +42,7 @@ async def answer(arguments: Namespace) -> int:
     text = given_text(arguments)
 
     async def start(relevo: Relevo) -> Run:
-        asked = await overview.question(relevo, arguments.question)
+        asked = await relevo.question(arguments.question)
         found = await relevo.answer(asked.id, questions.chosen(asked, text), detach=True)
         try:
             return found if arguments.detach else await found.resume()

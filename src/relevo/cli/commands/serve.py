@@ -8,6 +8,7 @@ from argparse import Namespace
 from importlib.util import find_spec
 
 from relevo.api import Relevo
+from relevo.api.scope import Scope
 from relevo.cli.arguments import options
 from relevo.cli.output.printing import say_json, warn
 from relevo.cli.user_tools import load_tools
@@ -18,7 +19,6 @@ async def serve(arguments: Namespace) -> int:
     if not all(map(find_spec, ("fastapi", "uvicorn", "websockets", "prometheus_client"))):
         raise needs_extra("Serving", "server")
     from relevo.server.guard import Gate, kept_token
-    from relevo.server.scope import Scope
     from relevo.server.serving import address, listen, serving
     from relevo.server.stream import LiveText
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from textwrap import indent
 
-from relevo.api import Run, inspection
+from relevo.api import Run
 from relevo.cli.output import closing_lines, questions, tables, wording
 from relevo.cli.output.printing import say, say_json
 from relevo.cli.startup import anywhere
@@ -21,7 +21,7 @@ async def show(arguments: Namespace) -> int:
     async with anywhere(arguments) as relevo:
         found = await relevo.get(arguments.run)
         if arguments.raw:
-            (say_json if arguments.json else say)(await inspection.raw_transcript(relevo, found, name))
+            (say_json if arguments.json else say)(await found.raw_transcript(name))
             return 0
         if arguments.traceback:
             (say_json if arguments.json else say)(await _traceback(found, name))

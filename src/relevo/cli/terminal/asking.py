@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from relevo.api import Relevo, inspection
+from relevo.api import Relevo
 from relevo.cli.output.board import Board
 from relevo.cli.output.questions import chosen, is_numbered, listed_options, text_of
 from relevo.cli.terminal.paint import styled
@@ -55,7 +55,7 @@ class Asking:
         if not self._told or result.status not in RUN_ENDED:
             return self._late
         heard = [each.text for each in await self._board.run.transcript() if isinstance(each, User)]
-        missed = [told for told in self._told if not any(inspection.masked(self._relevo, told) in it for it in heard)]
+        missed = [told for told in self._told if not any(self._relevo.masked(told) in it for it in heard)]
         return missed + self._late
 
     async def _tell(self, words: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from relevo.api import Relevo, Run, inspection
+from relevo.api import Relevo, Run
 from relevo.cli.arguments import options, parse
 from relevo.cli.follow import signals
 from relevo.cli.output import closing_lines, wording
@@ -158,7 +158,7 @@ class Chat:
             say(f"What was overwritten is kept in {undone.saved}", "dim")
 
     async def _model(self, name: str) -> None:
-        model = inspection.model(self._relevo, name or self._options.get("model"))
+        model = self._relevo.model(name or self._options.get("model"))
         if name:
             self._options["model"] = model
         self._screen.say(f"The model is {'now ' * bool(name)}{model}")
@@ -168,7 +168,7 @@ class Chat:
 
 
 async def converse(relevo: Relevo, stream: Stream, session: Session | None) -> int:
-    history = PrivateHistory(relevo.settings.home / "history", partial(inspection.masked, relevo))
+    history = PrivateHistory(relevo.settings.home / "history", relevo.masked)
     async with open_screen(reads=True, history=history) as screen:
         chat = Chat(relevo, screen, stream, session)
         with signals(chat.interrupt, chat.terminate):
@@ -183,8 +183,8 @@ async def _greet(relevo: Relevo, screen: Screen, session: Session | None) -> Non
     given, model, trouble = relevo.settings.options, "", ""
     limits = wording.limits(given)
     try:
-        model = given.agent or inspection.model(relevo)
-        limits = wording.limits(await inspection.limits(relevo))
+        model = given.agent or relevo.model()
+        limits = wording.limits(await relevo.limits())
     except UsageError as error:
         trouble = str(error) if model else f"{error}. /model P/NAME chooses one here."
     screen.print(

@@ -1,0 +1,202 @@
+"""What a remote caller may see and ask for: the server's workspaces, within the server's limits and permissions."""
+
+import asyncio
+import os
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from relevo.api.client import Relevo
+from relevo.api.run import Run
+from relevo.domain.errors import NotFoundError, UsageError, no_such_run
+from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, OPTIONS, Options, flag
+from relevo.domain.overview import SessionScope
+from relevo.domain.results import RUN_ENDED, Question, Result, RunStatus
+from relevo.domain.text import clean
+from relevo.ledger import overview, views
+from relevo.models.providers import locate
+from relevo.settings import load_settings
+
+STEP = {"max_cost": DEFAULT_COST, "max_tokens": DEFAULT_TOKENS}  # what may be added where the server has no limit
+BRANCHES = "relevo/"
+
+
+class ForbiddenError(UsageError):
+    """The request asks for more than the server was given."""
+
+
+class Scope:
+    def __init__(
+        self, relevo: Relevo, flags: Mapping[str, Any], workspaces: Sequence[Path | str], queues: Sequence[str]
+    ) -> None:
+        """`flags` are the options that `relevo` was made with. The first workspace and queue are the usual ones."""
+        self.relevo, self.queues, self._flags = relevo, queues, flags
+        self.workspaces = list(dict.fromkeys(str(Path(folder).expanduser().resolve()) for folder in workspaces))
+        for workspace in self.workspaces:
+            if clean(workspace) != workspace:
+                raise UsageError(f"The workspace's path, {clean(workspace)}, is not valid UTF-8. Rename the folder.")
+            self.own(workspace)
+
+    def own(self, workspace: str, changes: Mapping[str, Any] = {}) -> Options:
+        """The server's options in a workspace, whose settings file may narrow them."""
+        return load_settings(Path(workspace), self.relevo.env, {**self._flags, **changes}).options
+
+    async def run(self, given: str) -> Run:
+        """A run of another workspace is answered as one that does not exist."""
+        run = await self.relevo.get(given)
+        if (await run.standing()).workspace not in self.workspaces:
+            raise no_such_run(given)
+        return run
+
+    async def runs(
+        self,
+        *,
+        limit: int,
+        before: str | None = None,
+        dead: bool = False,
+        statuses: Collection[RunStatus] = (),
+        brief: bool = False,
+    ) -> list[Result]:
+        """Runs, newest first, from just after the run `before`."""
+        store, found = self.relevo.runtime.store, []
+        before = before and (await self.run(before)).id
+        for run in await store.read(overview.page, self.workspaces, limit, before, dead, statuses):
+            try:
+                found.append(await (store.read(overview.brief, run) if brief else store.read(views.result, run)))
+            except NotFoundError:
+                continue  # removed since the page was read
+            await asyncio.sleep(0)  # SQLite reads never yield by themselves
+        return found
+
+    async def session(self, given: str) -> SessionScope:
+        found = await self.relevo.runtime.store.read(overview.session, given)
+        if not found.workspaces or not set(found.workspaces) <= set(self.workspaces):
+            raise NotFoundError(f"There is no session {given!r}. See the runs and sessions with: relevo list")
+        return found
+
+    async def questions(self) -> list[Question]:
+        return await self.relevo.runtime.store.read(overview.questions, self.workspaces)
+
+    async def question(self, given: str) -> tuple[Question, Run]:
+        try:
+            found = await self.relevo.question(given)
+            return found, await self.run(found.run_id)
+        except NotFoundError:
+            raise NotFoundError(f"There is no question {given!r}. See the open ones at /questions.") from None
+
+    async def to_start(
+        self, asked: Mapping[str, Any], *, workspace: str | None, session: str | None, has_plan: bool
+    ) -> dict[str, Any]:
+        """The workspace, session and options of a new run, as arguments for `Relevo.start`."""
+        earlier = await self.session(session) if session else None
+        usual = str(earlier.workspaces[-1]) if earlier else self.workspaces[0]
+        folder = os.path.realpath(Path(usual, workspace)) if workspace else usual
+        if folder not in self.workspaces:
+            raise ForbiddenError(f"{workspace!r} is not a workspace of this server. See them at /overview.")
+        given = _given(asked)
+        own, wanted = self.own(folder), self.own(folder, given)
+        self._check_models(wanted, own)
+        self._check_choices(given, own, has_plan=has_plan)
+        _check_limits(given, own, None)
+        if wider := _wider(wanted, own):
+            raise ForbiddenError(f"{wider[0]} goes beyond this server's own. Start the server with {flag(wider[0])}.")
+        for name, limit in earlier.limits.items() if earlier else ():  # or the server's would replace a lower one
+            if limit is not None and getattr(own, name) is not None:
+                given.setdefault(name, min(limit, getattr(own, name)))
+        if "check" in given:
+            given["check"] = own.check + tuple(filter(None, wanted.check))
+        return {"workspace": folder, "session": earlier and earlier.id, "queue": self.queues[0]} | given
+
+    async def to_go_on(self, run: Run, limits: Mapping[str, float] = {}) -> dict[str, Any]:
+        """The changes that hand a run to workers. Steering a run uses its permissions, so they must be the server's."""
+        standing, request = await run.standing(), await run.request()
+        own, has = self.own(str(standing.workspace)), request.options
+        if own.flow:  # its limits are then the server's too
+            own = replace(own, **{name: getattr(has, name) for name in request.narrowing.limits})
+        wider = _wider(has, own)
+        if standing.queue and standing.queue not in self.queues:
+            wider.append("queue")
+        if wider:
+            raise ForbiddenError(
+                f"Run {run.id} was started with other permissions than this server's ({', '.join(wider)})."
+                " Go on with it in a terminal, or start the server with the same ones."
+            )
+        queue = standing.queue or (has.queue if has.queue in self.queues else self.queues[0])
+        _check_limits(limits, own, has)
+        return {**limits, "queue": queue}
+
+    async def hand_over(self, run: Run) -> None:
+        """Give workers a run that has work left and nobody to do it."""
+        now = await run.standing()
+        in_a_terminal = now.status == "running" and not now.notice
+        if now.status == "paused" or (now.queue is None and now.status not in RUN_ENDED and not in_a_terminal):
+            await run.resume(detach=True, **await self.to_go_on(run))
+
+    def _check_models(self, wanted: Options, own: Options) -> None:
+        named = {own.model, *own.subagent_model, *self.relevo.settings.models}
+        for model in filter(None, (wanted.model, *wanted.subagent_model)):
+            if model not in named and locate(model, self.relevo.env).wire == "litellm":  # its names can hold an address
+                raise ForbiddenError(
+                    f"The model {model!r} goes through LiteLLM, so the server must name it: in its --model or"
+                    " --subagent-model, or under [models] in its config.toml."
+                )
+
+    def _check_choices(self, given: Mapping[str, Any], own: Options, *, has_plan: bool) -> None:
+        queue, branch, flow = given.get("queue"), given.get("branch"), given.get("flow")
+        if queue and queue not in self.queues:
+            raise ForbiddenError(f"The queue {queue!r} is not this server's. Use: {', '.join(self.queues)}")
+        if branch and branch != own.branch and not branch.startswith(BRANCHES):
+            raise ForbiddenError(f"Over HTTP a branch's name must start with {BRANCHES}, so that yours are left alone.")
+        if own.flow and (flow not in (None, own.flow) or has_plan or "check" in given or "agent" in given):
+            raise ForbiddenError(
+                f"This server is held to the flow {own.flow!r}. Leave out flow, plan, check and agent."
+            )
+
+
+def _given(asked: Mapping[str, Any]) -> dict[str, Any]:
+    """`false` or an empty list takes back a grant, but never switches off anything else that the server has on."""
+    for name in asked:
+        if name not in OPTIONS or not OPTIONS[name].remote:
+            raise ForbiddenError(f"A remote caller cannot set {name!r}. Leave it out.")
+    return {
+        name: value
+        for name, value in asked.items()
+        if value or (value is not None and OPTIONS[name].kind in ("limit", "grant"))
+    }
+
+
+def _check_limits(given: Mapping[str, Any], own: Options, has: Options | None) -> None:
+    """`has` are the options of a run that goes on."""
+    for name, value in given.items():
+        most = _ceiling(name, own, has) if OPTIONS[name].kind == "limit" else None
+        if most is not None and value > most * (1 + 1e-12):
+            raise ForbiddenError(
+                f"{name} may be at most {most:,.15g} here. For more, start the server with {flag(name)}."
+            )
+
+
+def _ceiling(name: str, own: Options, has: Options | None) -> float | None:
+    most: float | None = getattr(own, name)
+    so_far: float | None = getattr(has, name) if has else 0
+    if most is not None:
+        return max(most, so_far or 0)
+    step = STEP.get(name)
+    if step is None or so_far is None or (own.max_cost is not None and has is None):
+        return None  # the run has no such limit, so any value narrows it
+    return so_far + step
+
+
+def _wider(has: Options, own: Options) -> list[str]:
+    """The options by which a run may do more than one that this server starts."""
+    wider = []
+    for name, option in OPTIONS.items():
+        theirs, ours = getattr(has, name), getattr(own, name)
+        if option.kind == "grant" and (set(theirs) - set(ours) if option.entries else theirs and theirs != ours):
+            wider.append(name)
+        if option.kind == "restriction" and ours and not theirs:
+            wider.append(name)
+    if own.flow not in (None, has.flow):
+        wider.append("flow")
+    return wider
