@@ -40,7 +40,8 @@ class Fake:
     def __call__(self, name, *scripts):
         cases = "".join(f"{number})\n{script}\n;;\n" for number, script in enumerate(scripts[:-1]))
         (self.folder / name).write_text(
-            f'#!/bin/sh\nn=$(ls {self.folder} | grep -c start)\n{{ echo "$@"; cat; }} > {self.folder}/start-$n-$$\n'
+            '#!/bin/sh\n[ "$1" = sandbox ] && exit\n'  # Codex's trial of its sandbox is no start
+            f'n=$(ls {self.folder} | grep -c start)\n{{ echo "$@"; cat; }} > {self.folder}/start-$n-$$\n'
             f"case $n in\n{cases}*)\n{scripts[-1]}\n;;\nesac\n"
         )
         (self.folder / name).chmod(0o755)

@@ -22,6 +22,18 @@ def install(site, provider):
     )
 
 
+def put_bubblewrap_first(site, script):
+    """Have a shell script stand for the machine's `bwrap`."""
+    (folder := site.folder / "bubblewrap").mkdir()
+    (folder / "bwrap").write_text(f"#!/bin/sh\n{script}\n")
+    (folder / "bwrap").chmod(0o755)
+    site.env["PATH"] = f"{folder}{os.pathsep}{site.env['PATH']}"
+
+
+def bundled_bubblewrap():
+    return next(BIN.parent.glob("@openai/codex-*/vendor/*/codex-resources/bwrap"))
+
+
 def commit_all(site):
     for command in "init -q", "add -A", "-c user.name=t -c user.email=t@example.com commit -qm start --allow-empty":
         subprocess.run(["git", *command.split()], cwd=site.workspace, env=site.env, check=True)

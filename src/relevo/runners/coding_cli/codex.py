@@ -13,6 +13,7 @@ from relevo.domain.messages import Memo, Observation, ToolCall
 from relevo.domain.usage import Tokens
 from relevo.runners.coding_cli import codex_config
 from relevo.runners.coding_cli import program as told
+from relevo.runners.coding_cli.codex_sandbox import CodexSandbox
 from relevo.runners.coding_cli.program import Command, Event, Program, Record, Turn
 from relevo.runners.coding_cli.tail import Tail
 
@@ -32,13 +33,20 @@ class Codex(Program):
         self._session: str | None = None
         self._log: Tail | None = None
         self._begun = set[str]()
+        self._completed = False
         config, secrets = codex_config.of_user(self.workspace.env)
-        config |= codex_config.confining(self.workspace, turn.terms, self.executable, "shell" in self.job.tools)
         self._model = model = self.role.model or config.get("model")
-        argv = [self.executable, *FLAGS, *codex_config.as_flags(config | ({"model": model} if model else {}))]
-        argv += ["resume", turn.session, "-"] if turn.session else ["-"]
+        config |= {"model": model} if model else {}
+        env = turn.terms.variables | self.login("OPENAI_", "CODEX_", "HTTP", "http") | secrets
+        rules = codex_config.confining(self.workspace, turn.terms, self.executable, "shell" in self.job.tools)
+        sandbox = CodexSandbox(self.executable, self.workspace, rules, env, turn.private)
+        resume = ["resume", turn.session] if turn.session else []
         with self._mount_points():
-            yield Command(argv, turn.terms.variables | self.login("OPENAI_", "CODEX_", "HTTP", "http") | secrets)
+            await sandbox.prepare()
+            flags = codex_config.as_flags(config | sandbox.rules)
+            yield Command([self.executable, *FLAGS, *flags, *resume, "-"], sandbox.env)
+            if self._completed:  # its output would not show that the sandbox broke on the way
+                await sandbox.check()
 
     @contextmanager
     def _mount_points(self) -> Iterator[None]:
@@ -83,6 +91,7 @@ class Codex(Program):
             case {"type": "item.started" | "item.completed", "item": {"type": "command_execution" | "file_change"}}:
                 yield from self._read_call(record["item"], ended=record["type"] == "item.completed")
             case {"type": "turn.completed"}:
+                self._completed = True
                 yield from self.poll()
                 yield from self._read_total(record.get("usage") or {})
                 yield told.Done()
