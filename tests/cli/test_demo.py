@@ -74,3 +74,20 @@ def test_a_worker_that_cannot_start_ends_the_demo_with_its_last_words(site):
     )
     site.env["PYTHONPATH"] = str(site.workspace)
     assert "The demo's worker ended (9): No room." in site.cli("demo", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "cause"),
+    [
+        ("if 'unittest' in sys.orig_argv: os._exit(3)", "test: "),
+        ("if 'worker' in sys.orig_argv and os.path.exists('prices.py'): os.remove('prices.py')", "read_file failed"),
+    ],
+    ids=["check", "tool"],
+)
+def test_a_demo_in_which_something_fails_says_so_and_claims_no_success(site, sabotage, cause):
+    site.write("sitecustomize.py", f"import os, sys\n{sabotage}")
+    site.env["PYTHONPATH"] = str(site.workspace)
+    done = site.cli("demo", status=1)
+    assert "The demo failed" in done.stderr and cause in done.stderr.partition("The demo failed")[2]
+    for told in done.stdout, site.json("show", "last")["answer"]:
+        assert "did not go as scripted" in told and "passes" not in told and "relevo run" not in told

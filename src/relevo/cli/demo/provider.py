@@ -2,17 +2,19 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from typing import Any
 
-from relevo.cli.demo.script import KILL_AT, SCRIPT, Turn
+from relevo.cli.demo.script import KILL_AT, Turn, next_turn
 from relevo.domain.text import BYTES_PER_TOKEN
 
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nConnection: close\r\n\r\n"
 
 
 class Provider:
+    find_faults: Callable[[], Awaitable[list[str]]]  # set when there is a run to look at
+
     def __init__(self) -> None:
         self.stalled = False  # it leaves one call unanswered, so that its worker is sure to hold the task
         self.on_stall: Callable[[], None] = lambda: None
@@ -30,7 +32,8 @@ class Provider:
                 self.on_stall()
                 await reader.read()
                 return
-            event = json.dumps(_event(SCRIPT[agent][turn], f"call_{turn}", len(body)))
+            reply = next_turn(agent, turn, await self.find_faults())
+            event = json.dumps(_event(reply, f"call_{turn}", len(body)))
             writer.write(_HEAD + f"data: {event}\n\ndata: [DONE]\n\n".encode())
             await writer.drain()
 

@@ -1,6 +1,7 @@
 """What the demo's model says. Each agent has a list of replies: text, or a tool's name with its arguments."""
 
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,7 +12,6 @@ REQUEST = "Find what this project leaves untested, add the tests, and have them 
 INVENTORY = "List the project's functions, and say which have tests."
 TEST = "Write tests for the functions that have none."
 REVIEW = "Review the new tests against the code."
-KILL_AT = INVENTORY, 2  # the worker that first asks for this reply is killed while it waits
 
 _PLAN = [
     {"name": "inventory", "role": "researcher", "objective": INVENTORY},
@@ -48,7 +48,7 @@ SCRIPT: dict[str, list[Turn]] = {
         "The review found one gap: an empty order is charged 4.95 for shipping, and no test says whether it should be.",
     ],
     INVENTORY: [
-        ("list_files", {}),
+        *([("list_files", {})] if shutil.which("git") else []),  # that tool needs git
         ("read_file", {"path": "prices.py"}),
         "prices.py has subtotal, shipping and total. None has a test.",
     ],
@@ -63,3 +63,13 @@ SCRIPT: dict[str, list[Turn]] = {
         "The tests match the code. One gap: total([]) charges shipping, untested.",
     ],
 }
+KILL_AT = INVENTORY, len(SCRIPT[INVENTORY]) - 1  # the worker that first asks for this reply is killed while it waits
+
+
+def next_turn(agent: str, turn: int, faults: list[str]) -> Turn:
+    """The script tells of a run in which all goes to plan, so it is left as soon as something has not."""
+    if faults:
+        return f"The demo did not go as scripted. {'; '.join(faults)}"
+    if turn >= len(SCRIPT[agent]):
+        return "I could not finish: the demo's script has no more replies."
+    return SCRIPT[agent][turn]

@@ -1,10 +1,11 @@
-"""Running the demo, and telling what happens."""
+"""`relevo demo`: a real run on a small bundled project, told as it happens."""
 
 import asyncio
 import signal
 import tempfile
 from argparse import Namespace
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 
 from relevo.api import Relevo, Run
@@ -14,6 +15,7 @@ from relevo.cli.demo.stage import Stage
 from relevo.cli.output.printing import say, say_json, warn
 from relevo.domain.errors import RelevoError
 from relevo.domain.results import Event
+from relevo.domain.text import line
 
 MOST_SECONDS = 120
 INTRODUCTION = f"""\
@@ -34,7 +36,8 @@ _TOLD = {
     ("test", "succeeded"): "passes its check, and its change is kept",
     ("root", "succeeded"): "gives the answer",
 }
-_SHOWN = ("claimed", "lease-expired", "retry", "succeeded", "partial", "failed", "blocked", "cancelled")
+_UNWELL = ("partial", "failed", "blocked", "cancelled")
+_SHOWN = ("claimed", "lease-expired", "retry", "succeeded", *_UNWELL)
 
 
 async def demo(arguments: Namespace) -> int:
@@ -52,22 +55,36 @@ async def demo(arguments: Namespace) -> int:
         await stage.commit()
         relevo = await stack.enter_async_context(Relevo(workspace=stage.project, env=stage.env))
         run = await relevo.start(REQUEST, detach=True, queue=stage.queue)
+        provider.find_faults = partial(_faults, run)
         try:
             events = await _perform(run, stage, provider)
         except BaseException:
             await run.cancel()  # its folder and its model are about to go
             raise
-        result = await run.show()
+        result, faults = await run.show(), await _faults(run)
     if arguments.json:
         say_json(result)
     else:
         from relevo.cli.output.tables import event_table, task_table
 
-        say(f"\n{result.answer}\n\n{task_table(result)}\n\n{event_table(events)}\n{NEXT.format(run=result.run_id)}")
-    if result.status != "complete":
-        causes = "; ".join(f"{gap.task}: {gap.reason}" for gap in result.gaps)
-        raise RelevoError(f"The demo's run is {result.status} ({result.error or causes}). Try: relevo doctor")
+        say(f"\n{result.answer}\n\n{task_table(result)}\n\n{event_table(events)}")
+    if faults or result.status != "complete":
+        causes = "; ".join(faults) or result.error or f"its run is {result.status}"
+        raise RelevoError(f"The demo failed ({causes}). Try: relevo doctor, relevo events {run.id}")
+    if not arguments.json:
+        say(NEXT.format(run=run.id))
     return 0
+
+
+async def _faults(run: Run) -> list[str]:
+    """What has gone wrong so far, apart from the crash and the failed check that the script plans."""
+    tools = [
+        f"{event.task}: {event.detail['tool']} failed"
+        async for event in run.events(follow=False)
+        if event.type == "tool-result" and event.detail["status"] != "ok"
+    ]
+    unwell = (task for task in (await run.show()).tasks if task.status in _UNWELL)
+    return [*tools, *(f"{task.name}: {line(task.error or task.status)}" for task in unwell)]
 
 
 async def _perform(run: Run, stage: Stage, provider: Provider) -> list[Event]:
