@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 from support import programs
-from support.programs import bundled_bubblewrap, commit_all, put_bubblewrap_first, runs, writes
-from support.site import task
+from support.programs import AS_A_USER, bundled_bubblewrap, commit_all, put_bubblewrap_first, runs, writes
+from support.site import PROGRAM, task
 
 # As in Debian 12's 0.8.0, there is no --argv0.
 OLD = """
@@ -87,3 +87,16 @@ async def test_the_users_own_sandbox_settings_do_not_spoil_the_trial(site, provi
     config.write_text(own + config.read_text())
     provider.on("[job]", runs("codex", "echo hi > a.txt"), "Done.")
     assert (await site.run("[job]", agent="codex")).tasks[0].error is None and site.read("a.txt") == "hi\n"
+
+
+def test_folders_that_cannot_be_read_do_not_stop_its_commands(site, provider):
+    site.write("Cargo.toml", "")
+    commit_all(site)
+    (closed := site.folder / "closed/cargo").mkdir(parents=True)
+    closed.parent.chmod(0)
+    site.env |= {"CARGO_HOME": str(closed), "PATH": f"{closed}/bin:{closed.parent}:{site.env['PATH']}"}
+    provider.on("[job]", writes("codex", "a.txt", "patched"), runs("codex", "echo hi > b.txt"), "Done.")
+    told = site.spawn(
+        "run", "[job]", "--agent", "codex", "--check", "true", program=[*AS_A_USER, PROGRAM]
+    ).communicate()
+    assert (site.read("a.txt"), site.read("b.txt")) == ("patched\n", "hi\n"), told

@@ -7,6 +7,8 @@ from pathlib import Path
 from support.provider import call
 
 BIN = Path(__file__).parents[1] / "programs/node_modules/.bin"
+# Without these two powers, root is held to a folder's mode as anyone is.
+AS_A_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
 
 
 def install(site, provider):

@@ -28,7 +28,10 @@ _VARIABLES = {  # of two that set one key, the later wins
 
 def user_path(text: str, base: Path, env: Mapping[str, str]) -> Path:
     if text.partition("/")[0] == "~":
-        return Path(env.get("HOME") or Path.home(), text[2:])
+        try:
+            return Path(env.get("HOME") or Path.home(), text[2:])
+        except RuntimeError:  # as for a container's user, whom /etc/passwd does not list
+            raise UsageError(f"{text} cannot be found, as this user has no home folder. Set HOME.") from None
     return (base / text).absolute()
 
 

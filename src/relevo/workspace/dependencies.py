@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Lock
 
 from relevo.workspace.ignored import NODE_CACHES, kept_ignored
-from relevo.workspace.paths import home, real, repository
+from relevo.workspace.paths import home, matches, real, repository
 from relevo.workspace.toolchains import link
 
 # Where tools keep Python environments that are not on PATH, under the home folder.
@@ -48,7 +48,7 @@ class Loan:
     @contextmanager
     def linked(self) -> Iterator[None]:
         """Links to single files last only while commands run: an edit to .gitignore would expose them to git."""
-        files = {path for path in self.lent if not path.is_dir()}
+        files = {path for path in self.lent if not (os.access(path, os.F_OK) and path.is_dir())}
         with self._lock:
             self._commands += 1
             for path in self.lent:
@@ -109,13 +109,13 @@ class Loan:
         named = re.findall(r"(/[^\s:'\"=;&|]+)/bin/", command)
         active = [env[name] for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT") if name in env]
         on_path = [Path(folder).parent for folder in env.get("PATH", "").split(os.pathsep)]
-        usual = [found for pattern in ENVIRONMENTS for found in home(env).glob(pattern)]
+        usual = [found for pattern in ENVIRONMENTS for found in matches(home(env), pattern)]
         prefixes = dict.fromkeys(map(real, [*self.lent, *named, *active, *on_path, *usual]))
-        return [site for prefix in prefixes for site in prefix.glob("lib/python*/*-packages")]
+        return [site for prefix in prefixes for site in matches(prefix, "lib/python*/*-packages")]
 
     def _editable_paths(self, site: Path, temp: Path) -> Iterator[Path]:
         """An editable install is a .pth file that either names a folder or imports a module that does."""
-        for file in site.glob("*.pth"):
+        for file in matches(site, "*.pth"):
             for line in _read(file).splitlines():
                 if imported := re.match(r"import\s+(\w+)", line):
                     finder = _read(site / f"{imported[1]}.py")

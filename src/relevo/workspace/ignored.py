@@ -39,7 +39,7 @@ def kept_ignored(folder: Path, env: Mapping[str, str]) -> list[Path]:
         listing = Git(folder, env)("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     except GitError:  # no repository says what is ignored
         usual = (".env", ".env.local", ".venv", "node_modules")
-        return [Path(name) for name in usual if (folder / name).exists()]
+        return [Path(name) for name in usual if os.access(folder / name, os.F_OK)]
     listed = {Path(name) for name in os.fsdecode(listing).split("\0") if name not in ("", "./")}
     # Git also lists a folder that merely holds nothing else. That one is not ignored, unless it ignores itself.
     holders = {parent for path in listed for parent in path.parents}

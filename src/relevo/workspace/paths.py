@@ -1,5 +1,6 @@
 """Where things are: a path without its links, the home folder, and the repository around a folder."""
 
+import glob
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +12,14 @@ def real(path: str | Path) -> Path:
 
 
 def home(env: Mapping[str, str]) -> Path:
-    return real(env.get("HOME") or Path.home())
+    """Unlike `Path.home`, it raises nothing for a user who has none, as in a container."""
+    return real(env.get("HOME") or os.path.expanduser("~"))  # noqa: PTH111
+
+
+def matches(folder: Path, pattern: str) -> list[Path]:
+    """Like `Path.glob`, but it passes over what cannot be read. After `su`, variables name another user's folders."""
+    names = glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True)  # noqa: PTH207
+    return [folder / name for name in names if os.access(folder / name, os.R_OK)]
 
 
 def repository(folder: Path) -> Path:

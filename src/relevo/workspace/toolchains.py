@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from relevo.workspace.paths import home, real
+from relevo.workspace.paths import home, matches, real
 
 CACHES = {
     "CARGO_HOME": "cargo",
@@ -30,7 +30,8 @@ def toolchain_variables(env: Mapping[str, str], cache: Path, temp: Path, network
         **{name: str(cache / folder) for name, folder in CACHES.items()},
         **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(temp)),
         **({} if network else OFFLINE),
-        "GOPROXY": f"{go_modules.as_uri()}/cache/download,{env.get('GOPROXY') or 'https://proxy.golang.org,direct'}",
+        # After a comma, Go would give up at a folder that it cannot read.
+        "GOPROXY": f"{go_modules.as_uri()}/cache/download|{env.get('GOPROXY') or 'https://proxy.golang.org,direct'}",
         "UV_LINK_MODE": "copy",  # a hard link would let a later command change .venv through the cache
         "GOPATH": str(cache / "go"),
         "GOFLAGS": f"{env.get('GOFLAGS', '')} -modcacherw".strip(),
@@ -50,8 +51,8 @@ def share_crates(env: Mapping[str, str], cache: Path) -> None:
     """Link what Cargo has already downloaded into the sandbox's cache, so that builds need no network."""
     source = real(env.get("CARGO_HOME") or home(env) / ".cargo")
     patterns = "config.toml", "registry/cache/*/*", "registry/index/*/config.json", "registry/index/*/.cache/**/*"
-    files = [path for pattern in patterns for path in source.glob(pattern) if path.is_file()]
-    for path in *files, *source.glob("git/db/*"):
+    files = [path for pattern in patterns for path in matches(source, pattern) if path.is_file()]
+    for path in *files, *matches(source, "git/db/*"):
         link(cache / "cargo" / path.relative_to(source), path)
 
 

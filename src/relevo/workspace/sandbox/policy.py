@@ -45,7 +45,7 @@ def system_rules(env: Mapping[str, str], passed: tuple[str, ...] = ()) -> dict[P
     """Everything can be read, except credentials and what other programs keep in shared folders."""
     rules = {Path("/"): Access.READ} | dict.fromkeys(map(real, SHARED), Access.NONE)
     for path in _needed(env):
-        if any(real(shared) in path.parents for shared in SHARED):
+        if any(real(shared) in path.parents for shared in SHARED) and os.access(path, os.F_OK):
             rules[path] = Access.READ
     own = home(env)
     named = [env.get(name, "") for name in CREDENTIAL_VARIABLES if name not in passed]
