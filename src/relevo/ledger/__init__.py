@@ -13,11 +13,13 @@ from relevo.ledger.stores.sqlite import SqliteStore
 
 __all__ = ["Store", "open_store"]
 
+FILE = "ledger.sqlite"
+
 
 async def open_store(home: Path, database_url: str | None = None) -> Store:
-    store = await _postgres(database_url) if database_url else await SqliteStore.open(home / "ledger.sqlite")
+    store = await _postgres(database_url) if database_url else await SqliteStore.open(home / FILE)
     try:
-        await migrate(store)
+        await migrate(store, home, None if database_url else home / FILE)
     except BaseException:
         await store.close()
         raise

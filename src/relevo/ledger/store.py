@@ -61,6 +61,12 @@ class Tx(Protocol):
     async def serialize(self, key: str) -> None:
         """Wait until no other transaction holds `key`, and hold it to the end of this one."""
 
+    async def shut_out(self, *tables: str) -> None:
+        """Wait for those who write to these tables, and let nobody else do so to the end of this transaction."""
+
+    async def take_long(self) -> None:
+        """Lift the time limits that catch a frozen process, for a migration."""
+
     async def offer(self, queue: str, run: str, seconds: float) -> int | None:
         """Have one of the queue's workers look at the run after `seconds`. Returns the job, if the store has jobs."""
 

@@ -8,12 +8,15 @@ from typing import Self
 from relevo.ledger.store import Row, storable
 from relevo.ledger.stores.postgres_connection import Connection
 
+LONG_SECONDS = 3600
+
 
 class Transaction:
     def __init__(self, connection: Connection, clock: Callable[[], float], since: float) -> None:
         self.driver, self.now, self.since = connection.driver, clock(), since
         self.topics: set[str] = set()
         self._connection, self._clock = connection, clock
+        self._seconds: float | None = None  # for one statement, in place of the connection's limit
 
     @classmethod
     async def begin(cls, connection: Connection, *, writes: bool, clock: Callable[[], float] | None = None) -> Self:
@@ -30,15 +33,15 @@ class Transaction:
         return cls(connection, lambda: offset + time.monotonic(), since)
 
     async def execute(self, sql: str, *values: object) -> None:
-        await self.driver.execute(sql, *storable(values))
+        await self.driver.execute(sql, *storable(values), timeout=self._seconds)
         self._after(sql)
 
     async def many(self, sql: str, rows: Iterable[Row]) -> None:
         if rows := list(map(storable, rows)):
-            await self.driver.executemany(sql, rows)
+            await self.driver.executemany(sql, rows, timeout=self._seconds)
 
     async def all(self, sql: str, *values: object) -> Sequence[Row]:
-        rows = await self.driver.fetch(sql, *storable(values))
+        rows = await self.driver.fetch(sql, *storable(values), timeout=self._seconds)
         self._after(sql)
         return list(map(tuple, rows))
 
@@ -55,6 +58,18 @@ class Transaction:
     async def serialize(self, key: str) -> None:
         await self.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", f"relevo {key}")
         self.now = self._clock()
+
+    async def shut_out(self, *tables: str) -> None:
+        await self.execute(f"LOCK TABLE {', '.join(tables)} IN EXCLUSIVE MODE")
+        self.now = self._clock()
+
+    async def take_long(self) -> None:
+        self._seconds = LONG_SECONDS
+        await self.execute(
+            f"SET LOCAL idle_in_transaction_session_timeout = '{LONG_SECONDS}s';"
+            " SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = 0; SET LOCAL enable_seqscan = on;"
+            " SET LOCAL application_name = 'relevo migration'"  # which `end_stalled` spares
+        )
 
     async def offer(self, queue: str, run: str, seconds: float) -> int | None:
         from relevo.ledger.stores import postgres_queue

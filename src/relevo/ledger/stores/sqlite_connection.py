@@ -109,6 +109,12 @@ class Transaction:
     async def serialize(self, key: str) -> None:
         """SQLite has one writer at a time."""
 
+    async def shut_out(self, *tables: str) -> None:
+        """A write already holds the whole file."""
+
+    async def take_long(self) -> None:
+        """Nothing here has a time limit."""
+
     async def offer(self, queue: str, run: str, seconds: float) -> int | None:
         """Workers watch the ledger itself."""
         return None
