@@ -1,4 +1,6 @@
+import threading
 from contextlib import aclosing
+from importlib import import_module
 
 import pytest
 from support.conversations import begin, failure
@@ -7,7 +9,7 @@ from support.redis import free_port
 
 from relevo.domain.errors import UsageError
 from relevo.domain.messages import ToolResult
-from relevo.models import Models
+from relevo.models import Models, litellm
 
 MODEL = "litellm/openai/scripted"
 
@@ -63,3 +65,23 @@ def test_unknown_providers_and_missing_keys_are_named(monkeypatch):
         with pytest.raises(UsageError, match=words):
             Models({}).check(model)
     Models({"MISTRAL_API_KEY": "k"}).check("mistral/x")
+
+
+async def test_a_worker_that_lacks_the_key_says_so_and_is_not_billed(monkeypatch):
+    monkeypatch.delenv("MISTRAL_API_KEY", raising=False)
+    error = await failure(Models({}), "mistral/x")
+    assert (error.kind, error.billed) == ("final", False) and "Set MISTRAL_API_KEY" in str(error)
+
+
+async def test_the_library_is_first_imported_off_the_event_loop(provider, monkeypatch):
+    def noting(name):
+        threads.append(threading.current_thread())
+        return import_module(name)
+
+    threads = []
+    monkeypatch.setattr(litellm, "import_module", noting)
+    provider.on("", Answer("Hello."))
+    for use in (lambda models: models.acheck(MODEL), lambda models: begin(models, MODEL).send(100)):
+        litellm._library.cache_clear()
+        await use(Models(provider.env))
+    assert len(threads) == 2 and threading.current_thread() not in threads

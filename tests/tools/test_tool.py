@@ -1,6 +1,10 @@
+import asyncio
 import enum
 import json
+import subprocess
+import sys
 import threading
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,6 +14,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from relevo.domain.errors import ToolError, UsageError
+from relevo.domain.threads import in_thread
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import tool
 
@@ -125,9 +130,52 @@ def test_nul_and_half_a_surrogate_pair_become_text():
     assert stock.parse(r'{"sku": "a\ud800b\u0000\ud83d\ude00"}') == {"sku": "a�b␀😀"}
 
 
-async def test_a_result_with_nul_or_half_a_surrogate_pair_becomes_text(agent):
-    for value in ("a\ud800\0", ["a\ud800\0"]):
-        assert "a�" in await tool(lambda value=value: value, name="odd").run({}, agent.context)
+async def test_slow_tools_hold_up_neither_other_tools_nor_relevos_own_threads(agent):
+    def blocks():
+        release.wait(30)
+
+    def yields():
+        yield release.wait(30)
+
+    async def hands_off():
+        await asyncio.to_thread(release.wait, 30)
+
+    release = threading.Event()
+    slow = [tool(function).run({}, agent.context) for function in (blocks, yields, hands_off) * 40]
+    running = asyncio.gather(*slow)
+    try:
+        async with asyncio.timeout(10):
+            await asyncio.sleep(0)
+            assert '"sku":"a"' in await stock.run({"sku": "a"}, agent.context)
+            assert await in_thread(str, 1) == "1"
+    finally:
+        release.set()
+    assert set(await running) == {"null", "[true]"}
+
+
+async def test_a_blocking_tool_sees_the_callers_context_variables(agent):
+    (user := ContextVar("user")).set("ada")
+    assert await tool(lambda: user.get().upper(), name="who").run({}, agent.context) == "ADA"
+
+
+async def test_a_blocking_tool_that_raises_stop_iteration_fails(agent):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        await asyncio.wait_for(tool(lambda: next(iter([])), name="first").run({}, agent.context), 10)
+
+
+def test_a_process_exits_though_a_tool_never_ends():
+    program = """
+import asyncio, threading
+from relevo.tools.tool import tool
+
+async def main():
+    began = threading.Event()
+    call = asyncio.create_task(tool(lambda: began.set() or threading.Event().wait(), name="hang").run({}, None))
+    await asyncio.to_thread(began.wait)
+
+asyncio.run(main())
+"""
+    assert subprocess.run([sys.executable, "-c", program], env={}, timeout=30, check=False).returncode == 0
 
 
 async def test_the_context_is_injected_and_hidden_from_the_model(agent):

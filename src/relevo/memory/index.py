@@ -1,6 +1,5 @@
 """One workspace's vectors in Qdrant. A point names a passage by its run's version and its position in that run."""
 
-import asyncio
 import hashlib
 import shutil
 import uuid
@@ -16,6 +15,7 @@ from qdrant_client import QdrantClient, models
 from relevo.domain.errors import RelevoError
 from relevo.domain.secrets import Secrets
 from relevo.domain.text import line
+from relevo.domain.threads import in_own_thread, in_thread
 from relevo.memory.embeddings import Vector
 from relevo.workspace.filelock import file_lock
 
@@ -43,7 +43,7 @@ class Qdrant:
 
     async def use(self, work: Callable[[QdrantClient], T]) -> T:
         if isinstance(self.place, str):
-            return await asyncio.to_thread(self._use, work)
+            return await in_own_thread(self._use, work)
         return await self._locked(self.place, lambda: self._use(work))
 
     async def drop(self, prefix: str) -> None:
@@ -64,11 +64,7 @@ class Qdrant:
             for each in folder.parent, folder:
                 each.mkdir(mode=0o700, exist_ok=True)
             async with file_lock(folder):
-                working = asyncio.create_task(asyncio.to_thread(work))
-                try:
-                    return await asyncio.shield(working)
-                finally:
-                    await asyncio.wait([working])  # a thread cannot be cancelled, and it needs the lock
+                return await in_thread(work)
         except OSError as error:
             raise RelevoError(f"Memory cannot use {folder} ({error.strerror}). Check RELEVO_HOME.") from None
 

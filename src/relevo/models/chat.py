@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from relevo.domain.messages import Message, Reply, Stop, ToolResult, ToolSpec, User
 from relevo.models.conversation import Wire
-from relevo.models.draft import Draft, DraftCall, as_text
 from relevo.models.encoding import Json, call_id, filled, is_object, valid
+from relevo.models.partial_reply import PartialCall, PartialReply, as_text
 from relevo.models.providers import Endpoint
 
 STOPS: dict[str, Stop] = {"length": "cut", "model_length": "cut", "max_tokens": "cut", "content_filter": "refused"}
@@ -15,10 +15,10 @@ SIGNATURE_FIELDS = ("extra_content", "provider_specific_fields")  # Gemini's, di
 UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 
 
-class ChatDraft(Draft):
+class PartialChatReply(PartialReply):
     def __init__(self, endpoint: Endpoint, on_text: Callable[[str], None] | None) -> None:
         super().__init__(endpoint, on_text)
-        self._by_index: dict[object, DraftCall] = {}
+        self._by_index: dict[object, PartialCall] = {}
         self._signatures: dict[str, Json] = {}  # by the call's position
         self._reasoning: list[str] = []
         self._details: list[Json] = []
@@ -73,12 +73,12 @@ class ChatDraft(Draft):
         return {"message": message, "calls": self._signatures} if self.calls and (message or self._signatures) else None
 
 
-def _is_another(call: DraftCall, given_id: object, arguments: str) -> bool:
+def _is_another(call: PartialCall, given_id: object, arguments: str) -> bool:
     return bool(given_id and given_id != call.id) or bool(arguments and is_object("".join(call.arguments)))
 
 
 class Chat(Wire):
-    path, draft = "/chat/completions", ChatDraft
+    path, reply_type = "/chat/completions", PartialChatReply
 
     def tool(self, tool: ToolSpec) -> Json:
         function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}

@@ -5,14 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from relevo.domain.errors import UsageError
+from relevo.domain.errors import ModelError, UsageError
 from relevo.domain.messages import ToolSpec
 from relevo.domain.providers import GivenFacts, RateLimit
+from relevo.domain.threads import in_own_thread
 from relevo.domain.usage import ModelFacts, Price
 from relevo.models import litellm, ollama, prices
 from relevo.models.chat import Chat
 from relevo.models.conversation import Conversation, Wire
 from relevo.models.messages import Messages
+from relevo.models.partial_reply import PartialReply
 from relevo.models.providers import PROVIDERS, Endpoint, default_model, locate, provider_of
 from relevo.models.responses import Responses
 
@@ -38,7 +40,7 @@ class Models:
         self._prices = prices.PriceList(cache)
         self._env, self._silence = env, silence
         self._limits = {provider.lower(): limit for provider, limit in rate_limits.items()}
-        self._endpoints: dict[str, Endpoint] = {}
+        self._endpoints: dict[str, Endpoint] = {}  # of the models that passed `check`
         self._connections: Http | None = None
         self._rates: Rates | None = None
         if rate_limits:
@@ -48,7 +50,21 @@ class Models:
 
     def check(self, model: str) -> None:
         """Raise UsageError if a call to this model could not even be tried."""
-        self._endpoint(model)
+        if model not in self._endpoints:
+            endpoint = locate(model, self._env)
+            if endpoint.wire == "litellm":
+                litellm.check(endpoint)
+            ready = endpoint.key or endpoint.custom or endpoint.is_ollama
+            if not ready and (endpoint.wire != "litellm" or litellm.needs_key(endpoint)):
+                raise UsageError(f"{model} needs a key. Set {endpoint.key_variable}, or choose another model")
+            self._endpoints[model] = endpoint
+
+    async def acheck(self, model: str) -> None:
+        """`check` for a running event loop, which it would stop for as long as LiteLLM takes to import."""
+        if model not in self._endpoints and locate(model, self._env).wire == "litellm":
+            await in_own_thread(self.check, model)
+        else:
+            self.check(model)
 
     def default_model(self) -> str:
         return default_model(self._env)
@@ -62,9 +78,10 @@ class Models:
         return (*(model for model in tiers if self._prices.is_cheaper(model, root)), root)
 
     def open(self, model: str, system: str, tools: Sequence[ToolSpec]) -> Conversation:
-        endpoint = self._endpoint(model)
+        endpoint = self._endpoints.get(model) or locate(model, self._env)
         if endpoint.wire == "litellm":
-            return Chat(endpoint, partial(litellm.stream, self._silence), system, tools)
+            return Chat(endpoint, partial(self._stream_by_litellm, model), system, tools)
+        self.check(model)
         if ollama.is_local(endpoint):
             return ollama.Ollama(endpoint, self._http, system, tools)
         return WIRES[endpoint.wire](endpoint, self._http.stream, system, tools)
@@ -99,13 +116,9 @@ class Models:
             self._connections = http.Http(self._silence)
         return self._connections
 
-    def _endpoint(self, model: str) -> Endpoint:
-        if model not in self._endpoints:
-            endpoint = locate(model, self._env)
-            if endpoint.wire == "litellm":
-                litellm.check(endpoint)
-            ready = endpoint.key or endpoint.custom or endpoint.is_ollama
-            if not ready and (endpoint.wire != "litellm" or litellm.needs_key(endpoint)):
-                raise UsageError(f"{model} needs a key. Set {endpoint.key_variable}, or choose another model")
-            self._endpoints[model] = endpoint
-        return self._endpoints[model]
+    async def _stream_by_litellm(self, model: str, _path: str, body: bytes, reply: PartialReply) -> None:
+        try:
+            await self.acheck(model)
+        except UsageError as error:
+            raise ModelError(str(error)) from None  # which frees the call's reservation
+        await litellm.stream(self._silence, body, reply)

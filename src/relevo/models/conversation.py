@@ -6,11 +6,12 @@ from typing import Any, ClassVar, Protocol
 
 from relevo.domain.errors import ModelError
 from relevo.domain.messages import Message, Reply, ToolSpec
-from relevo.models.draft import Draft
 from relevo.models.encoding import Json, dump
+from relevo.models.partial_reply import PartialReply
 from relevo.models.providers import Endpoint
 
-Post = Callable[[str, bytes, Draft], Awaitable[None]]  # sends a body to a path, and feeds the events to the draft
+# Sends a body to a path, and feeds the events to the reply.
+Post = Callable[[str, bytes, PartialReply], Awaitable[None]]
 
 
 class Conversation(Protocol):
@@ -28,7 +29,7 @@ class Conversation(Protocol):
 
 class Wire(ABC):
     path: ClassVar[str]
-    draft: ClassVar[type[Draft]]
+    reply_type: ClassVar[type[PartialReply]]
     no_tools: ClassVar[object] = "none"
 
     def __init__(self, endpoint: Endpoint, post: Post, system: str, tools: Sequence[ToolSpec]) -> None:
@@ -70,10 +71,10 @@ class Wire(ABC):
         options = self.cap(max_output)
         if self._has_tools and not use_tools:  # the tools stay, since caches and signatures depend on them
             options["tool_choice"] = self.no_tools
-        draft = self.draft(self.endpoint, on_text)
+        partial = self.reply_type(self.endpoint, on_text)
         try:
-            await self._post(self.path, self.body(b"]," + dump(options)[1:]), draft)
-            return draft.reply()
+            await self._post(self.path, self.body(b"]," + dump(options)[1:]), partial)
+            return partial.reply()
         except ModelError as error:
-            error.reported = draft.tokens
+            error.reported = partial.tokens
             raise

@@ -11,8 +11,8 @@ import aiohttp
 
 from relevo.domain.errors import ModelError
 from relevo.models import failures
-from relevo.models.draft import Draft
 from relevo.models.encoding import dump
+from relevo.models.partial_reply import PartialReply
 from relevo.models.providers import Endpoint
 
 CONNECT_SECONDS = 15
@@ -29,15 +29,15 @@ class Http:
         self._sessions: dict[bool, aiohttp.ClientSession] = {}  # by whether they close each connection
         self._hanging_up: set[str] = set()  # servers that offer keep-alive, then close after a stream
 
-    async def stream(self, path: str, body: bytes, draft: Draft) -> None:
-        endpoint = draft.endpoint
+    async def stream(self, path: str, body: bytes, partial: PartialReply) -> None:
+        endpoint = partial.endpoint
         try:
             async with await self._request(endpoint, "POST", endpoint.url + path, body) as response:
-                await _read(response, draft)
+                await _read(response, partial)
         except NEVER_SENT as error:
             raise failures.unreachable(endpoint, error) from None
         except (aiohttp.ClientError, OSError) as error:
-            if draft.stop is None:  # otherwise the reply is whole, and paid for
+            if partial.stop is None:  # otherwise the reply is whole, and paid for
                 silent = isinstance(error, TimeoutError)
                 reason = f"nothing came for {self._silence:g} s" if silent else "the connection was lost"
                 raise failures.broken(endpoint, reason) from None
@@ -109,17 +109,17 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
     return headers
 
 
-async def _read(response: aiohttp.ClientResponse, draft: Draft) -> None:
+async def _read(response: aiohttp.ClientResponse, partial: PartialReply) -> None:
     if not 200 <= response.status < 300:
-        raise failures.refusal(draft.endpoint, response.status, response.headers, await _start_of(response))
+        raise failures.refusal(partial.endpoint, response.status, response.headers, await _start_of(response))
     if "text/event-stream" not in (content_type := response.headers.get("content-type", "").lower()):
-        raise failures.not_a_stream(draft.endpoint, content_type, await _start_of(response))
+        raise failures.not_a_stream(partial.endpoint, content_type, await _start_of(response))
     # Reading to the very end is what frees the connection for reuse.
     async with asyncio.timeout(None) as closing, aclosing(_events(response)) as events:
         async for data in events:
             if data and data != "[DONE]":
-                draft.take(data)
-                if draft.stop:
+                partial.take(data)
+                if partial.stop:
                     closing.reschedule(asyncio.get_running_loop().time() + CLOSING_SECONDS)
 
 

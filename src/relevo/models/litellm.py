@@ -1,6 +1,5 @@
 """Every provider without a row in the table, through the LiteLLM library. It takes seconds to import."""
 
-import asyncio
 import json
 import os
 import warnings
@@ -12,7 +11,7 @@ from typing import Any
 
 from relevo.domain.errors import ModelError, UsageError, needs_extra
 from relevo.models import failures
-from relevo.models.draft import Draft
+from relevo.models.partial_reply import PartialReply
 from relevo.models.providers import PROVIDERS, Endpoint
 
 # Left to itself, it fetches files and loads any .env as it is imported.
@@ -51,8 +50,8 @@ def needs_key(endpoint: Endpoint) -> bool:
     return endpoint.key_variable in _library().validate_environment(_name(endpoint))["missing_keys"]
 
 
-async def stream(silence: float, _path: str, body: bytes, draft: Draft) -> None:
-    library, endpoint, started = await asyncio.to_thread(_library), draft.endpoint, False
+async def stream(silence: float, body: bytes, partial: PartialReply) -> None:
+    library, endpoint, started = _library(), partial.endpoint, False
     request = json.loads(body) | {"model": _name(endpoint), "api_key": endpoint.key or None}
     request |= {"api_base": endpoint.url or None, "timeout": silence, "num_retries": 0, "max_retries": 0}
     request["drop_params"] = "tool_choice" in request  # not every provider can forbid tools
@@ -62,7 +61,7 @@ async def stream(silence: float, _path: str, body: bytes, draft: Draft) -> None:
         async with aclosing(await library.acompletion(**request)) as chunks:
             started = True
             async for chunk in chunks:
-                draft.take(json.dumps(chunk.model_dump(warnings=False)))
+                partial.take(json.dumps(chunk.model_dump(warnings=False)))
     except ModelError:
         raise
     except Exception as error:  # noqa: BLE001 - its errors share no base, and providers' own come through too

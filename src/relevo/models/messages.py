@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 from relevo.domain.messages import Message, Reply, Stop, ToolCall, ToolResult, ToolSpec, User
 from relevo.models.conversation import Post, Wire
-from relevo.models.draft import Draft, DraftCall, as_text
 from relevo.models.encoding import Json, arrange, call_id, dump, filled
+from relevo.models.partial_reply import PartialCall, PartialReply, as_text
 from relevo.models.providers import Endpoint
 
 STOPS: dict[str, Stop] = {
@@ -20,11 +20,11 @@ CACHED = {"cache_control": {"type": "ephemeral"}}
 BREAKPOINT = b"," + dump(CACHED)[1:-1]
 
 
-class MessagesDraft(Draft):
+class PartialMessagesReply(PartialReply):
     def __init__(self, endpoint: Endpoint, on_text: Callable[[str], None] | None) -> None:
         super().__init__(endpoint, on_text)
         self._slots: dict[int, Json] = {}
-        self._open_calls: dict[int, DraftCall] = {}
+        self._open_calls: dict[int, PartialCall] = {}
         self._usage: Json = {}
 
     def read(self, event: Json) -> None:
@@ -85,7 +85,7 @@ def _is_signed(block: Json) -> bool:
 class Messages(Wire):
     """Neighbours of one role share a message, whose list of blocks stays open until the role changes."""
 
-    path, draft, no_tools = "/v1/messages", MessagesDraft, {"type": "none"}
+    path, reply_type, no_tools = "/v1/messages", PartialMessagesReply, {"type": "none"}
 
     def __init__(self, endpoint: Endpoint, post: Post, system: str, tools: Sequence[ToolSpec]) -> None:
         super().__init__(endpoint, post, system, tools)

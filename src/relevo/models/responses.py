@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from relevo.domain.messages import Message, ToolCall, ToolResult, ToolSpec, User
 from relevo.models.conversation import Wire
-from relevo.models.draft import Draft, as_text
 from relevo.models.encoding import Json, arrange, call_id, filled
+from relevo.models.partial_reply import PartialReply, as_text
 from relevo.models.providers import Endpoint
 
 SMALLEST_CAP = 16
 
 
-class ResponsesDraft(Draft):
+class PartialResponsesReply(PartialReply):
     def __init__(self, endpoint: Endpoint, on_text: Callable[[str], None] | None) -> None:
         super().__init__(endpoint, on_text)
         self._layout: list[Json] = []
@@ -66,7 +66,7 @@ def _summary(item: Json) -> Json:
 
 
 class Responses(Wire):
-    path, draft = "/responses", ResponsesDraft
+    path, reply_type = "/responses", PartialResponsesReply
 
     def tool(self, tool: ToolSpec) -> Json:
         # Strict is the default here, and would make every optional argument required.

@@ -1,6 +1,5 @@
 """The tools that run programs in the sandbox."""
 
-import asyncio
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ from msgspec import Meta
 from relevo.domain.errors import ToolError
 from relevo.domain.messages import Observation
 from relevo.domain.text import ends, line
+from relevo.domain.threads import in_thread
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import Arguments, tool
 from relevo.workspace import Finished, files
@@ -56,7 +56,7 @@ async def why_ask(arguments: Arguments, context: ToolContext) -> str | None:
     if await workspace.confinement() == "unavailable" and not workspace.read_only:  # a read-only one refuses to run
         return "no sandbox works on this machine, so it would run with all of your access"
     if arguments.get("network") and not workspace.allow_network:
-        folders = await asyncio.to_thread(workspace.package_folders)
+        folders = await in_thread(workspace.package_folders)
         names = ", ".join(files.relative(workspace.root, folder) for folder in folders)
         return "it would use the network" + (f", and could change {names}" if names else "")
     return None
@@ -72,7 +72,7 @@ async def execute(
     stdin: str | None = None,
 ) -> Finished:
     workspace = context.require_workspace()
-    if network and not workspace.allow_network and (folders := await asyncio.to_thread(workspace.package_folders)):
+    if network and not workspace.allow_network and (folders := await in_thread(workspace.package_folders)):
         workspace = replace(workspace, allow_write=(*workspace.allow_write, *folders))  # as the user has approved
     finished = await workspace.run(
         command, timeout=min(timeout or DEFAULT_SECONDS, MAX_SECONDS), network=network, stdin=stdin

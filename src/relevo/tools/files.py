@@ -1,6 +1,5 @@
 """The tools that read, write, list and search files."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,7 +39,7 @@ async def read_file(
         if file.stat().st_size <= _INLINE_BYTES:
             text, digest = _read(file, workspace.secrets.mask, place)
         else:
-            text, digest = await asyncio.to_thread(_read, file, workspace.secrets.mask, place)
+            text, digest = await in_thread(_read, file, workspace.secrets.mask, place)
     context.observed.append(Observation("read", files.relative(workspace.root, file), digest))
     return text
 

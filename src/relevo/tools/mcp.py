@@ -103,7 +103,7 @@ class _Server:
             self._calls -= 1
         text = "\n".join(map(_text, result.content)) or json.dumps(result.structured_content or "Done.")
         if result.is_error:
-            raise ToolError(clean(text))
+            raise ToolError(text)
         return text
 
     async def close(self) -> None:

@@ -1,6 +1,5 @@
 """The `sql` tool: one statement on a connection that the settings name. The database itself refuses writes."""
 
-import asyncio
 import csv
 import io
 import sqlite3
@@ -12,6 +11,7 @@ from typing import Any
 
 from relevo.domain.errors import ToolError
 from relevo.domain.text import line
+from relevo.domain.threads import in_own_thread, in_thread
 from relevo.settings import SqlConnection
 from relevo.tools.context import ToolContext
 from relevo.tools.paging import PAGE_BYTES
@@ -49,7 +49,8 @@ def sql_tool(connections: Mapping[str, SqlConnection], may_write: bool) -> Tool:
             result = await _postgres(url, query, name in writable)
         else:
             file = workspace.root / Path(url.removeprefix("sqlite:///")).expanduser()
-            result = await asyncio.to_thread(_sqlite, file, query, name in writable)
+            run = in_thread if name in writable else in_own_thread  # a write keeps its lock to its end
+            result = await run(_sqlite, file, query, name in writable)
         return result if isinstance(result, str) else _table(*result, workspace.secrets.mask)
 
     sql.__doc__ = f"Run one SQL statement and get up to {MAX_ROWS} rows as CSV. Connections: {listed}."

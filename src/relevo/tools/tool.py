@@ -1,6 +1,5 @@
 """A tool is a typed function that a model may call."""
 
-import asyncio
 import inspect
 import json
 import re
@@ -13,7 +12,7 @@ import msgspec
 
 from relevo.domain.errors import UsageError
 from relevo.domain.messages import ToolSpec
-from relevo.domain.text import clean
+from relevo.domain.threads import in_own_thread
 from relevo.tools.context import ToolContext
 from relevo.tools.parameters import Parameters, decode
 
@@ -67,10 +66,12 @@ class Tool:
         if inspect.iscoroutinefunction(self.function):
             result = self.function(**arguments)
         else:
-            result = await asyncio.to_thread(self.function, **arguments)
-        if inspect.isawaitable(result):
-            result = await result
-        return clean(result if isinstance(result, str) else _json(result))
+            result = await in_own_thread(self._call_blocking, arguments)
+        return _text(await result if inspect.isawaitable(result) else result)
+
+    def _call_blocking(self, arguments: Arguments) -> Any:
+        result = self.function(**arguments)
+        return result if inspect.isawaitable(result) else _text(result)  # a generator does its work as it is read
 
 
 @overload
@@ -103,6 +104,10 @@ def tool(
         return Tool(spec, function, parameters.convert, read_only, parameters.context_name, why_ask)
 
     return build if function is None else build(function)
+
+
+def _text(result: Any) -> str:
+    return result if isinstance(result, str) else _json(result)
 
 
 def _json(value: Any) -> str:

@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from relevo.domain.errors import ToolError
 from relevo.domain.text import line
+from relevo.domain.threads import in_own_thread, in_thread
 from relevo.workspace.files import MAX_WHOLE_BYTES, relative, shown
 from relevo.workspace.git.program import Git
 from relevo.workspace.globs import compile_glob
@@ -44,7 +45,7 @@ async def find(workspace: Workspace, pattern: str = "") -> list[str]:
     except re.error:
         raise ToolError(f"{line(pattern)} is not a glob. Check its brackets and braces.") from None
     _, names = await _listing(workspace.root, workspace.env)
-    return await asyncio.to_thread(lambda: sorted(filter(itself_or_below.match, map(shown, names))))
+    return await in_thread(lambda: sorted(filter(itself_or_below.match, map(shown, names))))
 
 
 async def grep(workspace: Workspace, target: Path, pattern: str) -> Matches:
@@ -55,7 +56,7 @@ async def grep(workspace: Workspace, target: Path, pattern: str) -> Matches:
     else:
         top = folder = target.parent
         scope, names = ["--", f":(literal){target.name}"], [os.fsencode(target.name)]
-    large = await asyncio.to_thread(_too_large, folder, names)  # git would hold each of them in memory
+    large = await in_thread(_too_large, folder, names)  # git would hold each of them in memory
     scope += [f":(exclude,literal){os.fsdecode(name)}" for name in large]
     hidden = [path.relative_to(folder) for path in workspace.private_paths if folder in path.parents]
     scope += [f":(exclude,literal){path}" for path in hidden]
@@ -111,7 +112,7 @@ async def _read(git: Git, top: Path, words: list[str], read: Callable[[IO[bytes]
     with git.without_repository(top) as plain, tempfile.TemporaryFile() as errors:
         process = plain.using(LC_ALL="C.UTF-8").start(*words, stderr=errors)
         try:
-            result = await asyncio.wait_for(asyncio.to_thread(_drain, process, read), SECONDS)
+            result = await asyncio.wait_for(in_own_thread(_drain, process, read), SECONDS)
         except TimeoutError:
             raise ToolError(f"Stopped after {SECONDS} s. Narrow the path or simplify the pattern.") from None
         finally:

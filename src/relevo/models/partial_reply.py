@@ -17,16 +17,16 @@ from relevo.models.providers import Endpoint
 
 
 @dataclass
-class DraftCall:
+class PartialCall:
     id: str = ""
     name: str = ""
     arguments: list[str] = field(default_factory=list)
 
 
-class Draft(ABC):
+class PartialReply(ABC):
     def __init__(self, endpoint: Endpoint, on_text: Callable[[str], None] | None) -> None:
         self.endpoint, self._on_text = endpoint, on_text
-        self.calls: list[DraftCall] = []
+        self.calls: list[PartialCall] = []
         self.stop: Stop | None = None  # until it is set, the reply is not whole
         self.tokens: Tokens | None = None
         self._text: list[str] = []
@@ -72,8 +72,8 @@ class Draft(ABC):
         raw = {self.endpoint.wire: kept} if kept else None
         return Reply(self.endpoint.model, "".join(self._text), calls, self.stop, self.tokens, raw)
 
-    def begin_call(self, given_id: object, name: object) -> DraftCall:
-        self.calls.append(DraftCall(str(given_id or ""), str(name or "")))
+    def begin_call(self, given_id: object, name: object) -> PartialCall:
+        self.calls.append(PartialCall(str(given_id or ""), str(name or "")))
         return self.calls[-1]
 
     def _show(self, size: int) -> None:
