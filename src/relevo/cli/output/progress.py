@@ -1,8 +1,8 @@
 """A run without a terminal: a few lines of progress on stderr."""
 
-from relevo.cli.follow import PAUSING, Follower, signals
 from relevo.cli.output import closing_lines, questions, wording
 from relevo.cli.output.board import Board
+from relevo.cli.output.follow import PAUSING, Follower, signals
 from relevo.cli.output.printing import warn
 from relevo.domain.plan import ROOT
 from relevo.domain.results import RUN_ACTIVE, TASK_ENDED, Event, Result

@@ -8,9 +8,9 @@ from typing import Any
 
 from relevo.api import Relevo, Run
 from relevo.cli.arguments import options, parse
-from relevo.cli.follow import signals
 from relevo.cli.output import closing_lines, wording
 from relevo.cli.output.board import Board
+from relevo.cli.output.follow import signals
 from relevo.cli.output.stream import Stream
 from relevo.cli.terminal.asking import echo
 from relevo.cli.terminal.history import PrivateHistory

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from relevo.api import Relevo
-from relevo.cli.follow import PAUSING, Follower, signals
 from relevo.cli.output import closing_lines, questions, wording
 from relevo.cli.output.board import Board
+from relevo.cli.output.follow import PAUSING, Follower, signals
 from relevo.cli.output.stream import Stream
 from relevo.cli.terminal.answer import Answer
 from relevo.cli.terminal.asking import Asking
