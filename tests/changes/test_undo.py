@@ -2,13 +2,12 @@ import asyncio
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 from support.provider import call
 from support.repos import LINES, commit, edit, files, git, later, meanwhile, shell, writer
 from support.site import eventually
 
-from relevo.changes import authorship
-from relevo.domain.changes import Change, Undone
+from relevo.changes import recorder
+from relevo.domain.changes import Undone
 from relevo.workspace.git import snapshots, survey
 
 SECRET = "heron-4f9c2e71b8d3"
@@ -23,7 +22,7 @@ def start(request, site):
 
 @pytest.fixture
 def commands_are_brief(monkeypatch):
-    monkeypatch.setattr(authorship, "BRIEF_SECONDS", 600)
+    monkeypatch.setattr(recorder, "BRIEF_SECONDS", 600)
 
 
 def rewrite(site, name, old, new):
@@ -67,53 +66,8 @@ async def test_what_the_user_may_have_changed_during_a_long_command_is_left(site
     site.write("both", "new"), site.write("mine.txt", "new")
     await running
     undone = await later(site, "undo")
-    assert (undone.restored, undone.unsure, site.read("both")) == (("gone.txt",), ("both", "mine.txt"), "new")
-    assert (await later(site, "undo", unsure_too=True)).restored == ("both", "mine.txt")
-
-
-async def test_a_slow_generator_is_undone_but_not_a_file_that_the_user_kept_saving(site, provider, monkeypatch):
-    monkeypatch.setattr(authorship, "BURST_SECONDS", 1.5)
-    script = "touch started; until grep -q last mine; do sleep 0.02; done; echo new > code; echo new > made; rm stale"
-    commit(site, {"generate": script, "code": "old", "stale": "old", "mine": "old", ".gitignore": "started"})
-    provider.on("[root]", shell("sh generate"), "Done.")
-    running = asyncio.create_task(site.run())
-    await eventually((site.workspace / "started").exists)
-    site.write("mine", "first")
-    await asyncio.sleep(3)
-    site.write("mine", "last")
-    await running
-    undone = await later(site, "undo")
-    assert (undone.restored, undone.unsure) == (("code", "made", "stale"), ("mine",))
-
-
-@pytest.mark.parametrize(
-    ("command", "seconds", "own"),
-    [
-        ("python generate.py", 9, "late last"),
-        ("sed -i s/a/b/ *", 9, "late last"),
-        ("ruff format . && pytest", 9, "first late last"),
-        ("pytest -q 2>&1 | tail", 9, ""),
-        ("until [ -e go ]; do sleep 1; done; echo x > last", 9, "last"),
-    ],
-)
-def test_whose_a_write_is_follows_from_the_command_and_the_times(tmp_path, command, seconds, own):
-    change = Change(id="1", run="r", task="t", kind="command")
-    change = replace(change, named=authorship.named_by(command), reach=authorship.reach_of(command))
-    shares = {"first": 0.02, "middle": 0.5, "late": 0.93, "last": 0.98}
-    written = {tmp_path / name: [share * seconds] for name, share in shares.items()}
-    assert authorship.own_files(change, tmp_path, written, seconds) == {tmp_path / name for name in own.split()}
-
-
-@pytest.mark.parametrize(
-    ("command", "reads"),
-    [
-        ("until [ -e go ]; do sleep 1; done; git status 2>&1 | head", True),
-        ("grep -r x . 2>/dev/null", True),
-        *((each, False) for each in ("ls >& f", "ls &>f", "echo $(make)", "ls & make", "git diff --output=f", "lsx")),
-    ],
-)
-def test_only_a_command_that_cannot_write_goes_unrecorded(command, reads):
-    assert authorship.only_reads(command) == reads
+    assert (undone.restored, undone.unsure, site.read("both")) == ((), ("both", "gone.txt", "mine.txt"), "new")
+    assert (await later(site, "undo", unsure_too=True)).restored == ("both", "gone.txt", "mine.txt")
 
 
 async def test_what_a_check_on_the_result_writes_is_undone_too(site, provider, commands_are_brief):

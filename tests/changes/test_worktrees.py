@@ -7,7 +7,7 @@ from support.provider import Answer, call
 from support.repos import commit, edit, files, git, later, meanwhile, shell, worktrees, writer
 from support.site import eventually
 
-from relevo.changes import authorship, discard, has_unmerged_patch
+from relevo.changes import recorder, discard, has_unmerged_patch
 from relevo.domain.errors import UsageError
 
 # Relevo, killed just before the given call of one of its functions.
@@ -90,7 +90,7 @@ async def test_a_run_that_is_killed_and_cancelled_keeps_its_work(site, plan):
 
 @pytest.mark.parametrize("write", [edit("a", "start", "new"), shell("echo new > a")], ids=["file", "command"])
 async def test_a_kill_in_a_writing_call_of_the_root_loses_no_record(site, provider, write, monkeypatch):
-    monkeypatch.setattr(authorship, "BRIEF_SECONDS", 600)  # or a slow machine would leave the write in doubt
+    monkeypatch.setattr(recorder, "BRIEF_SECONDS", 600)  # or a slow machine would leave the write in doubt
     site.write("a", "start\n")
     provider.on("[root]", write, "Done.")
     await killed(site, "ledger.changes", "end", 1, "run", "[root]")

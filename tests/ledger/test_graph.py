@@ -4,10 +4,10 @@ from contextlib import suppress
 import pytest
 from support.ledger import RUN, request, spec
 
-from relevo.domain import stops
+from relevo.domain.reasons import Limit
 from relevo.domain.budget import Amount
 from relevo.domain.errors import LeaseLost, NotFoundError, UsageError
-from relevo.domain.results import RUN_ENDED, TASK_ENDED
+from relevo.domain.lifecycle import RUN_ENDED, TASK_ENDED
 from relevo.ledger import claims, delegation, questions, runs, views
 
 
@@ -161,8 +161,8 @@ async def test_a_run_leaves_its_queue_only_if_it_had_ended_and_goes_on_in_the_fo
 
 async def test_resume_leaves_a_task_that_has_spent_its_own_tokens(ledger):
     await ledger.create(spec("own", max_tokens=900), spec("shared", max_tokens=5000))
-    for claim, limit in zip(await ledger.claim(), (stops.own_tokens(900), stops.tokens(900)), strict=True):
-        await ledger.finish(claim, "partial", error=f"stopped at {limit}")
+    for claim, limit in zip(await ledger.claim(), (Limit("own-tokens", 900), Limit("tokens", 900)), strict=True):
+        await ledger.finish(claim, "partial", cause=limit)
     await ledger.write(runs.reopen, RUN)
     assert await ledger.statuses() == {"own": "partial", "shared": "partial"}
     await ledger.write(runs.reopen, RUN, request(max_tokens=9000))

@@ -1,3 +1,5 @@
+from relevo.domain.lifecycle import IllegalTransition
+from relevo.ledger.run_lock import locked
 import asyncio
 
 import pytest
@@ -6,6 +8,7 @@ from support.ledger import RUN, request, spec
 from relevo.domain.budget import Amount
 from relevo.domain.errors import UsageError
 from relevo.domain.messages import Started, User
+from relevo.domain.reasons import Limit
 from relevo.domain.usage import Tokens, Usage
 from relevo.ledger import claims, runs, steps, transcripts
 from relevo.ledger.path_locks import Lock
@@ -13,7 +16,7 @@ from relevo.ledger.steps import Answer, Step
 
 
 def paid(tokens, *entries):
-    return Step(entries=list(entries), charges=[("m", Usage.of(Tokens(tokens, 0), 0))], settled=True)
+    return Step(entries=list(entries), charges=[("m", Usage.of(Tokens(tokens, 0), 0))], settled=["call"])
 
 
 async def test_racing_reservations_stay_under_the_ceiling(ledger, other):
@@ -30,7 +33,7 @@ async def test_settling_gives_back_what_was_not_used_and_a_hold_back_is_not_wait
     await ledger.reserve(a, 1000, hold=Amount(500, 0))
     assert await ledger.reserve(b, 1000) == Answer()
     await ledger.write(steps.record, a, paid(100))
-    assert (await ledger.reserve(b, 1600)).exhausted == "the limit of 2,000 tokens"
+    assert (await ledger.reserve(b, 1600)).exhausted == Limit("tokens", 2000)
     await ledger.finish(a)
     assert (await ledger.reserve(b, 1600)).call
 
@@ -93,3 +96,32 @@ async def test_the_same_key_gives_one_run_and_refuses_another_request(ledger, ot
     assert len(set(made)) == 1
     with pytest.raises(UsageError, match="different request"):
         await ledger.write(runs.create, "b1", request(), key="nightly", fingerprint="other")
+
+
+async def test_a_task_can_have_several_reservations_and_each_is_settled_by_its_id(ledger):
+    await ledger.create(spec("job", max_tokens=2500))
+    (claim,) = await ledger.claim()
+    assert (await ledger.reserve(claim, 1000)).call and (await ledger.reserve(claim, 1000, name="other")).call
+    assert await ledger.reserve(claim, 1000, name="third") == Answer(), "its own calls fill its share"
+    await ledger.write(steps.record, claim, paid(100))
+    await ledger.write(runs.cancel, RUN)
+    usage = (await ledger.result()).usage
+    assert (usage.total_tokens, usage.unconfirmed_tokens) == (1100, 1000)
+
+
+async def test_events_never_run_backwards_in_time(ledger):
+    await ledger.create()
+    ledger.now -= 5
+    await ledger.claim()
+    assert {event.time for event in await ledger.events()} == {1000}
+
+
+async def test_a_transition_that_is_not_in_the_table_is_refused_whole(ledger):
+    async def skip_ahead(tx):
+        async with locked(tx, RUN) as run:
+            await run.move(await run.task("job"), "succeeded")
+
+    await ledger.create(spec("job"))
+    with pytest.raises(IllegalTransition):
+        await ledger.write(skip_ahead)
+    assert await ledger.statuses() == {"job": "ready"}

@@ -46,10 +46,10 @@ class Ledger:
             await self.finish(claimed[0], endings.get(name, "succeeded"))
         return order
 
-    async def reserve(self, claim, tokens, step=None, *, hold=None):
+    async def reserve(self, claim, tokens, step=None, *, hold=None, name="call"):
         """Ask for a call of `tokens`, half of them output that cannot shrink."""
         quote = Quote(Call("m", tokens // 2, tokens // 2, (1e-7, 3e-7)), tokens // 2, hold)
-        return await self.write(steps.reserve, claim, step or steps.Step(), quote, True)
+        return await self.write(steps.reserve, claim, step or steps.Step(), name, quote, True)
 
     async def result(self, run=RUN):
         return await self.read(views.result, run)

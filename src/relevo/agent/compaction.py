@@ -77,7 +77,7 @@ async def _summary(job: Job, old: Sequence[Entry], earlier: str, size: int) -> s
     notes = await ask_aside(job, briefing.prompt("compact"), ends(f"{task}\n\n{earlier}\n\n{told}", fits, fits))
     if notes is None:
         notes = "\n".join([earlier, *filter(None, (line(_told(entry, 200), 300) for entry in old))]).strip()
-    changed = [each for each in transcript.evidence(job.journal.entries) if each.startswith("changed")]
+    changed = [f"changed {name}" for name in transcript.changed_files(job.journal.entries)[: transcript.MOST_EVIDENCE]]
     return "\n".join([ends(notes, size // 2, size // 2), *changed])
 
 

@@ -10,14 +10,13 @@ from relevo.agent import last_call
 from relevo.agent.history import History
 from relevo.agent.roles import route
 from relevo.domain.budget import Call
-from relevo.domain.errors import Pending, ToolError
+from relevo.domain.errors import Delegated, Pending, ToolError
+from relevo.domain.lifecycle import TASK_ENDED
 from relevo.domain.messages import ToolSpec
 from relevo.domain.plan import OWN_AGENT, Assignment, PlanError, TaskSpec, check_plan
-from relevo.domain.results import TASK_ENDED
 from relevo.domain.roles import Role
 from relevo.domain.runs import Note
 from relevo.domain.verdict import Part
-from relevo.ledger import delegation, views
 from relevo.task import briefing
 from relevo.task.job import Job
 from relevo.tools.context import ToolContext
@@ -55,7 +54,7 @@ class Delegation:
         names = {name for note in notes for name in note.tasks}
         parts = [part for part in await self._parts() if part.spec.name in names] if names else []
         if any(part.status not in TASK_ENDED for part in parts):
-            raise Pending
+            raise Pending("tasks")
         unseen = [part for part in parts if self._reported.get(part.spec.name) != part]
         return await self._reports(unseen) if unseen else None
 
@@ -71,7 +70,7 @@ class Delegation:
             if not own:
                 await self._record(context.call_id, [TaskSpec(**asdict(task)) for task in tasks], parts)
         if not own or any(part.status not in TASK_ENDED for part in own):
-            raise Pending
+            raise Delegated
         return await self._reports(own)
 
     async def _record(self, batch: str, tasks: list[TaskSpec], earlier: Sequence[Part]) -> None:
@@ -81,8 +80,8 @@ class Delegation:
         except PlanError as error:
             raise _refusal(error) from None
         reports = Call.to(history.model, history.facts, briefing.REPORT_TOKENS * len(tasks), 0).amount
-        specs = [cast(task, job.roles) for task in tasks]
-        await job.journal.store.write(delegation.delegate, job.claim, batch, specs, last_call.hold(history), reports)
+        specs = [cast(task, job.site.roles) for task in tasks]
+        await job.journal.delegate(batch, specs, last_call.hold(history), reports)
 
     def _check(self, tasks: list[TaskSpec], earlier: Sequence[Part]) -> None:
         job, names = self._job, {task.name for task in tasks}
@@ -99,10 +98,10 @@ class Delegation:
             raise PlanError("this run's flow allows no commands, so leave out `check`")
         kept = [part for part in earlier if part.spec.name not in names]
         unfinished = [part.spec for part in kept if part.status != "succeeded"]  # a cycle could pass through them
-        check_plan(tasks + unfinished, job.roles, job.agents, {part.spec.name for part in kept})
+        check_plan(tasks + unfinished, job.site.roles, job.site.agents, {part.spec.name for part in kept})
 
     async def _parts(self) -> list[Part]:
-        return (await self._job.journal.store.read(views.parts, self._job.claim.run))[1:]
+        return (await self._job.journal.parts())[1:]
 
 
 def _convert(arguments: Arguments) -> Arguments:
@@ -131,12 +130,15 @@ def tool_spec(job: Job) -> ToolSpec:
         "priority": whole,
         "max_tokens": whole,
         "timeout": {"type": "number", "description": "Seconds"},
-        "agent": text | {"enum": list(job.agents), "description": "Only if the user names one"},
+        "agent": text | {"enum": list(job.site.agents), "description": "Only if the user names one"},
         "output_schema": {"type": "object"},
     }
     task = {"type": "object", "properties": fields, "required": ["name", "objective"]}
+    known = job.site.roles.values()
     roles = {
-        access: "; ".join(f"{role.name}: {role.description}" for role in job.roles.values() if role.access == access)
+        access: "; ".join(
+            f"{role.name}: {role.description}" for role in known if role.access == access
+        )
         for access in ("read", "write")
     }
     description = (

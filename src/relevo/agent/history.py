@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from relevo.agent.model_calls import FRAMING
 from relevo.domain.messages import Earlier, Entry, Message, Prefix, Reply, ToolResult, ToolSpec, User
 from relevo.domain.text import BYTES_PER_TOKEN
 from relevo.domain.usage import ModelFacts, Tokens
 from relevo.models import Conversation
 from relevo.task import transcript
+from relevo.task.budget import FRAMING
 from relevo.task.job import Job
 
 

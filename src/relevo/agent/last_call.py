@@ -5,32 +5,28 @@ from collections.abc import Iterator, Sequence
 
 from relevo.agent import compaction
 from relevo.agent.history import History, Prompt
-from relevo.agent.model_calls import FRAMING, call_model
+from relevo.agent.model_calls import call_model
 from relevo.domain.budget import Amount, Call, Quote
 from relevo.domain.errors import LimitReached, ModelError
 from relevo.domain.messages import Entry, Reply, ToolResult, User
+from relevo.domain.reasons import Limit
 from relevo.domain.runs import Request
-from relevo.domain.usage import ModelFacts
-from relevo.ledger import steps
 from relevo.task import briefing, transcript
+from relevo.task.budget import FRAMING, LAST_OUTPUT, LEAST_LAST_OUTPUT, MOST_LAST_OUTPUT, last_call_hold
 from relevo.task.job import Job
 
 OPENING = 6000  # about the bytes of the root's prompt and tools
-GROWTH = 2000  # tokens that the history may gain before the last call
-OUTPUT = 2000
-LEAST_OUTPUT = 300
-MOST_OUTPUT = 8000
 
 
 def hold(history: History) -> Amount:
-    return _hold(history.model, history.facts, history.prompt.likely)
+    return last_call_hold(history.model, history.facts, history.prompt.likely)
 
 
 def least_hold(history: History) -> Amount:
     """For a short last call, counting on what the next call's reservation is likely to give back."""
     prompt = history.prompt
     reading = prompt.likely + 2 * FRAMING - (prompt.bound - prompt.likely)
-    return Call.to(history.model, history.facts, max(0, reading), LEAST_OUTPUT).amount
+    return Call.to(history.model, history.facts, max(0, reading), LEAST_LAST_OUTPUT).amount
 
 
 def hold_for_root(request: Request, entries: Sequence[Entry]) -> Amount:
@@ -38,40 +34,40 @@ def hold_for_root(request: Request, entries: Sequence[Entry]) -> Amount:
     model, size = request.options.model or "", 0
     for message in transcript.newest_first(entries):
         if isinstance(message, Reply) and message.tokens:
-            return _hold(model, request.facts[model], size + message.tokens.input + message.tokens.output)
+            return last_call_hold(model, request.facts[model], size + message.tokens.input + message.tokens.output)
         size += len(message.text.encode())
-    return _hold(model, request.facts[model], OPENING + (size or len(request.text.encode())))
+    return last_call_hold(model, request.facts[model], OPENING + (size or len(request.text.encode())))
 
 
 async def spare_bytes(job: Job, history: History) -> int:
     """How much the history can grow and still leave its last call within the budget."""
-    room = await _room(job)
-    call = Call.to(history.model, history.facts, history.prompt.bound + FRAMING, OUTPUT)
+    room = await job.journal.room()
+    call = Call.to(history.model, history.facts, history.prompt.bound + FRAMING, LAST_OUTPUT)
     spare, price = room - call.amount, call.rates[0] if call.rates else 0
     return int(max(0, min(spare.tokens, spare.cost / price if price else spare.tokens)))
 
 
-async def make(job: Job, history: History, reason: str) -> None:
+async def make(job: Job, history: History, limit: Limit) -> None:
     """Add the last call's reply to the history, if there is news, and the budget, time and provider allow one."""
     if not _has_news(job, history) or not job.deadline.seconds_left:
         return
     await job.journal.flush()
-    room = await _room(job)
-    request = User(briefing.prompt("last-call").format(reason=reason), "last-call", reason)
+    room = await job.journal.room()
+    request = User(briefing.prompt("last-call").format(reason=limit), "last-call", str(limit), limit)
     facts, options = history.facts, []
     for prompt in _prompts(history):
         prompt.add(request)
-        call = Call.to(history.model, facts, prompt.bound, min(MOST_OUTPUT, facts.max_output)).shrunk_to(room)
-        if prompt.likely + LEAST_OUTPUT <= facts.context_window:
+        call = Call.to(history.model, facts, prompt.bound, min(MOST_LAST_OUTPUT, facts.max_output)).shrunk_to(room)
+        if prompt.likely + LEAST_LAST_OUTPUT <= facts.context_window:
             options.append((prompt, call))
-            if call.output >= min(OUTPUT, facts.max_output):
+            if call.output >= min(LAST_OUTPUT, facts.max_output):
                 break
     if not options:
         return
     prompt, call = max(options, key=lambda option: option[1].output)
     try:
         async with asyncio.timeout_at(job.deadline.end):
-            quote = Quote(call, min(LEAST_OUTPUT, facts.max_output), Amount())
+            quote = Quote(call, min(LEAST_LAST_OUTPUT, facts.max_output), Amount())
             reply = await call_model(job, prompt.conversation, quote, use_tools=False)
     except (LimitReached, ModelError, TimeoutError):
         return
@@ -87,14 +83,6 @@ def _has_news(job: Job, history: History) -> bool:
         if isinstance(message, User) and message.kind in ("task", "last-call"):
             return message.kind == "task" and job.is_root
     return False
-
-
-async def _room(job: Job) -> Amount:
-    return (await job.journal.store.read(steps.room, job.claim)).soon
-
-
-def _hold(model: str, facts: ModelFacts, history: int) -> Amount:
-    return Call.to(model, facts, history + FRAMING + GROWTH, min(OUTPUT, facts.max_output)).amount
 
 
 def _prompts(history: History) -> Iterator[Prompt]:

@@ -1,25 +1,30 @@
 """The agent loop. All its state is in the transcript, so any worker can take it up at any point."""
 
-import asyncio
-
 from msgspec.structs import replace
 
-from relevo.agent import last_call, stuck
+from relevo.agent import compaction, last_call, stuck
 from relevo.agent.delegation import Delegation, tool_spec
 from relevo.agent.history import History
-from relevo.agent.inbox import Inbox
-from relevo.agent.model_calls import NotesWaiting
-from relevo.agent.next_reply import next_reply
+from relevo.agent.model_calls import call_model
+from relevo.agent.sessions import inherit
 from relevo.agent.tool_calls import ToolCalls
+from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import LimitReached, ModelError, Stuck
 from relevo.domain.messages import Reply, ToolResult, User
+from relevo.domain.reasons import Limit
 from relevo.domain.runs import Outcome
 from relevo.domain.schemas import report_fault, unfenced
 from relevo.task import briefing, transcript
+from relevo.task.budget import THRIFTY_OUTPUT, USEFUL_OUTPUT, NotesWaiting
 from relevo.task.job import Job
+
+OVERFLOWS = 3
+SHORT_JOB_TURNS = 4  # until then there is little for a last call to report, and the job may well end by itself
 
 
 class Agent:
+    """A method adds its messages after its last `await`, so that a cancelled task never stores half of them."""
+
     def __init__(self, job: Job) -> None:
         tools, specs = dict(job.tools), [tool.spec for tool in job.tools.values()]
         if delegates := job.is_root and job.allows("delegate"):
@@ -28,36 +33,70 @@ class Agent:
         self.delegation = Delegation(job, self.history)
         if delegates:
             tools["delegate"] = self.delegation.tool
-        self.inbox = Inbox(job, self.history, self.delegation)
         self.calls = ToolCalls(job, self.history, tools)
 
     async def run(self) -> Outcome:
         if not any(transcript.newest_first(self.history.entries)):
-            await self.inbox.read_task()
+            await self._read_task()
         try:
-            async with asyncio.timeout_at(self.job.deadline.work):
+            async with self.job.deadline.working():
                 outcome = await self._work()
-        except TimeoutError:
-            outcome = await self._wrap_up(self.job.deadline.reason)
-        except LimitReached as limit:
-            outcome = await self._wrap_up(str(limit))
+        except LimitReached as reached:
+            outcome = await self._wrap_up(reached.limit)
         await self.job.journal.flush()  # the last reply is paid for, and checks may take long
-        return outcome
+        return replace(outcome, model=self.history.model)
 
     async def _work(self) -> Outcome:
         while True:
             await self.calls.run_open()
-            await self.inbox.read_notes()
+            await self._read_notes()
             try:
                 if outcome := self._judge():
                     return outcome
-                self.history.add(await next_reply(self.job, self.history))
+                self.history.add(await self._next_reply())
             except NotesWaiting:
                 continue
             except (Stuck, ModelError) as error:
                 if not self.history.move_up(str(error)):
-                    return self._outcome(Outcome("failed", error=str(error)))
+                    return Outcome("failed", error=str(error))
                 self.history.add(User("Another model takes over here. Go on with the task.", "resume"))
+
+    async def _read_task(self) -> None:
+        job, history = self.job, self.history
+        if job.is_root:
+            await self.delegation.news(job.journal.notes)  # only to wait for them: the assignment has every report
+            inherited = await inherit(job.journal)
+            affordable = await last_call.spare_bytes(job, history) - len(job.request.text.encode())
+            task = await briefing.assignment(job, affordable)
+            inherited.add_to(history)
+        else:
+            task = await briefing.assignment(job)
+        history.add(User(task))
+        for note in job.journal.take_notes():  # the assignment already says what the other kinds would
+            if note.kind == "person":
+                history.add(briefing.from_person(note))
+
+    async def _read_notes(self) -> None:
+        job, history = self.job, self.history
+        messages = []
+        for note in job.journal.notes:
+            if note.kind == "person":
+                messages.append(briefing.from_person(note))
+            elif note.kind == "resume":
+                messages.append(User("You can go on now, with your tools, from where you stopped.", "resume"))
+            elif note.kind == "retry":
+                messages.append(User(note.text, "news"))
+            elif note.kind == "reassigned":
+                messages.append(await briefing.reassignment(job))
+        if reports := await self.delegation.news(job.journal.notes):
+            messages.append(User(f"These tasks went on. Give your whole answer again.\n\n{reports}", "news"))
+        kinds = {note.kind for note in job.journal.take_notes()}
+        if "reassigned" in kinds:
+            history.restart(replace(history.prefix, system=briefing.system_prompt(job)))
+        if "retry" in kinds:
+            history.move_up("the last attempt failed")
+        for message in messages:
+            history.add(message)
 
     def _judge(self) -> Outcome | None:
         """The outcome, if the transcript ends in one. A model that is going wrong is nudged."""
@@ -65,27 +104,59 @@ class Agent:
         last, before, nudge = next(messages), next(messages, None), None
         if isinstance(last, ToolResult):
             nudge = stuck.nudge_for_calls(self.history.entries)
-        elif isinstance(last, Reply) and isinstance(before, User) and before.kind == "last-call":
-            return self._partial(before.reason)
+        elif isinstance(last, Reply) and isinstance(before, User) and before.limit:  # the reply to a last call
+            return self._partial(before.limit)
         elif isinstance(last, Reply) and last.stop != "paused":
             nudge = stuck.nudge_for_answer(self.history.entries, self._fault_in)
             if nudge is None:
-                return self._outcome(Outcome("succeeded", self.job.as_report(last.text)))
+                return Outcome("succeeded", self.job.as_report(last.text))
         if nudge:
             self.history.add(User(nudge, "nudge"))
         return None
 
-    async def _wrap_up(self, reason: str) -> Outcome:
-        """At a limit: answer the open calls without running them, and have the model report what it has."""
+    async def _next_reply(self) -> Reply:
+        """When the budget is short, hide old tool output, then hold back less, and only then raise LimitReached."""
+        job, history = self.job, self.history
+        job.heed_limits(history.turns)
+        if compaction.is_full(history):
+            await compaction.compact(job, history, history.facts.context_window)
+        overflows, thrifty = 0, False
+        while True:
+            try:
+                return await call_model(job, history.prompt.conversation, self._quote(thrifty))
+            except ModelError as error:
+                overflows += 1
+                if error.kind != "overflow" or overflows > OVERFLOWS:
+                    raise
+                await compaction.compact(job, history, history.prompt.likely)  # the window is smaller than we knew
+            except LimitReached:
+                leaner = compaction.leaner(history)
+                if history.preview(leaner).bound * 2 <= history.prompt.bound:
+                    history.restart(leaner)
+                elif thrifty or history.turns >= SHORT_JOB_TURNS:
+                    raise
+                else:
+                    thrifty = True
+
+    def _quote(self, thrifty: bool) -> Quote:
+        history, facts = self.history, self.history.facts
+        output = min(facts.max_output, max(256, (facts.context_window - history.prompt.likely) * 3 // 4))
+        call = Call.to(history.model, facts, history.prompt.bound, output)
+        if thrifty:
+            return Quote(call, min(THRIFTY_OUTPUT, output), last_call.least_hold(history))
+        return Quote(call, min(USEFUL_OUTPUT, output), last_call.hold(history))
+
+    async def _wrap_up(self, limit: Limit) -> Outcome:
+        """Answer the open calls without running them, and have the model report what it has."""
         job, history = self.job, self.history
         for call in transcript.open_calls(history.entries):
             if reports := await self.delegation.collect(call.id):
                 history.add(ToolResult(call.id, reports))
             else:
-                self.calls.close(call, f"Not done: you reached {reason}.")
-        await self.inbox.read_notes()
-        await last_call.make(job, history, reason)
-        return self._partial(reason)
+                self.calls.close(call, f"Not done: you reached {limit}.")
+        await self._read_notes()
+        await last_call.make(job, history, limit)
+        return self._partial(limit)
 
     def _fault_in(self, report: str) -> str | None:
         schema, typed = self.job.spec.output_schema, self.job.output_fault
@@ -93,10 +164,5 @@ class Agent:
             return None
         return report_fault(report, schema) or (typed(unfenced(report)) if typed else None)
 
-    def _partial(self, reason: str) -> Outcome:
-        return self._outcome(Outcome("partial", transcript.last_words(self.history.entries), f"stopped at {reason}"))
-
-    def _outcome(self, outcome: Outcome) -> Outcome:
-        entries = self.history.entries
-        evidence, tools_used = transcript.evidence(entries), transcript.tools_used(entries)
-        return replace(outcome, model=self.history.model, evidence=evidence, tools_used=tools_used)
+    def _partial(self, limit: Limit) -> Outcome:
+        return Outcome("partial", transcript.last_words(self.history.entries), cause=limit)

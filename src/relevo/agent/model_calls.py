@@ -1,41 +1,31 @@
-"""Paying for a model call: reserve, send, settle, and try again when the provider's failure is a passing one."""
+"""Making a model call within the budget, and again when the provider's failure is a passing one."""
 
 import asyncio
 from functools import partial
 
 from relevo.domain.budget import Call, Quote
-from relevo.domain.errors import LimitReached, ModelError, Stopping
+from relevo.domain.errors import LimitReached, ModelError
 from relevo.domain.messages import Reply, User
-from relevo.domain.usage import Usage
-from relevo.ledger.store import wait_for
 from relevo.models import Conversation, provider_of
+from relevo.task.budget import ASIDE_OUTPUT, FRAMING, USEFUL_OUTPUT, Reservation, reserved
 from relevo.task.job import Job
-from relevo.task.journal import Journal
 
-FRAMING = 512  # tokens that a provider may add to what we send
-USEFUL_OUTPUT = 1000  # a smaller cap buys only a cut-off reply
-ASIDE_OUTPUT = 4000
 PATIENT_SECONDS = 3600  # a longer wait that also outlasts the run, as for a day's quota, is reported at once
-
-
-class NotesWaiting(Exception):
-    """Someone has a message for this agent, to be read before its next call."""
 
 
 async def call_model(
     job: Job, conversation: Conversation, quote: Quote, *, use_tools: bool = True, aside: bool = False
 ) -> Reply:
-    """The settlement is committed with the caller's next step, so that a reply is never paid for and not kept."""
     model, journal = quote.call.model, job.journal
-    cooldown, tries = job.cooldowns[provider_of(model)], 0
+    cooldown, tries = job.models.cooldowns[provider_of(model)], 0
     while True:
         while seconds := cooldown.seconds_left:
             await journal.rest(seconds)
         await _admit(job, model, quote.call.input)
-        call = await reserve(journal, quote, heed_notes=use_tools)
-        successes = cooldown.successes
         try:
-            reply = await _send(job, conversation, call, use_tools, aside)
+            async with reserved(journal, quote, heed_notes=use_tools) as reservation:
+                successes = cooldown.successes
+                reply = await _send(job, conversation, reservation, use_tools, aside)
         except ModelError as error:
             if error.kind != "transient" or tries >= job.settings.model_retries:
                 raise
@@ -68,23 +58,6 @@ async def ask_aside(job: Job, system: str, text: str) -> str | None:
     return job.journal.safe(reply.text.strip()) if reply.stop == "end" and reply.text.strip() else None
 
 
-async def reserve(journal: Journal, quote: Quote, *, heed_notes: bool = False) -> Call:
-    """Reserve a call, waiting while only calls in flight are in its way."""
-    while True:
-        journal.heed_stop()
-        settled = journal.store.changes.watch(journal.claim.run)
-        answer = await journal.reserve(quote, heed_notes=heed_notes)
-        if answer.call:
-            return answer.call
-        if answer.paused:
-            raise Stopping
-        if answer.notes:
-            raise NotesWaiting
-        if answer.exhausted:
-            raise LimitReached(answer.exhausted)
-        await wait_for(settled, 0.5)
-
-
 async def _admit(job: Job, model: str, tokens: int) -> None:
     """Wait for the provider's rate limits, with finished work recorded, unless the task is told to stop."""
     if not job.models.is_rate_limited(model):
@@ -98,24 +71,23 @@ async def _admit(job: Job, model: str, tokens: int) -> None:
         admitted.cancel()
 
 
-async def _send(job: Job, conversation: Conversation, call: Call, use_tools: bool, aside: bool) -> Reply:
-    on_text = None if aside else partial(job.watcher.text, job.claim.run, job.claim.task)
-    usage: Usage | None = call.unconfirmed()  # stands if the call is cut off, however that happens
+async def _send(job: Job, conversation: Conversation, reservation: Reservation, use_tools: bool, aside: bool) -> Reply:
+    call, on_text = reservation.call, None if aside else partial(job.watcher.text, job.claim.run, job.claim.task)
     with job.watcher.span("model", call.model, job.claim) as seen:
         try:
             if on_text:
                 on_text("")
             reply = await conversation.send(call.output, use_tools=use_tools, on_text=on_text)
         except ModelError as error:
-            usage = call.unconfirmed(error.reported) if error.billed else None
+            if error.billed:
+                reservation.broke_off(error.reported)
+            else:
+                reservation.refused()
             raise
         else:
             if reply.tokens:
-                usage = Usage.of(reply.tokens, job.request.facts[call.model].cost(reply.tokens))
+                reservation.used(reply.tokens, job.request.facts[call.model])
             seen["stop"] = reply.stop
             return reply
         finally:
-            seen |= {"usage": usage, "max_output": call.output}
-            if usage:
-                job.journal.charge(call.model, usage)
-            job.journal.settle()
+            seen |= {"usage": reservation.usage, "max_output": call.output}

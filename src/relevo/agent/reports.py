@@ -1,4 +1,4 @@
-"""Getting a subagent's report ready for its readers."""
+"""Shortening a subagent's long report for the agents that read it."""
 
 import zlib
 
@@ -8,23 +8,18 @@ from relevo.agent.model_calls import ask_aside
 from relevo.domain.messages import Memo
 from relevo.domain.runs import Outcome
 from relevo.domain.text import ends
-from relevo.ledger import views
 from relevo.task.briefing import REPORT_BYTES, prompt
 from relevo.task.job import Job
 
 MOST_TO_SHORTEN = 100_000  # bytes
 
 
-async def prepare(job: Job, outcome: Outcome) -> Outcome:
+async def shortened(job: Job, outcome: Outcome) -> Outcome:
     if outcome.status != "succeeded":
         return outcome
     outcome = replace(outcome, report=job.journal.safe(outcome.report))
     if await _needs_shortening(job, outcome.report):
         outcome = replace(outcome, summary=await _summary(job, outcome.report))
-    if job.request.options.review:
-        from relevo.agent.review import review
-
-        outcome = replace(outcome, review=await review(job, outcome))
     return outcome
 
 
@@ -45,4 +40,4 @@ async def _needs_shortening(job: Job, report: str) -> bool:
         return False
     if job.request.has_root_agent:
         return True
-    return await job.journal.store.read(views.has_dependents, job.claim.run, job.claim.task)
+    return await job.journal.has_dependents()

@@ -39,23 +39,22 @@ async def review(job: Job, outcome: Outcome) -> str:
         raise
     except RelevoError as error:
         verdict = Outcome("failed", error=str(error))
-    job.journal.event("reviewed", status=verdict.status, notes=line(verdict.report or verdict.error or ""))
+    job.journal.event("reviewed", status=verdict.status, notes=line(verdict.report or str(verdict.reason or "")))
     if verdict.status == "succeeded":
         return verdict.report
     if verdict.report:
-        return f"An unfinished review ({verdict.error}): {verdict.report}"
-    return f"Not reviewed: {line(verdict.error or 'no notes came', 300)}"
+        return f"An unfinished review ({verdict.reason}): {verdict.report}"
+    return f"Not reviewed: {line(str(verdict.reason) or 'no notes came', 300)}"
 
 
 async def _reviewer(job: Job, outcome: Outcome) -> Job:
     """The same claim, budget and deadline, with another role and a transcript of its own."""
     replies = sum(isinstance(entry, Reply) for entry in job.journal.entries)  # more work may end in the same words
-    request = job.request
+    request, spec = job.request, TaskSpec(name=job.claim.task, objective=await _claims(job, outcome))
     return dataclasses.replace(
         job,
-        claim=replace(job.claim, spec=TaskSpec(name=job.claim.task, objective=await _claims(job, outcome))),
         request=replace(request, options=replace(request.options, unattended=True), narrowing=Narrowing()),
-        journal=_Margin(job.journal, f"review {replies} {zlib.crc32(outcome.report.encode())}"),
+        journal=_ReviewJournal(job.journal, spec, f"review {replies} {zlib.crc32(outcome.report.encode())}"),
         role=Role(name="review", prompt=prompt("review"), max_turns=TURNS),
         tools=_reading_tools(job),
     )
@@ -87,11 +86,11 @@ async def _claims(job: Job, outcome: Outcome) -> str:
     return "\n\n".join([f"# {title}\n\n{await shown(text)}" for title, text in sections.items() if text])
 
 
-class _Margin(Journal):
+class _ReviewJournal(Journal):
     """A transcript kept in memos of the task's own: it outlives a crash, and the task's model never sees it."""
 
-    def __init__(self, task: Journal, key: str) -> None:
-        super().__init__(task.store, task.claim, task.secrets)
+    def __init__(self, task: Journal, spec: TaskSpec, key: str) -> None:
+        super().__init__(task._store, replace(task.claim, spec=spec), task.secrets)
         self._task, self._key = task, key
         self.stopping, self.notes = task.stopping, ()
         self.entries = [_read_entry(each.value) for each in task.entries if isinstance(each, Memo) and each.key == key]
@@ -107,11 +106,11 @@ class _Margin(Journal):
     def charge(self, model: str, usage: Usage) -> None:
         self._task.charge(model, usage)
 
-    def settle(self) -> None:
-        self._task.settle()
+    def settle(self, reservation: str) -> None:
+        self._task.settle(reservation)
 
     async def flush(self) -> None:
         await self._task.flush()
 
-    async def reserve(self, quote: Quote, *, heed_notes: bool = False) -> Answer:
-        return await self._task.reserve(quote)  # what a person tells the task is for the task
+    async def reserve(self, reservation: str, quote: Quote, *, heed_notes: bool = False) -> Answer:
+        return await self._task.reserve(reservation, quote)  # what a person tells the task is for the task

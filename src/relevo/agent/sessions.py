@@ -6,9 +6,8 @@ from relevo.agent.history import History
 from relevo.agent.tool_calls import UNKNOWN
 from relevo.domain.messages import Earlier, Message, Reply, ToolResult, User, as_history
 from relevo.domain.results import Result
-from relevo.ledger import sessions, transcripts, views
 from relevo.task import transcript
-from relevo.task.job import Job
+from relevo.task.journal import Journal
 
 
 class Inherited(NamedTuple):
@@ -26,12 +25,11 @@ class Inherited(NamedTuple):
             history.add(message)
 
 
-async def inherit(job: Job) -> Inherited:
-    store, run = job.journal.store, job.claim.follows
+async def inherit(journal: Journal) -> Inherited:
+    run = journal.claim.follows
     since: list[Message] = []  # the runs that had no root agent
     while run:
-        entries, reference = await store.read(transcripts.lend, run)
-        result = await store.read(views.result, run)
+        entries, reference, result, run = await journal.earlier_run(run)
         if found := any(transcript.newest_first(entries)) and transcript.last_prefix(entries):
             prefix = found[0]
             messages = [as_history(message) for message in transcript.shown(entries, prefix, len(entries))]
@@ -41,7 +39,6 @@ async def inherit(job: Job) -> Inherited:
             compacted = prefix.shown_from or prefix.kept_from or prefix.clip
             return Inherited(messages, None if compacted else reference, ending + since)
         since[:0] = User(result.request or "Run the plan.", "news"), _answer(result)
-        run = await store.read(sessions.previous_run, run)
     return Inherited([], None, since)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby
 
 from relevo.agent.history import History
-from relevo.domain.errors import LeaseLost, LedgerError, Pending, Stopping, ToolError
+from relevo.domain.errors import Delegated, LeaseLost, LedgerError, Pending, Stopping, ToolError
 from relevo.domain.messages import Reply, Started, ToolCall, ToolResult
 from relevo.domain.text import clean, ends, line
 from relevo.task import approvals, transcript
@@ -28,18 +28,18 @@ class ToolCalls:
     async def run_open(self) -> None:
         """Give each call of the last reply its result, or raise Pending if some must wait."""
         calls = transcript.open_calls(self._history.entries)
-        waiting: list[ToolCall] = []
+        waiting: dict[ToolCall, Pending] = {}
         for reads, group in groupby(calls, self._only_reads):
             if any(call.name != "ask_human" for call in waiting):
                 break  # what follows may rest on the work of subagents, or on a call that awaits approval
             self._journal.heed_stop()
             if reads:
-                waiting += await self._read_together(list(group))
+                waiting |= await self._read_together(list(group))
             else:
                 for call in group:
                     await self._run(call)
         if waiting:
-            raise Pending
+            raise max(waiting.values(), key=lambda pending: isinstance(pending, Delegated))
 
     def close(self, call: ToolCall, text: str) -> None:
         """Answer a call that will not be run, or not to its end."""
@@ -48,8 +48,8 @@ class ToolCalls:
     def _only_reads(self, call: ToolCall) -> bool:
         return call.name not in self._tools or self._tools[call.name].read_only
 
-    async def _read_together(self, calls: list[ToolCall]) -> list[ToolCall]:
-        waiting, slots = [], asyncio.Semaphore(MOST_AT_ONCE)
+    async def _read_together(self, calls: list[ToolCall]) -> dict[ToolCall, Pending]:
+        waiting, slots = {}, asyncio.Semaphore(MOST_AT_ONCE)
         left = len(calls)
 
         async def read(call: ToolCall) -> None:
@@ -57,8 +57,8 @@ class ToolCalls:
             try:
                 async with slots:
                     await self._run(call)
-            except Pending:
-                waiting.append(call)
+            except Pending as pending:
+                waiting[call] = pending
             left -= 1
             if left:  # the last result is committed with the next reservation
                 await self._journal.flush()
@@ -96,9 +96,10 @@ class ToolCalls:
 
     async def _invoke(self, call: ToolCall, tool: Tool, arguments: Arguments, context: ToolContext) -> str:
         job, journal = self._job, self._journal
-        reaches_out = await approvals.approve_call(job, tool, arguments, context)
+        if approval := await tool.approval(arguments, context):
+            await approvals.approve(job, call.id, approval)
         journal.event("tool", tool=tool.name, subject=_subject(arguments))
-        if tool.read_only and not reaches_out:
+        if tool.read_only and not approval:
             await journal.flush()
             return await self._call(call, tool, arguments, context)
         async with job.writing(None if tool.read_only else tool.lock(arguments, context), call.id):

@@ -131,6 +131,9 @@ class Run:
         """What the run's agents changed, as a git patch with secrets masked. A task's has what was held back too."""
         return await changes.diff(self._runtime, self.id, task and await self._require(task))
 
+    async def has_changes(self) -> bool:
+        return await changes.has_changes(self._runtime, self.id)
+
     async def held_back(self) -> list[str]:
         """The tasks whose patch is kept, not merged."""
         return await changes.held_back(self._runtime, self.id)

@@ -1,23 +1,23 @@
-"""Deterministic checks. A task's can hold back its dependents; the run's gates only mark the answer."""
+"""A task's checks, in place or on its patch. A patch's results are kept by tree, so nothing that passed runs twice."""
 
-from collections.abc import Awaitable, Callable
+import hashlib
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
 
+import msgspec
 from msgspec.structs import replace
 
-from relevo.domain import verdict
-from relevo.domain.errors import ToolError
-from relevo.domain.flows import Gate
-from relevo.domain.results import Check
+from relevo.changes import worktrees
+from relevo.changes.target import Target, in_thread
 from relevo.domain.runs import Outcome
-from relevo.domain.schemas import report_fault
 from relevo.domain.text import ends, line
-from relevo.flows import regex_found
-from relevo.ledger import claims, views
-from relevo.task.commands import approve_command, approve_unconfined, feedback
+from relevo.ledger import changes
+from relevo.task.commands import as_check, feedback, run_check
 from relevo.task.job import Job
+from relevo.tools.testing import test_command
 from relevo.workspace import Finished, Workspace
 
-RunCheck = Callable[[str], Awaitable[Finished]]
+UNCHECKED = "the patch had no check"
 
 
 def of_task(job: Job) -> tuple[str, ...]:
@@ -28,21 +28,6 @@ def of_task(job: Job) -> tuple[str, ...]:
     return of_run if check == " && ".join(of_run) else (check,)
 
 
-async def run_check(job: Job, command: str, workspace: Workspace) -> Finished:
-    """Run a check in the sandbox, within the time that checks and the run have."""
-    await approve_unconfined(job, command)
-    job.journal.event("checking", check=line(command))
-    await job.journal.flush()
-    finished = await workspace.run(command, timeout=job.check_seconds)
-    job.journal.event("checked", check=line(command), passed=finished.exit_code == 0)
-    return finished
-
-
-def as_check(command: str, finished: Finished, task: str | None) -> Check:
-    output = f"{ends(finished.output, 1000, 3000)}\n{finished.hint}".strip()
-    return Check(command, finished.exit_code == 0, output, task)
-
-
 def judged(outcome: Outcome, task: str, command: str, finished: Finished) -> Outcome:
     """The outcome with what one of the task's checks showed."""
     check = as_check(command, finished, task)
@@ -51,68 +36,61 @@ def judged(outcome: Outcome, task: str, command: str, finished: Finished) -> Out
     if check.passed:
         return outcome
     error, again = feedback("the check", command, finished)
-    return replace(outcome, status="failed", error=error, feedback=again)
+    return replace(outcome, status="failed", error=error, cause="check", feedback=again)
 
 
-async def check_in_place(job: Job, outcome: Outcome, run: RunCheck) -> Outcome:
-    for command in of_task(job):
-        if outcome.status == "succeeded":
-            await job.journal.store.write(claims.leave_slot, job.claim)
-            outcome = judged(outcome, job.claim.task, command, await run(command))
+class _Bench(AsyncExitStack):
+    """Runs checks on one tree. Its worktree is made when the first has to run."""
+
+    def __init__(self, job: Job, target: Target, tree: str, use: str = "check") -> None:
+        super().__init__()
+        self._job, self._target, self._tree, self._use = job, target, tree, use
+        self._workspace: Workspace | None = None
+        self._unprepared: Finished | None = None
+
+    async def run(self, command: str, *, trust_failure: bool = False) -> Finished:
+        job, store = self._job, self._target.store
+        key = hashlib.sha256(msgspec.json.encode([self._tree, command, job.claim.revision])).hexdigest()
+        if (known := await store.read(changes.result, job.claim.run, key)) and (known[0] or trust_failure):
+            return Finished(0 if known[0] else 1, known[1])
+        if self._workspace is None:
+            self._workspace = await self.enter_async_context(worktrees.clean(job, self._target, self._tree, self._use))
+            self._unprepared = await worktrees.set_up(job, self._workspace)
+        if failed := self._unprepared:
+            return replace(failed, output=f"The setup command failed first:\n{failed.output}")
+        finished = await run_check(job, command, self._workspace)
+        output = ends(job.journal.safe(finished.output), 1000, 3000)
+        await store.write(changes.save_result, job.claim.run, key, finished.exit_code == 0, output)
+        return finished
+
+
+async def check_patch(job: Job, target: Target, before: str, after: str) -> Outcome:
+    """The task's own checks must pass, and each of the run's that passes without the patch."""
+    own, outcome = of_task(job), Outcome("succeeded")
+    shared = [] if before == after else [each for each in await of_run(job, target) if each not in own]
+    async with _Bench(job, target, after) as patched, _Bench(job, target, before, "baseline") as unpatched:
+        for command in (*own, *shared):
+            finished = await patched.run(command)
+            excused = finished.exit_code != 0 and command in shared
+            excused = excused and (await unpatched.run(command, trust_failure=True)).exit_code != 0
+            if (excused or finished.exit_code is None) and not job.deadline.seconds_left:
+                return replace(outcome, status="partial", cause=job.deadline.limit)
+            if excused:
+                seen = f"check `{line(command)}` fails with and without the patch"
+                outcome = replace(outcome, evidence=(seen, *outcome.evidence))
+            elif (outcome := judged(outcome, job.claim.task, command, finished)).status != "succeeded":
+                return outcome
+    if before != after and not outcome.checks:
+        return replace(outcome, evidence=(f"{UNCHECKED} that passes" if shared else UNCHECKED, *outcome.evidence))
     return outcome
 
 
-async def gate(job: Job, outcome: Outcome, run: RunCheck) -> Outcome:
-    """Evaluate `--check` and the flows' gates on the result. A root that finished may repair what they find."""
-    gates = [*(Gate(command=command) for command in job.request.options.check), *job.request.narrowing.gates]
-    if not gates:
-        return outcome
-    parts = await job.journal.store.read(views.parts, job.claim.run)
-    answer, passed = outcome.report or verdict.answer(parts, ended=True), _just_passed(job, parts[1:])
-    results = [
-        (passed[each.command], None) if each.command in passed else await _evaluate(job, each, answer, run)
-        for each in gates
-    ]
-    outcome = replace(outcome, checks=tuple(check for check, _ in results))
-    failed = [(check, again) for check, again in results if not check.passed]
-    if not failed or outcome.status != "succeeded":
-        return outcome
-    error = "; ".join(f"the check `{line(check.name, 100)}` failed" for check, _ in failed)
-    repairs = [again for _, again in failed if again] if job.request.has_root_agent else []
-    return replace(outcome, status="partial", error=error, feedback="\n\n".join(repairs) or None)
+async def check_branch(job: Job, target: Target, command: str) -> Finished:
+    async with _Bench(job, target, await target.current()) as bench:
+        return await bench.run(command)
 
 
-def _just_passed(job: Job, tasks: list[verdict.Part]) -> dict[str | None, Check]:
-    """Where one task is the whole run, what it passed was checked on the result."""
-    if job.request.has_root_agent or len(tasks) != 1 or tasks[0].status != "succeeded" or not tasks[0].outcome:
-        return {}
-    return {check.name: replace(check, task=None) for check in tasks[0].outcome.checks}
-
-
-async def _evaluate(job: Job, gate: Gate, answer: str, run: RunCheck) -> tuple[Check, str | None]:
-    """The gate's verdict, and what to tell the root if a repair could help."""
-    if gate.command is not None:
-        return await _evaluate_command(job, gate.command, run)
-    if gate.contains is not None:
-        name = f"contains {gate.contains}"
-        fault = None if gate.contains in answer else f"it lacks {gate.contains!r}"
-    elif gate.regex is not None:
-        name = f"regex {gate.regex}"
-        fault = None if regex_found(gate.regex, answer) else f"nothing matches {gate.regex}"
-    else:
-        name = "json_schema"
-        fault = report_fault(answer, gate.json_schema or {})
-    again = f"Your answer fails a check: {fault}. Give your whole answer again, corrected."
-    return Check(name, fault is None, fault or ""), again
-
-
-async def _evaluate_command(job: Job, command: str, run: RunCheck) -> tuple[Check, str | None]:
-    options = job.request.options
-    widened = options.no_sandbox or options.allow_network or options.allow_write or options.pass_env
-    try:
-        if widened and command not in options.check and not job.settings.trusted:
-            await approve_command(job, command, "a flow would run it in the sandbox that you widened")
-        finished = await run(command)
-    except ToolError as refusal:
-        return Check(command, False, str(refusal)), None
-    return as_check(command, finished, None), feedback("the check", command, finished)[1]
+async def of_run(job: Job, target: Target) -> Sequence[str]:
+    if job.request.options.check:
+        return job.request.options.check
+    return list(filter(None, [await in_thread(test_command, target.repo.root, job.settings)]))

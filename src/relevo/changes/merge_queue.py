@@ -5,13 +5,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from relevo.changes.checks import of_task
-from relevo.changes.patch_checks import UNCHECKED, check_patch, of_run
+from relevo.changes.checks import UNCHECKED, check_patch, of_run, of_task
 from relevo.changes.target import Target, in_thread
 from relevo.domain.changes import Work
 from relevo.domain.runs import Outcome
 from relevo.domain.text import line
-from relevo.ledger import changes, claims
+from relevo.ledger import changes
 from relevo.task.job import Job
 from relevo.workspace.git.merging import Merged, merge
 
@@ -33,7 +32,7 @@ async def merge_work(job: Job, target: Target, outcome: Outcome, *, checked: boo
     if protected := [edit.path for edit in work.patch if _is_protected(job, target, edit.path)]:
         error = f"the patch changes {_names(target, protected)}, which is protected"
         return replace(outcome, status="failed", error=error, feedback=f"Not merged: {error}. Put that back as it was.")
-    await store.write(claims.leave_slot, job.claim)
+    await job.journal.leave_slot()
     if checked and await _checks_first(job, target, work):
         merged, seen = await _try(job, target, work, await target.current([edit.path for edit in work.patch]), checked)
         if merged is None:
@@ -82,10 +81,10 @@ async def _merge(job: Job, target: Target, outcome: Outcome, work: Work, checked
         if merged is None:
             return seen
         await target.keep(current)
-        async with job.locked(None if target.branch else repo.root), job.fence():
+        async with job.locked(target.folder), job.fence():
             tried, current = current, await target.current_under_lock(paths)
             moved = await in_thread(repo.edits, tried, current)
-            if moved and rounds >= ROUNDS and not target.branch and paths.isdisjoint(edit.path for edit in moved):
+            if moved and rounds >= ROUNDS and target.folder and paths.isdisjoint(edit.path for edit in moved):
                 moved, seen = (), replace(seen, evidence=(*seen.evidence, MOVED))
             if not moved and await _land(job, target, merged, outcome, seen):
                 return seen
@@ -93,11 +92,10 @@ async def _merge(job: Job, target: Target, outcome: Outcome, work: Work, checked
 
 
 async def _land(job: Job, target: Target, merged: Merged, outcome: Outcome, seen: Outcome) -> bool:
-    safe, task = job.journal.safe, job.claim.task
-    checks = tuple(replace(check, name=safe(check.name), output=safe(check.output)) for check in seen.checks)
+    task, seen = job.claim.task, job.journal.masked(seen)
     about = job.request.text if job.is_root else job.spec.command or job.spec.objective
-    message = safe(await target.message(task, about, outcome.report, seen.evidence))
-    landed = await target.land(task, merged, message, checks, tuple(map(safe, seen.evidence)))
+    message = job.journal.safe(await target.message(task, about, outcome.report, seen.evidence))
+    landed = await target.land(task, merged, message, seen.checks, seen.evidence)
     if landed:
         job.journal.event("merged", files=len(merged.edits), branch=target.branch)
     return landed
@@ -117,14 +115,13 @@ def _conflict(job: Job, target: Target, paths: tuple[bytes, ...]) -> Outcome:
         " A file with none is their version: make your change to it again. Then report again."
     )
     error = f"its patch conflicts with other changes to {names}"
-    return Outcome("failed", error=error, feedback=None if job.spec.command else again)
+    return Outcome("failed", error=error, cause="conflict", feedback=None if job.spec.command else again)
 
 
 def _with(outcome: Outcome, seen: Outcome) -> Outcome:
     checks, evidence = (*outcome.checks, *seen.checks), (*seen.evidence, *outcome.evidence)
-    return replace(
-        outcome, status=seen.status, error=seen.error, feedback=seen.feedback, checks=checks, evidence=evidence
-    )
+    outcome = replace(outcome, status=seen.status, error=seen.error, cause=seen.cause, feedback=seen.feedback)
+    return replace(outcome, checks=checks, evidence=evidence)
 
 
 def _is_protected(job: Job, target: Target, path: bytes) -> bool:

@@ -1,62 +1,101 @@
 """Showing a run's changes, applying a patch that was held back, and clearing them away."""
 
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from relevo.changes import worktrees
-from relevo.changes.in_place import recover
-from relevo.changes.target import Target, in_thread
-from relevo.domain.changes import Work
+from relevo.changes.recorder import edits_so_far, recover
+from relevo.changes.target import Host, Target, in_thread, open_target
+from relevo.domain.changes import Change, Work
 from relevo.domain.errors import RelevoError, UsageError
-from relevo.domain.results import TASK_ENDED
-from relevo.engine.runtime import Runtime
+from relevo.domain.lifecycle import TASK_ENDED
+from relevo.domain.text import line
 from relevo.ledger import changes, views
+from relevo.task.transcript import MOST_EVIDENCE
 from relevo.workspace import read_secrets
 from relevo.workspace.filelock import file_lock
-from relevo.workspace.git.merging import merge, net
+from relevo.workspace.git.merging import by_file, merge, net
 from relevo.workspace.git.worktree import remove_folder
 
 
-async def settled(runtime: Runtime, run: str) -> Target | None:
-    """The run's target, with what killed processes left of its changes recorded. None if it has no changes."""
-    store = runtime.store
-    request = await store.read(views.request, run)
-    unfinished = [each for each in await store.read(changes.unfinished, request.workspace or "") if each.run == run]
-    recorded = [*await store.read(changes.made, run), *unfinished]
-    work = await store.read(changes.work, run)
-    if not (recorded or work):
-        return None
-    if not Path(request.workspace or "").is_dir():
-        raise UsageError(f"The workspace of run {run}, {request.workspace}, is not here. Use the machine that has it.")
-    target = await Target.open(runtime, run, request, private=bool(recorded) and recorded[0].private)
-    working = await store.read(changes.being_worked_on, run)
-    await recover(target, lambda task: task not in working)
-    await worktrees.sweep(target)
-    return target
+class Summary(NamedTuple):
+    """What one task has changed."""
+
+    evidence: list[str]
+    patch: str
 
 
-async def diff(runtime: Runtime, run: str, task: str | None) -> bytes:
-    """The run's changes as a patch, with secrets masked. A task's include what was held back."""
-    if (target := await settled(runtime, run)) is None:
+async def summary(target: Target, task: str) -> Summary:
+    repo = target.repo
+    made = [edit for change in await target.store.read(changes.made, target.run, task) for edit in change.edits]
+    work = (await target.store.read(changes.work, target.run, task)).get(task)
+    held = work.patch if work else ()
+    edits = await in_thread(net, repo, [*made, *held])
+    lines = ["its patch is kept, not merged"] if held else []
+    if (kept := worktrees.ignored_of(target, task)).exists():
+        lines.append(f"files that git ignores are not merged: they are in {line(str(kept), 1000)}")
+    for edit in edits[:MOST_EVIDENCE]:
+        lines.append(f"{'deleted' if edit.after is None else 'changed'} {repo.name(edit.path)}")
+    if len(edits) > MOST_EVIDENCE:
+        lines.append(f"and {len(edits) - MOST_EVIDENCE:,} more files")
+    patch = await in_thread(repo.patch, edits, binary=False) if edits else b""
+    return Summary(lines, patch.decode(errors="backslashreplace"))
+
+
+async def diff(host: Host, run: str, task: str | None) -> bytes:
+    """The run's changes as a patch, with secrets masked. A task's include what was held back. It only reads."""
+    if (target := await _target_of(host, run)) is None:
         return b""
     edits = [edit for change in await target.store.read(changes.made, run, task) for edit in change.edits]
-    if task and (work := (await target.store.read(changes.work, run, task)).get(task)):
+    working = await target.store.read(changes.being_worked_on, run)
+    cut_short = [
+        each for each in await _unfinished(host, run) if each.task not in working and task in (None, each.task)
+    ]
+    for change in cut_short:
+        edits += (await edits_so_far(target, change))[0]
+    if task and not cut_short and (work := (await _work(host, run)).get(task)):
         edits += work.patch
     patch = await in_thread(lambda: target.repo.patch(net(target.repo, edits), binary=True))
-    text = read_secrets(runtime.env, target.repo.root).mask(patch.decode(errors="surrogateescape"))
+    text = read_secrets(host.env, target.repo.root).mask(patch.decode(errors="surrogateescape"))
     return text.encode(errors="surrogateescape")
 
 
-async def held_back(runtime: Runtime, run: str) -> list[str]:
+async def has_changes(host: Host, run: str) -> bool:
+    """Whether `diff` would show anything, as far as the ledger alone can tell."""
+    edits = [edit for change in await host.store.read(changes.made, run) for edit in change.edits]
+    return any(steps[0].before != steps[-1].after for steps in by_file(edits).values())
+
+
+async def held_back(host: Host, run: str) -> list[str]:
     """The tasks whose patch is kept, not merged."""
-    return sorted(task for task, work in (await runtime.store.read(changes.work, run)).items() if work.patch)
+    return sorted(task for task, work in (await _work(host, run)).items() if work.patch)
 
 
-async def apply(runtime: Runtime, run: str, task: str) -> tuple[str, ...]:
+async def settled(host: Host, run: str) -> Target | None:
+    """The run's target, with what killed processes left of its changes recorded. None if it has no changes."""
+    if target := await _target_of(host, run):
+        working = await host.store.read(changes.being_worked_on, run)
+        await recover(target, lambda task: task not in working)
+        await worktrees.sweep(target)
+    return target
+
+
+async def tidy(host: Host, run: str) -> None:
+    """A task that was killed, and never claimed again, leaves its worktree or half its merge to the root."""
+    folder = worktrees.folder_of(host.settings.home, run)
+    if folder.exists():
+        await settled(host, run)
+        with suppress(OSError):
+            folder.rmdir()
+
+
+async def apply(host: Host, run: str, task: str) -> tuple[str, ...]:
     """Write a patch that was held back, with no check, and return the files that it changed."""
-    (part,) = await runtime.store.read(views.parts, run, [task])
+    (part,) = await host.store.read(views.parts, run, [task])
     if part.status not in TASK_ENDED:
         raise UsageError(f"Task {task} is {part.status}. Let it end, or first: relevo cancel {run} {task}")
-    if (target := await settled(runtime, run)) is None or task not in await held_back(runtime, run):
+    if (target := await settled(host, run)) is None or task not in await held_back(host, run):
         raise UsageError(f"Task {task} has no patch that was held back: it changed nothing, or is already merged.")
     repo = target.repo
     async with file_lock(repo.root):
@@ -79,24 +118,50 @@ async def apply(runtime: Runtime, run: str, task: str) -> tuple[str, ...]:
     return tuple(repo.name(edit.path) for edit in merged.edits)
 
 
-async def has_unmerged_patch(runtime: Runtime, run: str) -> bool:
-    if await _has_workspace(runtime, run):
-        await settled(runtime, run)
-    home = runtime.settings.home
-    return bool(await held_back(runtime, run)) or any(worktrees.folder_of(home, run).glob("*/start"))
+async def has_unmerged_patch(host: Host, run: str) -> bool:
+    if await _has_workspace(host, run):
+        await settled(host, run)
+    home = host.settings.home
+    return bool(await held_back(host, run)) or any(worktrees.folder_of(home, run).glob("*/start"))
 
 
-async def discard(runtime: Runtime, run: str) -> None:
+async def discard(host: Host, run: str) -> None:
     """Remove the run's refs, worktrees, kept files and records. The user's files and branches stay."""
-    if await _has_workspace(runtime, run) and (target := await settled(runtime, run)):
+    if await _has_workspace(host, run) and (target := await settled(host, run)):
         if not await worktrees.sweep(target):
             raise UsageError(f"A worktree of run {run} is still in use. Let the run end first.")
         await in_thread(target.repo.release, run)
-    for folder in worktrees.folder_of(runtime.settings.home, run), worktrees.kept_in(runtime.settings.home, run):
+    for folder in worktrees.folder_of(host.settings.home, run), worktrees.kept_in(host.settings.home, run):
         await in_thread(remove_folder, folder)
-    await runtime.store.write(changes.forget, run)
+    await host.store.write(changes.forget, run)
 
 
-async def _has_workspace(runtime: Runtime, run: str) -> bool:
-    workspace = (await runtime.store.read(views.request, run)).workspace
+async def _target_of(host: Host, run: str) -> Target | None:
+    request = await host.store.read(views.request, run)
+    recorded = [*await host.store.read(changes.made, run), *await _unfinished(host, run)]
+    work = await host.store.read(changes.work, run)
+    if not (recorded or work):
+        return None
+    if not Path(request.workspace or "").is_dir():
+        raise UsageError(f"The workspace of run {run}, {request.workspace}, is not here. Use the machine that has it.")
+    return await open_target(host, run, request, private=bool(recorded) and recorded[0].private)
+
+
+async def _unfinished(host: Host, run: str) -> list[Change]:
+    workspace = (await host.store.read(views.request, run)).workspace
+    return [each for each in await host.store.read(changes.unfinished, workspace or "") if each.run == run]
+
+
+async def _work(host: Host, run: str) -> dict[str, Work]:
+    """Each task's work as it was saved or, after a kill, as its worktree has it."""
+    work = await host.store.read(changes.work, run)
+    left_here = any(worktrees.folder_of(host.settings.home, run).glob("*/start"))
+    if left_here and await _has_workspace(host, run) and (target := await _target_of(host, run)):
+        found = await worktrees.unsaved(target)
+        work |= {task: each for task, each in found.items() if each.claim >= work.get(task, each).claim}
+    return work
+
+
+async def _has_workspace(host: Host, run: str) -> bool:
+    workspace = (await host.store.read(views.request, run)).workspace
     return workspace is not None and Path(workspace).is_dir()

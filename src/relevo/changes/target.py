@@ -1,20 +1,21 @@
 """Where a run's changes go: the user's files, or a branch. A merge gets there whole and once."""
 
-import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import Protocol
 
 from msgspec.structs import replace
 
+from relevo.domain import threads
 from relevo.domain.changes import Change, Edit
 from relevo.domain.results import Check
 from relevo.domain.runs import Request
 from relevo.domain.text import line, start
-from relevo.engine.runtime import Runtime
+from relevo.domain.threads import P, T, to_the_end
 from relevo.ledger import Store, changes
+from relevo.settings import Settings
 from relevo.workspace.filelock import file_lock
 from relevo.workspace.git import branches, writing
 from relevo.workspace.git.merging import Merged, carry, reverted
@@ -22,41 +23,46 @@ from relevo.workspace.git.program import GitError
 from relevo.workspace.git.repository import Repository
 from relevo.workspace.git.snapshots import snapshot
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
+class Host(Protocol):
+    """What this package needs of the process that it runs in."""
 
-async def to_the_end(work: Awaitable[T]) -> T:
-    """A cancellation waits for `work`, so that no lock or folder is given up under it."""
-    task = asyncio.ensure_future(work)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await to_the_end(asyncio.gather(task, return_exceptions=True))
-        raise
+    store: Store
+    settings: Settings
+    env: Mapping[str, str]
 
 
 async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Work on files, whose failures are told in the user's words."""
     try:
-        return await to_the_end(asyncio.to_thread(work, *args, **kwargs))
+        return await threads.in_thread(work, *args, **kwargs)
     except OSError as error:
         raise GitError(
             f"{error.filename2 or error.filename or 'Files could not be used'}: {error.strerror}."
         ) from error
 
 
+async def open_target(host: Host, run: str, request: Request, private: bool | None = None) -> "Target":
+    assert request.workspace is not None
+    repo = await in_thread(Repository, Path(request.workspace), host.settings.home, host.env, private)
+    return (
+        Branch(host.store, repo, run, branch) if (branch := request.options.branch) else Target(host.store, repo, run)
+    )
+
+
 @dataclass(frozen=True)
 class Target:
+    """The user's files."""
+
     store: Store
     repo: Repository
     run: str
-    branch: str | None
+    branch: str | None = None
 
-    @classmethod
-    async def open(cls, runtime: Runtime, run: str, request: Request, private: bool | None = None) -> "Target":
-        assert request.workspace is not None
-        repo = await in_thread(Repository, Path(request.workspace), runtime.settings.home, runtime.env, private)
-        return cls(runtime.store, repo, run, request.options.branch)
+    @property
+    def folder(self) -> Path | None:
+        """What a merge must lock against those who write in place."""
+        return self.repo.root
 
     def change(self, task: str) -> Change:
         return Change(id=secrets.token_hex(6), run=self.run, task=task, kind="merge", private=not self.repo.shared)
@@ -71,12 +77,10 @@ class Target:
 
     async def current_under_lock(self, also: Collection[bytes] = ()) -> str:
         await self.finish_merges()
-        if branch := self.branch:
-            return await in_thread(lambda: branches.tree_of(self.repo, branches.tip(self.repo, branch)))
         return await in_thread(snapshot, self.repo, also)
 
     async def obstructed(self, edits: Sequence[Edit]) -> list[bytes]:
-        return [] if self.branch else await in_thread(writing.obstructed, self.repo, edits)
+        return await in_thread(writing.obstructed, self.repo, edits)
 
     async def message(self, task: str, about: str, report: str, evidence: Sequence[str]) -> str:
         """A commit message, with the task's report and cost."""
@@ -90,14 +94,9 @@ class Target:
         self, task: str, merged: Merged, message: str, checks: tuple[Check, ...] = (), evidence: tuple[str, ...] = ()
     ) -> bool:
         """Record the intent, then write. The caller holds the file lock. False if the target moved meanwhile."""
-        change = replace(self.change(task), edits=merged.edits, checks=checks, evidence=evidence, branch=self.branch)
-        if self.branch:
-            parent = await in_thread(branches.tip, self.repo, self.branch)
-            if await in_thread(self.repo.edits, parent, merged.tree) != merged.edits:  # the lock is one checkout's
-                return False
-            await in_thread(branches.check_unfiltered, self.repo, [edit.path for edit in merged.edits if edit.after])
-            commit = await in_thread(branches.commit, self.repo, merged.tree, parent, message, as_user=True)
-            change = replace(change, commit=commit)
+        planned = replace(self.change(task), edits=merged.edits, checks=checks, evidence=evidence, branch=self.branch)
+        if (change := await self._prepared(planned, merged, message)) is None:
+            return False
         await self.keep(merged.tree)
 
         async def record_and_write() -> bool:
@@ -111,6 +110,9 @@ class Target:
         for change in await self.store.read(changes.unfinished, str(self.repo.root)):
             if change.kind == "merge":
                 await to_the_end(self._write(change))
+
+    async def _prepared(self, change: Change, merged: Merged, message: str) -> Change | None:
+        return change
 
     async def _write(self, change: Change) -> bool:
         try:
@@ -135,3 +137,30 @@ class Target:
         blocked = writing.obstructed(repo, list(left.values()))
         writing.write(repo, [edit for edit in left.values() if edit.path not in blocked])
         return replace(change, edits=tuple(left.get(edit.path, edit) for edit in edits if whole))
+
+
+@dataclass(frozen=True)
+class Branch(Target):
+    """The branch of `--branch`."""
+
+    branch: str = ""
+
+    @property
+    def folder(self) -> None:
+        return None
+
+    async def current_under_lock(self, also: Collection[bytes] = ()) -> str:
+        await self.finish_merges()
+        return await in_thread(lambda: branches.tree_of(self.repo, branches.tip(self.repo, self.branch)))
+
+    async def obstructed(self, edits: Sequence[Edit]) -> list[bytes]:
+        return []
+
+    async def _prepared(self, change: Change, merged: Merged, message: str) -> Change | None:
+        """With its commit. None if the branch has moved, as it can: the lock is one checkout's."""
+        parent = await in_thread(branches.tip, self.repo, self.branch)
+        if await in_thread(self.repo.edits, parent, merged.tree) != merged.edits:
+            return None
+        await in_thread(branches.check_unfiltered, self.repo, [edit.path for edit in merged.edits if edit.after])
+        commit = await in_thread(branches.commit, self.repo, merged.tree, parent, message, as_user=True)
+        return replace(change, commit=commit)

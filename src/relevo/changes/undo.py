@@ -8,12 +8,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from relevo.changes.patches import settled
-from relevo.changes.target import Target, in_thread, to_the_end
+from relevo.changes.target import Host, Target, in_thread
 from relevo.changes.worktrees import kept_in
 from relevo.domain.changes import Edit, Undone
 from relevo.domain.errors import UsageError
-from relevo.domain.results import RUN_ACTIVE
-from relevo.engine.runtime import Runtime
+from relevo.domain.lifecycle import RUN_ACTIVE
+from relevo.domain.threads import to_the_end
 from relevo.ledger import changes, views
 from relevo.workspace.filelock import file_lock
 from relevo.workspace.git import writing
@@ -21,12 +21,12 @@ from relevo.workspace.git.merging import by_file, reverted
 from relevo.workspace.git.repository import Repository
 
 
-async def undo(runtime: Runtime, run: str, *, unsure_too: bool = False) -> Undone:
-    store = runtime.store
+async def undo(host: Host, run: str, *, unsure_too: bool = False) -> Undone:
+    store = host.store
     status, working = await store.read(views.status, run), await store.read(changes.being_worked_on, run)
     if status in RUN_ACTIVE or working:
         raise UsageError(f"Run {run} is still active. Let it end, or first: relevo cancel {run}")
-    if (target := await settled(runtime, run)) is None:
+    if (target := await settled(host, run)) is None:
         return Undone()
     if target.branch:
         raise UsageError(f"Run {run} changed none of your files. Its commits are on the branch {target.branch}.")

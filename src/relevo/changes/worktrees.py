@@ -10,9 +10,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from relevo.changes.target import Target, in_thread, to_the_end
+from relevo.changes.target import Target, in_thread
 from relevo.domain.changes import Work
 from relevo.domain.errors import LeaseLost, RelevoError
+from relevo.domain.threads import to_the_end
 from relevo.ledger import changes
 from relevo.task.commands import approve_unconfined, feedback
 from relevo.task.job import Job
@@ -112,6 +113,21 @@ async def set_up(job: Job, workspace: Workspace) -> Finished | None:
     return None if finished.exit_code == 0 else finished
 
 
+async def unsaved(target: Target) -> dict[str, Work]:
+    """By task, the work in the worktrees that killed processes left. It records nothing."""
+    found = {}
+    for marker in sorted(folder_of(target.repo.home, target.run).glob("[!o]*/start")):  # not the spares, `old-…`
+        worktree = Worktree(target.repo, marker.parent)
+        try:
+            async with _guarding(target, worktree):
+                if marker.exists() and worktree.hold():
+                    start = _start_of(worktree)
+                    found[start.task] = await in_thread(_work_in, worktree, start)
+        finally:
+            worktree.let_go()
+    return found
+
+
 async def sweep(target: Target) -> bool:
     """Save and remove the worktrees that killed processes left. False if one is still in use."""
     folder, free = folder_of(target.repo.home, target.run), True
@@ -161,17 +177,22 @@ def _begin(worktree: Worktree, task: str, work: Work, was_set_up: bool) -> None:
     draft.replace(worktree.folder / "start")
 
 
+def _start_of(worktree: Worktree) -> _Start:
+    return msgspec.json.decode((worktree.folder / "start").read_bytes(), type=_Start)
+
+
+def _work_in(worktree: Worktree, start: _Start) -> Work:
+    repo, tree = worktree.repo, worktree.snapshot()
+    if start.prepared != start.work.tree:
+        tree = repo.tree(start.work.tree, {edit.path: edit.after for edit in repo.edits(start.prepared, tree)})
+    return progressed(repo, start.work, tree)
+
+
 async def _save(target: Target, worktree: Worktree) -> _Start:
-    repo, start = target.repo, msgspec.json.decode((worktree.folder / "start").read_bytes(), type=_Start)
-
-    def capture() -> Work:
-        tree = worktree.snapshot()
-        if start.prepared != start.work.tree:
-            tree = repo.tree(start.work.tree, {edit.path: edit.after for edit in repo.edits(start.prepared, tree)})
-        repo.keep(target.run, [tree])
-        return progressed(repo, start.work, tree)
-
-    await target.store.write(changes.save_work, target.run, start.task, await in_thread(capture))
+    start = _start_of(worktree)
+    work = await in_thread(_work_in, worktree, start)
+    await target.keep(work.tree)
+    await target.store.write(changes.save_work, target.run, start.task, work)
     return start
 
 

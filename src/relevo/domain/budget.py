@@ -90,11 +90,12 @@ class Room(Struct, frozen=True):
 
     run: Amount
     share: Amount
-    in_flight: Amount  # other tasks' calls, which will give most of it back
+    in_flight: Amount  # the run's open reservations, which will give most of it back
+    own_in_flight: Amount  # the task's part of those
 
     @property
     def now(self) -> Amount:
-        return (self.run - self.in_flight).within(self.share)
+        return (self.run - self.in_flight).within(self.share - self.own_in_flight)
 
     @property
     def soon(self) -> Amount:

@@ -7,8 +7,6 @@ from msgspec import Struct
 from relevo.domain.results import Check
 
 Version = str | None  # a file's mode and object id, as git writes them; None where there is no file
-# What a command can write: only the files that it names, or any. One that `formats` begins with a formatter.
-Reach = Literal["named", "any", "formats"]
 
 
 class Edit(Struct, frozen=True, array_like=True):
@@ -28,12 +26,9 @@ class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: Literal["file", "command", "merge"]
     private: bool = False  # the workspace had no repository, so the contents are in Relevo's own
     edits: tuple[Edit, ...] = ()
-    started: float = 0
     # While a command runs:
     tree: str = ""  # the files before it
     unseen: tuple[bytes, ...] = ()  # what existed then, but is not in that tree
-    named: tuple[str, ...] = ()  # the paths that it says it writes
-    reach: Reach | None = None  # None for a coding CLI's turn, which ends with words and not with writes
     follows: int = 0  # how many of the run's changes were over by then
     # For a merge:
     branch: str | None = None

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from relevo.domain.lifecycle import Awaited
+from relevo.domain.reasons import Limit
 from relevo.domain.usage import Tokens
 
 
@@ -19,6 +21,10 @@ class NotFoundError(UsageError):
 
 class LedgerError(RelevoError):
     """The ledger cannot be reached or written."""
+
+
+class UnreadableRow(RelevoError):
+    """A stored row is damaged, or was written by a newer Relevo."""
 
 
 class ToolError(RelevoError):
@@ -51,9 +57,23 @@ class LeaseLost(Exception):
 class Pending(Exception):
     """The call needs subagents or a person first. The task waits, and the call is made again afterwards."""
 
+    def __init__(self, awaited: Awaited) -> None:
+        self.awaited = awaited
+
+
+class Delegated(Pending):
+    """The root has handed out tasks, which may rest on what it has written."""
+
+    def __init__(self) -> None:
+        super().__init__("tasks")
+
 
 class LimitReached(Exception):
-    """An agent is out of budget, turns or time. The message names the limit."""
+    """An agent is out of budget, turns or time."""
+
+    def __init__(self, limit: Limit) -> None:
+        super().__init__(limit)
+        self.limit = limit
 
 
 class Stuck(Exception):

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from relevo.domain.reasons import Limit
 from relevo.domain.usage import Tokens
 
 Stop = Literal["end", "cut", "paused", "refused"]
@@ -38,7 +39,9 @@ class User(_Entry, frozen=True):
 
     text: str
     kind: Literal["task", "person", "news", "resume", "nudge", "last-call"] = "task"
-    reason: str = ""  # for a last call, the limit that was reached
+    # For a last call, the limit that was reached, in words and as a value:
+    reason: str = ""
+    limit: Limit | None = None
 
 
 class Reply(_Entry, frozen=True):

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from relevo.domain.results import Result, RunStatus, TaskStatus
+from relevo.domain.lifecycle import RunStatus, TaskStatus
+from relevo.domain.results import Result
 
 
 class Brief(Result, frozen=True, kw_only=True):

@@ -4,16 +4,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from relevo.domain.lifecycle import Awaited, RunStatus, TaskStatus
 from relevo.domain.options import Limits
+from relevo.domain.reasons import Cause, Limit, LimitName, Reason
 from relevo.domain.usage import Usage
-
-RunStatus = Literal["queued", "running", "waiting", "paused", "complete", "partial", "aborted", "failed", "cancelled"]
-TaskStatus = Literal["pending", "ready", "running", "waiting", "succeeded", "partial", "failed", "blocked", "cancelled"]
-
-RUN_ENDED: frozenset[RunStatus] = frozenset({"complete", "partial", "aborted", "failed", "cancelled"})
-RUN_ACTIVE: frozenset[RunStatus] = frozenset({"queued", "running"})
-TASK_MISSING: frozenset[TaskStatus] = frozenset({"partial", "failed", "blocked", "cancelled"})
-TASK_ENDED: frozenset[TaskStatus] = TASK_MISSING | {"succeeded"}
 
 
 class Check(Struct, frozen=True):
@@ -26,6 +20,26 @@ class Check(Struct, frozen=True):
 class Gap(Struct, frozen=True):
     task: str
     reason: str
+    cause: Cause | Literal["limit"] = "error"
+    limit: LimitName | None = None
+
+    @classmethod
+    def of(cls, task: str, reason: Reason) -> "Gap":
+        if isinstance(reason.cause, Limit):
+            return cls(task, str(reason), "limit", reason.cause.name)
+        return cls(task, str(reason), reason.cause)
+
+
+class Approval(Struct, frozen=True):
+    """A call that a person must allow."""
+
+    tool: str
+    arguments: dict[str, Any]
+    call: str  # as a person is shown it
+    why: str
+
+    def __str__(self) -> str:
+        return f"{self.call} needs approval: {self.why}."
 
 
 class Question(Struct, frozen=True):
@@ -36,6 +50,11 @@ class Question(Struct, frozen=True):
     text: str
     options: tuple[str, ...]
     asked: float
+    # For an approval, the fields of `Approval`:
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    call: str | None = None
+    why: str | None = None
 
 
 class TaskResult(Struct, frozen=True, kw_only=True):
@@ -45,6 +64,7 @@ class TaskResult(Struct, frozen=True, kw_only=True):
     objective: str
     depends_on: tuple[str, ...]
     status: TaskStatus
+    waits_for: Awaited | None
     attempts: int
     model: str | None
     summary: str

@@ -7,7 +7,9 @@ from msgspec import Struct
 from relevo.domain.flows import Narrowing
 from relevo.domain.options import Options
 from relevo.domain.plan import TaskSpec
+from relevo.domain.reasons import Cause, Limit, Reason
 from relevo.domain.results import Check
+from relevo.domain.text import line
 from relevo.domain.usage import ModelFacts
 
 
@@ -69,3 +71,8 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     checks: tuple[Check, ...] = ()
     review: str | None = None
     patch: str | None = None  # the address of the artifact that holds its changes
+    cause: Cause | Limit = "error"  # unless it succeeded
+
+    @property
+    def reason(self) -> Reason | None:
+        return None if self.status == "succeeded" else Reason(self.cause, line(self.error or "", 1000))

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from relevo.domain.lifecycle import TASK_MISSING, RunStatus, TaskStatus
 from relevo.domain.plan import ROOT, TaskSpec
-from relevo.domain.results import TASK_MISSING, Gap, RunStatus, TaskStatus
+from relevo.domain.reasons import Reason
+from relevo.domain.results import Gap
 from relevo.domain.runs import Outcome
 
 
@@ -14,7 +16,7 @@ class Part(Struct, frozen=True):
 
     spec: TaskSpec
     status: TaskStatus
-    reason: str | None
+    reason: Reason | None
     outcome: Outcome | None
     batch: str | None  # the `delegate` call that made it; None for a plan file's
 
@@ -32,7 +34,11 @@ def run_status(root: TaskStatus, missing: int) -> RunStatus:
 def gaps(parts: Sequence[Part]) -> tuple[Gap, ...]:
     missing = [part for part in parts if part.status in TASK_MISSING]
     missing.sort(key=lambda part: part.spec.name == ROOT)
-    return tuple(Gap(part.spec.name, part.reason or part.status) for part in missing)
+    return tuple(gap(part.spec.name, part.status, part.reason) for part in missing)
+
+
+def gap(task: str, status: TaskStatus, reason: Reason | None) -> Gap:
+    return Gap.of(task, reason) if reason and str(reason) else Gap(task, status)
 
 
 def answer(parts: Sequence[Part], ended: bool) -> str:

@@ -1,50 +1,86 @@
-"""One claim, from its job to its outcome: run it, check it, and prepare its report."""
+"""One claim, from its job to its outcome: choose the placement, run, check and land, report."""
 
 from msgspec.structs import replace
 
 from relevo.agent import reports
-from relevo.changes import placement
-from relevo.domain.errors import LedgerError, RelevoError
+from relevo.changes import patches
+from relevo.changes.placement import Placement, choose_placement
+from relevo.domain.errors import LedgerError, RelevoError, UnreadableRow
 from relevo.domain.plan import OWN_AGENT, ROOT
 from relevo.domain.runs import Outcome
+from relevo.domain.text import ends
 from relevo.engine.runtime import Runtime
-from relevo.ledger import transcripts
+from relevo.flows.gates import gate
+from relevo.runners import Runner
 from relevo.runners.command import run_command
-from relevo.task.job import Deadline, Job
+from relevo.task import transcript
+from relevo.task.deadline import Deadline
+from relevo.task.job import Job
 from relevo.task.journal import Journal
+
+MOST_PATCH_BYTES = 4_000_000
 
 
 async def attempt(runtime: Runtime, journal: Journal) -> Outcome:
     try:
         job = await _job(runtime, journal)
-        return await (_run_root(runtime, job) if job.is_root else _run_task(runtime, job))
-    except LedgerError:
-        raise
+        placement = await choose_placement(runtime, job)
+        return await (_do_root if job.is_root else _do_task)(runtime, job, placement)
     except RelevoError as error:
-        return Outcome("failed", error=str(error))
+        return _failed(error)
 
 
-async def _run_root(runtime: Runtime, job: Job) -> Outcome:
-    await placement.tidy(runtime, job)
+async def _do_root(runtime: Runtime, job: Job, placement: Placement) -> Outcome:
+    await patches.tidy(runtime, job.claim.run)
     if job.request.has_root_agent:
-        outcome = await placement.run_task(runtime, job, runtime.runners[OWN_AGENT])
+        outcome = await _work(job, placement, runtime.runners[OWN_AGENT])
     else:  # a plan alone: its reports are the answer, and only the gates are left to do
         job.journal.take_notes()
         outcome = Outcome("succeeded")
     if outcome.status != "failed":
-        return await placement.gate(runtime, job, outcome)
+        return await gate(job, outcome, placement.check_result)
     return replace(outcome, status="partial") if outcome.report else outcome  # only its patch was held back
 
 
-async def _run_task(runtime: Runtime, job: Job) -> Outcome:
-    runner = run_command if job.spec.command else runtime.runners.get(job.spec.agent or OWN_AGENT)
-    if runner is None:
-        raise RelevoError(f"This worker has no runner {job.spec.agent!r}. Send the run to a queue whose workers do.")
-    outcome = await placement.run_task(runtime, job, runner)
+async def _do_task(runtime: Runtime, job: Job, placement: Placement) -> Outcome:
     if job.spec.command:
+        return await _work(job, placement, run_command)
+    if (runner := runtime.runners.get(job.spec.agent or OWN_AGENT)) is None:
+        raise RelevoError(f"This worker has no runner {job.spec.agent!r}. Send the run to a queue whose workers do.")
+    outcome = await reports.shortened(job, await _work(job, placement, runner))
+    if outcome.status != "succeeded" or not job.request.options.review:
         return outcome
-    async with placement.for_review(runtime, job) as reviewed:
-        return await reports.prepare(reviewed, outcome)
+    from relevo.agent.review import review
+
+    async with placement.reading_result() as reader:
+        return replace(outcome, review=await review(reader, outcome))
+
+
+async def _work(job: Job, placement: Placement, runner: Runner) -> Outcome:
+    """Run the task and land its work. The evidence is what the checks, the placement, the tools and the runner saw."""
+    runners_evidence: tuple[str, ...] = ()
+    try:
+        async with placement.held():
+            async with placement.working() as placed:
+                outcome = await runner(placed)
+            outcome, runners_evidence = replace(outcome, evidence=()), outcome.evidence
+            if outcome.status == "succeeded":
+                outcome = await placement.land(outcome)
+    except RelevoError as error:
+        outcome = _failed(error)
+    entries, changed = job.journal.entries, await placement.summary()
+    seen = (*(changed.evidence if changed else ()), *transcript.evidence(entries, with_changes=changed is None))
+    outcome = replace(outcome, evidence=(*outcome.evidence, *seen, *runners_evidence))
+    if changed and changed.patch:
+        patch = ends(job.journal.safe(changed.patch), MOST_PATCH_BYTES, 0)
+        outcome = replace(outcome, patch=await job.journal.save("patch", patch))
+    return replace(outcome, tools_used=outcome.tools_used or transcript.tools_used(entries))
+
+
+def _failed(error: RelevoError) -> Outcome:
+    if isinstance(error, LedgerError):  # no fault of the task's
+        raise error
+    return Outcome("failed", error=str(error), cause="unreadable" if isinstance(error, UnreadableRow) else "error")
 
 
 async def _job(runtime: Runtime, journal: Journal) -> Job:
@@ -52,26 +88,21 @@ async def _job(runtime: Runtime, journal: Journal) -> Job:
     request, site = await runtime.recall(claim)
     journal.secrets = site.secrets
     if claim.number > 1:
-        journal.entries += await runtime.store.read(transcripts.read, claim.run, claim.task)
+        await journal.load()
     role = site.roles.get(claim.spec.role or "")
     if claim.spec.role and role is None:
         raise RelevoError(f"The role {claim.spec.role!r} is gone, or no longer trusted. Restore it, or: relevo trust")
     workspace = runtime.workspace(request, site, writes=role is None or role.access == "write")
     is_agent = role is not None or (claim.task == ROOT and request.has_root_agent)
     return Job(
-        claim=claim,
         request=request,
-        settings=site.settings,
-        journal=journal,
-        deadline=Deadline.of(claim, request),
+        site=site,
         role=role,
-        roles=site.roles,
-        agents=runtime.runners.keys(),
+        deadline=Deadline.of(claim, request),
+        journal=journal,
         workspace=workspace,
-        instructions=site.instructions,
-        tools=await runtime.toolbox.grant(request, site.settings, workspace, role) if is_agent else {},
+        tools=await runtime.toolbox.grant(runtime.store, request, site.settings, workspace, role) if is_agent else {},
         models=runtime.models,
-        cooldowns=runtime.cooldowns,
         watcher=runtime.watcher,
         output_fault=runtime.output_faults.get(claim.run) if claim.task == ROOT else None,
     )

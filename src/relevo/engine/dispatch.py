@@ -1,20 +1,34 @@
 """The ledger decides what runs. A dispatcher only tells a worker where to look."""
 
 import asyncio
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import Protocol
 
 from relevo.domain.errors import NotFoundError
-from relevo.ledger import claims
+from relevo.domain.results import WorkerInfo
+from relevo.domain.runs import Claim
+from relevo.ledger import Store, claims
 from relevo.ledger.store import JOBS, WORK, wait_for
-
-if TYPE_CHECKING:
-    from relevo.engine.worker import Worker
 
 IDLE_SECONDS = 2
 RUNS_AT_ONCE = 4  # agents that start together stay in step, and then all wait for one another at every turn
 
 
-async def watch_ledger(worker: "Worker") -> None:
+class Slots(Protocol):
+    """A worker, as its dispatcher sees it."""
+
+    store: Store
+    info: WorkerInfo
+    runs: set[str]  # its own, apart from those of its queues
+    taking: asyncio.Lock
+
+    @property
+    def free_slots(self) -> int: ...
+
+    def begin(self, claimed: Sequence[Claim]) -> None: ...
+
+
+async def watch_ledger(worker: Slots) -> None:
     """The embedded dispatcher: look whenever a commit says that there is work, or a retry falls due."""
     store = worker.store
     while True:
@@ -27,7 +41,7 @@ async def watch_ledger(worker: "Worker") -> None:
         await wait_for(work, max(pause, 0.001))
 
 
-async def follow_jobs(worker: "Worker") -> None:
+async def follow_jobs(worker: Slots) -> None:
     """A queue's dispatcher on PostgreSQL: take PGQueuer's jobs, and sleep until it says that there is a new one."""
     from relevo.ledger import jobs
 
@@ -43,7 +57,7 @@ async def follow_jobs(worker: "Worker") -> None:
             await wait_for(offered, min(pause, IDLE_SECONDS))
 
 
-async def _share_slots(worker: "Worker", runs: list[str]) -> None:
+async def _share_slots(worker: Slots, runs: list[str]) -> None:
     async def take(run: str, most: int) -> None:
         worker.begin(await worker.store.write(claims.claim, run, worker.info, most))
 

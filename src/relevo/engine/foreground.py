@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from relevo.domain.errors import LedgerError, NotFoundError
+from relevo.domain.errors import LedgerError, NotFoundError, RelevoError
 from relevo.engine.runtime import Runtime
 from relevo.engine.worker import CLOSING_SECONDS, Worker
 from relevo.ledger import runs
@@ -15,8 +15,14 @@ class Foreground:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self._worker: Worker | None = None  # made on first use: looking at runs needs none
+        self._stranded: dict[str, RelevoError | None] = {}  # the runs of a worker that crashed
 
     async def work_on(self, run: str) -> None:
+        if (old := self._worker) and old.crashed.is_set():
+            self._worker = None
+            self._stranded |= dict.fromkeys(old.runs, old.failure)
+            await old.close()
+        self._stranded.pop(run, None)
         if self._worker is None:
             self._worker = Worker(self.runtime, SLOTS)
             await self._worker.start()
@@ -29,8 +35,9 @@ class Foreground:
 
     def check(self, run: str) -> None:
         """Raise what stopped this process from working on the run, if anything did."""
-        if self._worker and self._worker.failure and run in self._worker.runs:
-            raise LedgerError(f"{self._worker.failure} Then go on with: relevo resume {run}")
+        worker = self._worker
+        if failure := worker.failure if worker and run in worker.runs else self._stranded.get(run):
+            raise type(failure)(f"{failure} Then go on with: relevo resume {run}")
 
     async def pause(self, run: str, *, cut: bool) -> None:
         steps = [self._worker.let_go(run, cut=cut)] if self._worker else []

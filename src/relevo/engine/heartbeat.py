@@ -5,6 +5,7 @@ import fcntl
 import logging
 import os
 import threading
+from collections.abc import Callable
 
 from relevo.domain.errors import LedgerError, RelevoError
 from relevo.domain.results import WorkerInfo
@@ -15,8 +16,8 @@ BEATS_PER_LEASE = 5
 
 
 class Heartbeat:
-    def __init__(self, settings: Settings, worker: WorkerInfo) -> None:
-        self._settings, self._worker = settings, worker
+    def __init__(self, settings: Settings, worker: WorkerInfo, on_fault: Callable[[Exception], object]) -> None:
+        self._settings, self._worker, self._on_fault = settings, worker, on_fault
         self._folder = settings.home / "workers"
         try:
             settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -57,6 +58,9 @@ class Heartbeat:
             except RelevoError as error:
                 logging.getLogger("relevo").warning("A heartbeat was missed. %s", error)
                 pause = min(pause, 1)
+            except Exception as fault:  # noqa: BLE001 - the worker must not go on without a lease
+                self._on_fault(fault)
+                return
 
     async def _beat(self) -> None:
         store = await open_store(self._settings.home, self._settings.database_url)

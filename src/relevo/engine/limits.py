@@ -9,11 +9,12 @@ from relevo.domain.messages import User
 from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, Options
 from relevo.domain.plan import OWN_AGENT, ROOT
 from relevo.domain.runs import Request
-from relevo.engine.runtime import Runtime, Site
+from relevo.engine.runtime import Runtime
 from relevo.flows import narrowed
-from relevo.ledger import holds, sessions, transcripts
+from relevo.ledger import budget, sessions, transcripts
 from relevo.ledger.store import Tx
 from relevo.task.briefing import REPORT_TOKENS
+from relevo.task.site import Site
 
 
 async def with_models(runtime: Runtime, site: Site, request: Request) -> Request:
@@ -77,4 +78,4 @@ async def hold_for_root(tx: Tx, run: str, request: Request) -> None:
         if not entries and (previous := await sessions.previous_run(tx, run)):
             entries = [*await transcripts.read(tx, previous, ROOT), User(request.text)]
         answer = last_call.hold_for_root(request, entries)
-        await holds.hold_for_root(tx, run, answer, Call.to(model, request.facts[model], REPORT_TOKENS, 0).amount)
+        await budget.hold_for_root(tx, run, answer, Call.to(model, request.facts[model], REPORT_TOKENS, 0).amount)

@@ -34,7 +34,7 @@ async def collect(runtime: Runtime, days: float, *, dry_run: bool) -> Collected:
         removed += await store.write(retention.remove, going[first : first + SESSIONS_AT_ONCE], cutoff)
     await store.tidy()
     try:
-        await forget(runtime, removed)
+        await forget(runtime.settings, runtime.env, removed)
     except RelevoError as error:
         return Collected(removed, kept, f"Memory still holds their vectors, which are never returned. {error}")
     return Collected(removed, kept)

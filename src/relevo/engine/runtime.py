@@ -8,31 +8,18 @@ from weakref import WeakValueDictionary
 
 from relevo.agent.roles import load_roles
 from relevo.domain.errors import UsageError
-from relevo.domain.roles import Role
 from relevo.domain.runs import Claim, Request
-from relevo.domain.secrets import Secrets
 from relevo.domain.watcher import Watcher
 from relevo.engine.toolbox import Toolbox
 from relevo.ledger import Store, views
 from relevo.models import Models
-from relevo.models.cooldown import Cooldowns
 from relevo.runners import Runner
 from relevo.settings import Settings, load_settings
 from relevo.task.instructions import read_instructions
+from relevo.task.site import Site
 from relevo.workspace import Workspace, read_secrets
 
 REMEMBERED_RUNS = 256
-
-
-@dataclass(frozen=True)
-class Site:
-    """A workspace as this process finds it."""
-
-    root: Path | None
-    settings: Settings
-    roles: Mapping[str, Role]
-    secrets: Secrets
-    instructions: str
 
 
 @dataclass(kw_only=True)
@@ -44,7 +31,6 @@ class Runtime:
     toolbox: Toolbox
     runners: Mapping[str, Runner]
     watcher: Watcher
-    cooldowns: Cooldowns = field(default_factory=Cooldowns)
     # By run, for as long as its caller keeps the handle.
     output_faults: MutableMapping[str, Callable[[str], str | None]] = field(default_factory=WeakValueDictionary)
     _runs: OrderedDict[tuple[str, int], tuple[Request, Site]] = field(default_factory=OrderedDict)
@@ -52,7 +38,7 @@ class Runtime:
     def site(self, root: Path | None, overrides: Mapping[str, object] = {}) -> Site:
         settings = load_settings(root, self.env, overrides)
         roles = load_roles(root, settings, self.toolbox.names)
-        return Site(root, settings, roles, read_secrets(self.env, root), read_instructions(root))
+        return Site(root, settings, roles, self.runners.keys(), read_secrets(self.env, root), read_instructions(root))
 
     def site_of(self, request: Request) -> Site:
         """The site of a run that this process is to work on, if it has all that the run needs."""

@@ -17,11 +17,12 @@ from relevo.domain.plan import OWN_AGENT, TaskSpec
 from relevo.domain.runs import Request
 from relevo.domain.text import clean, line
 from relevo.engine import limits
-from relevo.engine.runtime import Runtime, Site
+from relevo.engine.runtime import Runtime
 from relevo.flows import load_flows, narrow
 from relevo.ledger import runs, views
 from relevo.ledger.store import Tx
 from relevo.runners import check_runner
+from relevo.task.site import Site
 from relevo.workspace.git.branches import check_usable
 from relevo.workspace.git.repository import Repository
 

@@ -9,6 +9,7 @@ import msgspec
 from relevo.domain.errors import UsageError
 from relevo.domain.roles import Role
 from relevo.domain.runs import Request
+from relevo.ledger import Store
 from relevo.settings import Settings
 from relevo.settings.tool_names import covers
 from relevo.tools.builtin import builtin_tools
@@ -36,7 +37,7 @@ class Toolbox:
         self._servers: dict[tuple[Path | None, bytes], McpServers] = {}
 
     async def grant(
-        self, request: Request, settings: Settings, workspace: Workspace | None, role: Role | None
+        self, store: Store, request: Request, settings: Settings, workspace: Workspace | None, role: Role | None
     ) -> dict[str, Tool]:
         """The root has the usual tools and every server's; a role has those it names. All have the user's own."""
         own = [name for name in self._own if name not in BUILT_IN]
@@ -49,7 +50,7 @@ class Toolbox:
         if settings.memory.store != "off":
             from relevo.memory.tool import recall_tool
 
-            tools["recall"] = recall_tool(request, settings, self._env)
+            tools["recall"] = recall_tool(store, request, settings, self._env)
         if any(covers(server, name) or covers(name, server) for server in servers for name in wanted):
             tools = await self._served(settings, workspace) | tools
         may_write = not request.options.read_only and (role is None or role.access == "write")

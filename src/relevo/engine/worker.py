@@ -11,10 +11,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
+from traceback import format_exception
 
-import msgspec
-
-from relevo.domain.errors import LeaseLost, LedgerError, NotFoundError, Pending, Stopping
+from relevo.domain.errors import LeaseLost, LedgerError, NotFoundError, Pending, RelevoError, Stopping
 from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim, Outcome
 from relevo.domain.secrets import Secrets
@@ -24,6 +23,7 @@ from relevo.engine.dispatch import follow_jobs, watch_ledger
 from relevo.engine.heartbeat import Heartbeat
 from relevo.engine.runtime import Runtime
 from relevo.ledger import claims, workers
+from relevo.ledger.artifacts import TRACEBACK
 from relevo.ledger.store import JOBS, REVOKED, WORK, outlasts_outages, wait_for
 from relevo.task.journal import Journal
 
@@ -57,13 +57,16 @@ class Worker:
         name = f"{host}-{os.getpid()}-{secrets.token_hex(2)}"
         self.info = WorkerInfo(name, tuple(queues), slots, runtime.settings.lease_seconds)
         self.store, self.runs = runtime.store, set[str]()
-        self.failure: LedgerError | None = None  # a worker with no queue has a caller to tell
+        self.failure: RelevoError | None = None  # a worker with no queue has a caller to tell
+        self.crashed = asyncio.Event()  # a fault of ours has stopped it for good; `failure` tells which
+        loop = asyncio.get_running_loop()
         self._runtime, self._secrets = runtime, Secrets(runtime.env)
-        self._heartbeat = Heartbeat(runtime.settings, self.info)
+        self._heartbeat = Heartbeat(runtime.settings, self.info, lambda e: loop.call_soon_threadsafe(self._crash, e))
         self._held: dict[Key, _Held] = {}
         self.taking = asyncio.Lock()  # held from asking for claims until they have begun
         self._draining = False
         self._loops: list[asyncio.Task[None]] = []
+        self._closing: asyncio.Task[None] | None = None
 
     @property
     def free_slots(self) -> int:
@@ -79,6 +82,17 @@ class Worker:
             self._report(error)
         loops = dispatch, Worker._supervise, Worker._stop_revoked
         self._loops = [asyncio.create_task(self._persist(loop)) for loop in loops]
+
+    async def until(self, stop: asyncio.Event) -> None:
+        """Wait for `stop`. Raises if a fault stops the worker first."""
+        either = [asyncio.create_task(event.wait()) for event in (stop, self.crashed)]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in either:
+                task.cancel()
+        if self.crashed.is_set() and self.failure:
+            raise self.failure
 
     def adopt(self, run: str) -> None:
         self.runs.add(run)
@@ -104,6 +118,10 @@ class Worker:
             await asyncio.wait(stopped)
 
     async def close(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await self._closing
+
+    async def _close(self) -> None:
         """What cannot be recorded in time is left for the next sweep, which finds this worker gone."""
         with suppress(TimeoutError):
             async with asyncio.timeout(CLOSING_SECONDS):
@@ -144,10 +162,9 @@ class Worker:
                 outcome = await attempt(self._runtime, journal)
             except (Pending, Stopping, LeaseLost, LedgerError):
                 raise
-            except Exception as error:  # a fault of ours or of a user's runner must end one task, not the worker
-                log.debug("Task %s failed unexpectedly", journal.claim.task, exc_info=True)
-                outcome = Outcome("failed", error=f"{type(error).__name__}: {error}")
-            seen["outcome"] = outcome = _safe(journal, outcome)
+            except Exception as error:  # noqa: BLE001 - a fault of ours or of a user's runner ends one task alone
+                outcome = await _faulted(journal, error)
+            seen["outcome"] = outcome = journal.masked(outcome)
             return outcome
 
     async def _see_through(self, held: _Held) -> None:
@@ -161,6 +178,8 @@ class Worker:
             log.info("Task %s of run %s: cancelled or taken over.", claim.task, claim.run)
         except LedgerError as error:
             self._report(error)
+        except Exception as fault:  # noqa: BLE001 - in recording how the task ended
+            await self._fail(held.journal, fault)
         finally:
             del self._held[_key(claim)]
             if self.free_slots == 1:
@@ -180,7 +199,18 @@ class Worker:
             return "handed back"
         outcome = held.work.result()
         await store.write(claims.finish, claim, outcome, self._runtime.settings.retry_seconds)
-        return f"{outcome.status} ({line(outcome.error)})" if outcome.error else outcome.status
+        return f"{outcome.status} ({line(str(outcome.reason))})" if outcome.reason else outcome.status
+
+    async def _fail(self, journal: Journal, fault: Exception) -> None:
+        """End the one task that met a fault. If even that fails, it is this worker that is at fault."""
+        fresh = Journal(self.store, journal.claim, journal.secrets)  # the task's own may hold the step that failed
+        try:
+            with suppress(LeaseLost):
+                await self.store.write(claims.finish, journal.claim, fresh.masked(await _faulted(fresh, fault)), 0)
+        except LedgerError as error:
+            self._report(error)
+        except Exception:  # noqa: BLE001
+            self._crash(fault)
 
     async def _stop_revoked(self) -> None:
         """Cut the work that is no longer ours. This only reads, so that no frozen process's lock can hold it up."""
@@ -215,8 +245,22 @@ class Worker:
                 await loop(self)
             except LedgerError as error:
                 self._report(error)
+            except Exception as fault:  # noqa: BLE001 - a worker with a dead loop would only look alive
+                self._crash(fault)
+                return
             pause = 0.1 if time.monotonic() - began > 60 else min(pause * 2, MOST_BACKOFF_SECONDS)
             await asyncio.sleep(pause)
+
+    def _crash(self, fault: Exception) -> None:
+        """Take no more work, hand back all that is in hand, and say why."""
+        log.error("Worker %s met a fault in Relevo, and stops.", self.info.id, exc_info=fault)
+        self.failure = RelevoError(
+            f"A fault in Relevo stopped the worker ({line(repr(fault))}). Please report it."
+        )
+        self._draining = True
+        self.crashed.set()
+        self.store.changes.announce_all()
+        self._closing = self._closing or asyncio.create_task(self._close())
 
     def _report(self, error: LedgerError) -> None:
         if self.info.queues:
@@ -230,14 +274,6 @@ def _key(claim: Claim) -> Key:
     return claim.run, claim.task, claim.number
 
 
-def _safe(journal: Journal, outcome: Outcome) -> Outcome:
-    """Whatever runner made it, an outcome is stored only cleaned and masked."""
-
-    def safe(value: object) -> object:
-        if isinstance(value, dict):
-            return {key: safe(each) for key, each in value.items()}
-        if isinstance(value, (list, tuple)):
-            return [safe(each) for each in value]
-        return journal.safe(value) if isinstance(value, str) else value
-
-    return msgspec.convert(safe(msgspec.to_builtins(outcome)), Outcome)
+async def _faulted(journal: Journal, fault: Exception) -> Outcome:
+    await journal.save_at(TRACEBACK + journal.claim.task, "".join(format_exception(fault)))
+    return Outcome("failed", error=f"{type(fault).__name__}: {fault}", cause="fault")

@@ -2,13 +2,13 @@
 
 from msgspec import Struct
 
-from relevo.domain import stops
 from relevo.domain.budget import Amount, Call, Quote
 from relevo.domain.options import DEFAULT_TOKENS
+from relevo.domain.reasons import Limit
 from relevo.domain.runs import Claim
+from relevo.ledger.budget import give_share, limit_in_the_way, room_of
 from relevo.ledger.rows import TaskRow, read_task_state
 from relevo.ledger.run_lock import LockedRun, fenced
-from relevo.ledger.steps import limit_in_the_way, room_of, share_of
 from relevo.ledger.store import Tx
 
 SMALLEST = Quote(Call("", 1000, 1, (1e-6, 1e-6)), 1, None)  # a block that cannot pay for this is not worth having
@@ -19,16 +19,15 @@ class Block(Struct, frozen=True):
     """With neither field, only tasks that are still running are in the way."""
 
     amount: Amount | None = None
-    exhausted: str | None = None  # the limit in the way
+    exhausted: Limit | None = None  # the limit in the way
 
 
 async def take(tx: Tx, claim: Claim, left: Amount) -> Block:
     """Keep what is `left` of the task's block. Once that is used up, give it an even part of what the run has."""
     async with fenced(tx, claim) as (run, task):
-        if task.state.share is None:
-            task.state.share = share_of(run.state, task.state)
+        give_share(run.state, task.state)
         if _is_past_unpriced_limit(run):
-            block = Block(exhausted=f"{stops.tokens(DEFAULT_TOKENS)} of unknown price")
+            block = Block(exhausted=Limit("unpriced-tokens", DEFAULT_TOKENS))
         else:
             block = Block(left) if _is_useful(left) else await _new_block(run, task)
         amount = block.amount or Amount()

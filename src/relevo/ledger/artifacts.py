@@ -6,6 +6,7 @@ from relevo.ledger.run_lock import fenced
 from relevo.ledger.store import Tx
 
 REPORT = "artifact:report/"  # and a task's name: its whole report
+TRACEBACK = "traceback:"  # and a task's name. No agent's tool reads an address that lacks `artifact:`
 
 
 async def save(tx: Tx, claim: Claim, address: str, text: str) -> None:

@@ -1,16 +1,18 @@
 """Claiming a task, and each way that a claim ends."""
 
+import logging
 import random
 from collections.abc import Collection, Sequence
 
 import msgspec
 
+from relevo.domain.errors import UnreadableRow
 from relevo.domain.plan import ROOT, TaskSpec
+from relevo.domain.reasons import Reason
 from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim, Note, Outcome
-from relevo.domain.text import line
 from relevo.ledger import graph, workers
-from relevo.ledger.rows import TaskRow, read_outcome, read_spec, to_json
+from relevo.ledger.rows import TaskRow, or_else, read_outcome, read_spec, to_json
 from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun, fenced, locked
 from relevo.ledger.store import REVOKED, Row, Tx
 
@@ -34,8 +36,18 @@ async def due(tx: Tx, runs: Collection[str], queues: Sequence[str], most: int) -
 
 
 async def claim(tx: Tx, run_id: str, worker: WorkerInfo, most: int) -> list[Claim]:
-    async with locked(tx, run_id) as run:
-        return await claim_from(run, worker, most)
+    try:
+        async with locked(tx, run_id) as run:
+            return await claim_from(run, worker, most)
+    except UnreadableRow as error:
+        await set_aside(tx, run_id, error)
+        return []
+
+
+async def set_aside(tx: Tx, run_id: str, error: UnreadableRow) -> None:
+    """Offer no more work from a run whose own row cannot be read, so that it holds up no other."""
+    logging.getLogger("relevo").warning("Run %s is set aside. %s", run_id, error)
+    await tx.execute("UPDATE runs SET due = NULL, job = NULL WHERE id = $1", run_id)
 
 
 async def claim_from(run: LockedRun, worker: WorkerInfo, most: int) -> list[Claim]:
@@ -52,7 +64,15 @@ async def claim_from(run: LockedRun, worker: WorkerInfo, most: int) -> list[Clai
     run.row.due = None  # to the back of its queue, so that a large run does not starve the others
     run.reschedule()
     await workers.beat(tx, worker)
-    return [await _claim(run, run.task_of(row), read_spec(row[-1]), worker.id) for row in rows]
+    claimed = []
+    for row in rows:
+        task = run.task_of(row)
+        try:
+            claimed.append((task, _spec_of(task, row[-1])))
+        except UnreadableRow as error:
+            await graph.end(run, task, "failed", Reason("unreadable", str(error)))
+    # One that failed above may have aborted the run.
+    return [await _claim(run, task, spec, worker.id) for task, spec in claimed if task.status == "ready"]
 
 
 async def finish(tx: Tx, claim: Claim, outcome: Outcome, backoff: float) -> None:
@@ -61,24 +81,23 @@ async def finish(tx: Tx, claim: Claim, outcome: Outcome, backoff: float) -> None
         await _keep(run, task, outcome)
         state = task.state
         if outcome.status == "succeeded" and task.name == ROOT and run.state.unfinished > 1:
-            await run.move(task, "waiting", on="tasks")  # one was retried meanwhile
+            await run.wait(task, "tasks")  # one was retried meanwhile
         elif outcome.status == "succeeded" and state.notes and state.told and claim.spec.command is None:
             await run.move(task, "ready")  # a person said something during its last call
         elif outcome.feedback and state.failures + 1 < claim.spec.max_attempts:
             seconds = min(backoff * 2**state.failures * random.uniform(1, 1.25), MAX_BACKOFF_SECONDS)
             state.failures, state.fresh = state.failures + 1, True
             state.notes += (Note("retry", outcome.feedback),)
-            await run.move(task, "waiting", "retry", reason=outcome.error, seconds=round(seconds, 2))
+            await run.move(task, "retry", reason=str(outcome.reason or "") or None, seconds=round(seconds, 2))
             run.delay(task, 0 if task.name == ROOT else seconds)
         else:
-            await graph.end(run, task, outcome.status, outcome.error and line(outcome.error, 1000))
+            await graph.end(run, task, outcome.status, outcome.reason)
 
 
 async def suspend(tx: Tx, claim: Claim) -> None:
     """Wait for subagents or a person, holding nothing."""
     async with fenced(tx, claim) as (run, task):
-        awaited = await graph.awaits(run, task)
-        await run.move(task, "waiting" if awaited else "ready", on=awaited)
+        await run.wait(task, await graph.awaits(run, task))
 
 
 async def leave_slot(tx: Tx, claim: Claim) -> None:
@@ -93,7 +112,7 @@ async def hand_back(tx: Tx, run_id: str, name: str, number: int, *, lost: bool =
         task = await run.task(name)
         if task.status == "running" and task.claim == number:
             run.tick(tx.now)
-            await (_lose(run, task) if lost else run.move(task, "ready", "handed-back"))
+            await (_lose(run, task) if lost else run.move(task, "handed-back"))
 
 
 async def expire(tx: Tx, run_id: str, worker: str, known_dead: bool) -> None:
@@ -104,7 +123,9 @@ async def expire(tx: Tx, run_id: str, worker: str, known_dead: bool) -> None:
         if workers.holds(tx, seen, expires) and not known_dead:
             return
         run.tick(seen)
-        for (name,) in await tx.all("SELECT name FROM tasks WHERE worker = $1 AND run = $2", worker, run_id):
+        for (name,) in await tx.all(
+            "SELECT name FROM tasks WHERE worker = $1 AND run = $2 ORDER BY position", worker, run_id
+        ):
             task = await run.task(name)
             if task.status == "running":  # an earlier one's end may have cancelled it
                 await _lose(run, task)
@@ -112,10 +133,17 @@ async def expire(tx: Tx, run_id: str, worker: str, known_dead: bool) -> None:
 
 async def _lose(run: LockedRun, task: TaskRow) -> None:
     task.state.lost, task.state.fresh = task.state.lost + 1, True
-    await run.move(task, "ready", "lease-expired")
+    await run.move(task, "lease-expired")
     run.tx.topics.add(REVOKED)
     if task.state.lost >= MAX_LOST_LEASES:
-        await graph.end(run, task, "failed", f"its worker was lost {MAX_LOST_LEASES} times with no progress")
+        reason = Reason("lost", f"its worker was lost {MAX_LOST_LEASES} times with no progress")
+        await graph.end(run, task, "failed", reason)
+
+
+def _spec_of(task: TaskRow, body: str) -> TaskSpec:
+    if task.unreadable:
+        raise UnreadableRow(task.unreadable)
+    return read_spec(body)
 
 
 async def _claim(run: LockedRun, task: TaskRow, spec: TaskSpec, worker: str) -> Claim:
@@ -124,7 +152,7 @@ async def _claim(run: LockedRun, task: TaskRow, spec: TaskSpec, worker: str) -> 
     state.attempts += state.fresh
     state.fresh, state.told, state.in_slot, state.claimed = False, False, True, run.state.seconds
     run.state.slots += 1
-    await run.move(task, "running", "claimed", attempt=state.attempts)
+    await run.move(task, "claimed", attempt=state.attempts)
     return Claim(
         run=run.id,
         task=task.name,
@@ -145,7 +173,7 @@ async def _keep(run: LockedRun, task: TaskRow, outcome: Outcome) -> None:
     if not outcome.report:
         ((earlier,),) = await run.tx.all("SELECT outcome FROM tasks WHERE run = $1 AND name = $2", run.id, task.name)
         if earlier and outcome.status != "succeeded":
-            kept = read_outcome(earlier)
+            kept = or_else(read_outcome, earlier, outcome)
             outcome = msgspec.structs.replace(outcome, report=kept.report, summary=kept.summary)
     sql = "UPDATE tasks SET outcome = $3 WHERE run = $1 AND name = $2"
     await run.tx.execute(sql, run.id, task.name, to_json(outcome))

@@ -5,13 +5,9 @@ from collections.abc import Sequence
 from relevo.domain.budget import Amount
 from relevo.domain.plan import TaskSpec
 from relevo.domain.runs import Claim
-from relevo.ledger import graph
-from relevo.ledger.holds import root_hold
+from relevo.ledger import budget, graph
 from relevo.ledger.run_lock import fenced
-from relevo.ledger.steps import room_of
 from relevo.ledger.store import Tx
-
-MINIMUM_SHARE = 0.25  # of an even share, kept for each subagent until it starts
 
 
 async def delegate(
@@ -27,10 +23,7 @@ async def delegate(
         given = [await run.task(spec.name) for spec in specs]
         tasks = {task.name: task for task in given + await graph.reopen(run, given)}
 
-        left = room_of(run.state, root.state).now
-        hold = root_hold(left, last_call, reports)
-        run.hold(root, hold)
         for task in tasks.values():
             task.state.batch = batch
-            run.hold(task, (left - hold).finite * (MINIMUM_SHARE / len(tasks)))
+        budget.hold_for_delegation(run, root, tasks.values(), last_call, reports)
         await graph.release(run, tasks)

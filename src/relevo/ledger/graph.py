@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 
+from relevo.domain.lifecycle import RUN_ENDED, TASK_ENDED, TASK_MISSING, Awaited, Ending, RunStatus
 from relevo.domain.plan import ROOT, TaskSpec
-from relevo.domain.results import RUN_ENDED, TASK_ENDED, TASK_MISSING, RunStatus, TaskStatus
+from relevo.domain.reasons import Reason
 from relevo.domain.runs import Note
 from relevo.domain.verdict import run_status
 from relevo.ledger.rows import TaskRow, TaskState, to_json
-from relevo.ledger.run_lock import LockedRun
+from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun
 from relevo.ledger.store import REVOKED
 
 
@@ -49,7 +50,7 @@ async def reopen(run: LockedRun, tasks: Iterable[TaskRow]) -> list[TaskRow]:
         state = task.state
         state.fresh = task.status != "partial"
         state.failures, state.lost, state.seconds, state.share, state.reason = 0, 0, 0, None, None
-        await run.move(task, "pending", "reopened")
+        await run.move(task, "reopened")
         reopened.append(task)
         queue += [other for other in await _dependents(run, task) if other.status == "blocked"]
     return reopened
@@ -63,7 +64,7 @@ async def release(run: LockedRun, names: Iterable[str]) -> None:
             continue
         needs = await run.select(
             "SELECT t.name, t.status FROM dependencies d JOIN tasks t ON t.run = d.run AND t.name = d.needs"
-            " WHERE d.run = $1 AND d.task = $2 AND t.status != 'succeeded'",
+            " WHERE d.run = $1 AND d.task = $2 AND t.status != 'succeeded' ORDER BY t.position",
             name,
         )
         task.state.unmet = len(needs)
@@ -77,7 +78,7 @@ async def release(run: LockedRun, names: Iterable[str]) -> None:
             await run.move(task, "ready")
 
 
-async def end(run: LockedRun, first: TaskRow, status: TaskStatus, reason: str | None) -> None:
+async def end(run: LockedRun, first: TaskRow, status: Ending, reason: Reason | None) -> None:
     """End a task, and do all that follows from it."""
     if first.status in TASK_ENDED:
         return
@@ -88,18 +89,20 @@ async def end(run: LockedRun, first: TaskRow, status: TaskStatus, reason: str | 
         await stop(run, "aborted", "the run was aborted", fatal)
     elif first.name == ROOT:
         verdict = run_status(first.status, run.state.count(TASK_MISSING))
-        await stop(run, verdict, "the root agent had ended", first.state.reason if verdict == "failed" else None)
+        await stop(run, verdict, "the root agent had ended", str(first.state.reason) if verdict == "failed" else None)
     elif run.state.unfinished == 1:
         await wake(run, await run.task(ROOT))
 
 
 async def wake(run: LockedRun, task: TaskRow) -> None:
     """Make a waiting task ready, if all that it waits for has come."""
-    if task.status == "waiting" and task.retry_at is None and not await awaits(run, task):
-        await run.move(task, "ready")
+    if task.status == "waiting" and task.retry_at is None:
+        task.state.waits_for = await awaits(run, task)
+        if task.state.waits_for is None:
+            await run.move(task, "ready")
 
 
-async def awaits(run: LockedRun, task: TaskRow) -> str | None:
+async def awaits(run: LockedRun, task: TaskRow) -> Awaited | None:
     sql = "SELECT 1 FROM questions WHERE run = $1 AND task = $2 AND answer IS NULL LIMIT 1"
     if await run.tx.one(sql, run.id, task.name):
         return "a person"
@@ -111,10 +114,9 @@ async def stop(run: LockedRun, status: RunStatus, reason: str, error: str | None
     if run.row.status in RUN_ENDED:
         return
     if run.state.unfinished:
-        sql = "SELECT name, status FROM tasks WHERE run = $1 ORDER BY position DESC"
-        for name, found in await run.select(sql):
-            if found not in TASK_ENDED:
-                await _close(run, await run.task(name), "cancelled", reason)
+        for row in await run.select(f"SELECT {TASK_COLUMNS} FROM tasks WHERE run = $1 ORDER BY position DESC"):
+            if row[1] not in TASK_ENDED:
+                await _close(run, run.task_of(row), "cancelled", Reason("run-ended", reason))
     run.state.error = error
     run.set_status(status, error=error)
 
@@ -150,17 +152,18 @@ def _is_excused(task: TaskRow) -> bool:
     return task.status == "partial" or (task.status == "blocked" and task.state.excused)
 
 
-async def _close(run: LockedRun, task: TaskRow, status: TaskStatus, reason: str | None) -> None:
+async def _close(run: LockedRun, task: TaskRow, status: Ending, reason: Reason | None) -> None:
     if status == "cancelled":
         run.tx.topics.add(REVOKED)
     if status in TASK_MISSING:
         await run.tx.execute("DELETE FROM questions WHERE run = $1 AND task = $2 AND answer IS NULL", run.id, task.name)
     task.state.reason = reason
-    await run.move(task, status, reason=reason)
+    await run.move(task, status, reason=reason and (str(reason) or None))
 
 
 async def _dependents(run: LockedRun, task: TaskRow) -> list[TaskRow]:
-    rows = await run.tx.all("SELECT task FROM dependencies WHERE run = $1 AND needs = $2", run.id, task.name)
+    sql = "SELECT task FROM dependencies WHERE run = $1 AND needs = $2 ORDER BY task"
+    rows = await run.tx.all(sql, run.id, task.name)
     return [await run.task(name) for (name,) in rows]
 
 
@@ -173,5 +176,6 @@ def _new_state(spec: TaskSpec, batch: str | None) -> TaskState:
     return TaskState(batch=batch, critical=spec.critical, max_tokens=spec.max_tokens)
 
 
-def _blocked_by(task: TaskRow) -> str:
-    return f"it depends on {task.name}, which {'failed' if task.status == 'failed' else f'is {task.status}'}"
+def _blocked_by(task: TaskRow) -> Reason:
+    fate = "failed" if task.status == "failed" else f"is {task.status}"
+    return Reason("blocked", f"it depends on {task.name}, which {fate}")

@@ -6,13 +6,15 @@ import msgspec
 from msgspec import Struct
 
 from relevo.domain.errors import no_such_run
+from relevo.domain.lifecycle import RUN_ACTIVE, TASK_MISSING, RunStatus
 from relevo.domain.overview import Brief, Queue, Serving, SessionScope, Standing
 from relevo.domain.plan import ROOT
-from relevo.domain.results import RUN_ACTIVE, TASK_MISSING, Gap, Question, RunStatus, WorkerInfo
+from relevo.domain.results import Gap, Question, WorkerInfo
 from relevo.domain.text import line
 from relevo.domain.usage import Usage
+from relevo.domain.verdict import gap
 from relevo.ledger import views
-from relevo.ledger.rows import RunState, read_run_state, read_task_state
+from relevo.ledger.rows import RunState, read_run_state
 from relevo.ledger.store import Row, Tx
 
 BRIEF_REQUEST = 300
@@ -61,7 +63,7 @@ async def page(
 
 
 async def brief(tx: Tx, run: str) -> Brief:
-    known, state = await views.outline(tx, run, await views.request(tx, run))
+    known, state = await views.outline(tx, run, await views.shown_request(tx, run))
     ((root,),) = await tx.all("SELECT status FROM tasks WHERE run = $1 AND name = $2", run, ROOT)
     counts = {kind: count - (kind == root) for kind, count in state.counts.items()}
     fields = msgspec.structs.asdict(known)
@@ -122,4 +124,4 @@ async def _first_gaps(tx: Tx, run: str, state: RunState) -> tuple[Gap, ...]:
         " ORDER BY name = $3, position LIMIT $2",
         *(run, BRIEF_GAPS, ROOT, *TASK_MISSING),
     )
-    return tuple(Gap(name, read_task_state(text).reason or status) for name, status, text in rows)
+    return tuple(gap(name, status, views.shown_state(text).reason) for name, status, text in rows)

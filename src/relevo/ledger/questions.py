@@ -1,12 +1,12 @@
 """Questions to a person. Each belongs to one tool call, and takes one answer."""
 
 import secrets
-from typing import Literal
 
 import msgspec
+from msgspec.structs import asdict, replace
 
 from relevo.domain.errors import NotFoundError, UsageError
-from relevo.domain.results import Question
+from relevo.domain.results import Approval, Question
 from relevo.domain.runs import Claim
 from relevo.domain.text import line
 from relevo.ledger import graph
@@ -15,18 +15,18 @@ from relevo.ledger.run_lock import fenced, locked
 from relevo.ledger.store import Tx
 
 
-async def ask(
-    tx: Tx, claim: Claim, call: str, kind: Literal["question", "approval"], text: str, options: tuple[str, ...]
-) -> str | None:
+async def ask(tx: Tx, claim: Claim, call: str, asked: str | Approval, options: tuple[str, ...]) -> str | None:
     """The answer to this call's question, if it has come. The first time, the question is recorded."""
     async with fenced(tx, claim) as (run, task):
         sql = "SELECT answer FROM questions WHERE run = $1 AND task = $2 AND call = $3"
         if row := await tx.one(sql, claim.run, claim.task, call):
             return None if row[0] is None else msgspec.json.decode(row[0], type=str)
-        question = Question("q" + secrets.token_hex(5), claim.run, claim.task, kind, text, options, tx.now)
+        question = Question("q" + secrets.token_hex(5), claim.run, claim.task, "question", str(asked), options, tx.now)
+        if isinstance(asked, Approval):
+            question = replace(question, kind="approval", **asdict(asked))
         sql = "INSERT INTO questions (id, run, task, call, body) VALUES ($1, $2, $3, $4, $5)"
         await tx.execute(sql, question.id, claim.run, claim.task, call, to_json(question))
-        run.event("asked", task, question=question.id, kind=kind, text=line(text))
+        run.event("asked", task, question=question.id, kind=question.kind, text=line(question.text))
         return None
 
 

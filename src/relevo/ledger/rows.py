@@ -1,16 +1,21 @@
 """The rows that change as a run goes on, and how values are stored. The states' field names are part of the format."""
 
 import zlib
+from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from relevo.domain.budget import UNLIMITED, Amount, Call
+from relevo.domain.errors import UnreadableRow
+from relevo.domain.lifecycle import TASK_ENDED, Awaited, RunStatus, TaskStatus
 from relevo.domain.options import Limits
 from relevo.domain.plan import TaskSpec
-from relevo.domain.results import TASK_ENDED, Event, RunStatus, TaskStatus
-from relevo.domain.runs import Note, Outcome
+from relevo.domain.reasons import Reason
+from relevo.domain.results import Event
+from relevo.domain.runs import Note, Outcome, Request
+from relevo.domain.text import line
 from relevo.domain.usage import Usage
 
 T = TypeVar("T")
@@ -22,12 +27,13 @@ class RunState(Struct, omit_defaults=True):
     limits: Limits
     ceiling: Amount = UNLIMITED  # its own limits, and what its session has left
     usage: dict[str, Usage] = {}
-    in_flight: Amount = Amount()  # the sum of its tasks' calls
+    in_flight: Amount = Amount()  # the sum of its tasks' reservations
     held: Amount = Amount()  # the sum of its tasks' hold-backs
     counts: dict[TaskStatus, int] = {}
     slots: int = 0  # in use
     delayed: int = 0  # tasks that wait for a retry time
     seq: int = 0
+    last_event_time: float = 0
     setbacks: dict[str, int] = {}  # how many events of each type in SETBACKS
     seconds: float = 0
     ticked: float = 0  # when `seconds` was last brought up to date
@@ -58,14 +64,15 @@ class TaskState(Struct, omit_defaults=True):
     notes: tuple[Note, ...] = ()
     told: bool = False  # a note came after its latest claim began
     usage: dict[str, Usage] = {}
-    call: Call | None = None
+    reservations: dict[str, Call] = {}  # the open ones, by id
     hold: Amount = Amount()
     max_tokens: int | None = None
     share: Amount | None = None
     locked: bool = False
     seconds: float = 0
     claimed: float = 0
-    reason: str | None = None
+    waits_for: Awaited | None = None
+    reason: Reason | None = None
 
 
 class TaskRow(Struct):
@@ -75,6 +82,7 @@ class TaskRow(Struct):
     worker: str | None
     retry_at: float | None
     state: TaskState
+    unreadable: str | None = None  # why `state` is only a stand-in
 
 
 class RunRow(Struct):
@@ -87,10 +95,32 @@ class RunRow(Struct):
     state: RunState
 
 
-read_run_state = msgspec.json.Decoder(RunState).decode
-read_task_state = msgspec.json.Decoder(TaskState).decode
-read_spec = msgspec.json.Decoder(TaskSpec).decode
-read_outcome = msgspec.json.Decoder(Outcome).decode
+def reader(kind: type[T], what: str) -> Callable[[str | bytes], T]:
+    decode = msgspec.json.Decoder(kind).decode
+
+    def read(body: str | bytes) -> T:
+        try:
+            return decode(body)
+        except msgspec.DecodeError as error:
+            fix = "If a newer Relevo wrote it, upgrade this one"
+            raise UnreadableRow(f"The stored {what} cannot be read ({line(str(error))}). {fix}.") from None
+
+    return read
+
+
+read_run_state = reader(RunState, "state of the run")
+read_task_state = reader(TaskState, "state of the task")
+read_request = reader(Request, "request")
+read_spec = reader(TaskSpec, "task")
+read_outcome = reader(Outcome, "outcome")
+
+
+def or_else(read: Callable[[str], T], body: str, stand_in: T) -> T:
+    """For showing rows: one that cannot be read must not hide the others."""
+    try:
+        return read(body)
+    except UnreadableRow:
+        return stand_in
 
 
 def to_json(value: object) -> str:

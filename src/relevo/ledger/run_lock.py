@@ -5,11 +5,30 @@ from contextlib import asynccontextmanager
 from copy import copy
 
 from relevo.domain.budget import Amount, Call
-from relevo.domain.errors import LeaseLost, NotFoundError, no_such_run
-from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, TASK_ENDED, Event, RunStatus, TaskStatus
+from relevo.domain.errors import LeaseLost, NotFoundError, UnreadableRow, no_such_run
+from relevo.domain.lifecycle import (
+    RUN_ACTIVE,
+    RUN_ENDED,
+    TASK_ENDED,
+    Awaited,
+    RunStatus,
+    Transition,
+    check_run_transition,
+    status_after,
+)
+from relevo.domain.results import Event
 from relevo.domain.runs import Claim
 from relevo.domain.usage import Usage
-from relevo.ledger.rows import SETBACKS, RunRow, TaskRow, event_body, read_run_state, read_task_state, to_json
+from relevo.ledger.rows import (
+    SETBACKS,
+    RunRow,
+    TaskRow,
+    TaskState,
+    event_body,
+    read_run_state,
+    read_task_state,
+    to_json,
+)
 from relevo.ledger.store import FREED, WORK, Row, Tx, status_of
 
 TASK_COLUMNS = "name, status, claim, worker, retry_at, state"
@@ -36,7 +55,11 @@ class LockedRun:
     def task_of(self, row: Row) -> TaskRow:
         """As `task`, from a row that starts with TASK_COLUMNS."""
         if row[0] not in self._tasks:
-            self._tasks[row[0]] = TaskRow(row[0], row[1], row[2], row[3], row[4], read_task_state(row[5]))
+            try:
+                state, unreadable = read_task_state(row[5]), None
+            except UnreadableRow as error:
+                state, unreadable = TaskState(), str(error)
+            self._tasks[row[0]] = TaskRow(row[0], row[1], row[2], row[3], row[4], state, unreadable)
         return self._tasks[row[0]]
 
     async def select(self, sql: str, *values: object) -> Sequence[Row]:
@@ -50,33 +73,43 @@ class LockedRun:
             self.state.setbacks[type] = self.state.setbacks.get(type, 0) + 1
         name, worker = (task.name, task.worker) if task else (None, None)
         told = {key: value for key, value in detail.items() if value is not None}
-        self._events.append(Event(self.state.seq, round(self.tx.now, 4), name, type, worker, told))
+        # The clock is read before the run's lock is had, so a later commit can carry an earlier time.
+        time = self.state.last_event_time = max(self.state.last_event_time, round(self.tx.now, 4))
+        self._events.append(Event(self.state.seq, time, name, type, worker, told))
 
     def set_status(self, status: RunStatus, **detail: object) -> None:
         if status != self.row.status:
+            check_run_transition(self.row.status, status)
             self.row.status, self._moved = status, True
             self.event(f"run-{status}", None, **detail)
             self.tx.topics.add(status_of(self.id))
 
-    async def move(self, task: TaskRow, status: TaskStatus, event: str = "", /, **detail: object) -> None:
-        """Change a task's status. One that stops running gives up all it holds; an open call is charged in full."""
+    async def move(self, task: TaskRow, transition: Transition, /, **detail: object) -> None:
+        """Change a task's status. One that stops running gives up all it holds; open calls are charged in full."""
+        status = status_after(transition, task.status)
         if task.status == "running":
             await self._let_go(task)
         if status in TASK_ENDED:
             self.hold(task, Amount())
-        self.event(event or status, task, **detail)
+        self.event(transition, task, **detail)
         counts = self.state.counts
         counts[task.status] -= 1
         counts[status] = counts.get(status, 0) + 1
         self.state.delayed -= task.retry_at is not None
         task.status, task.retry_at, self._moved = status, None, True
+        task.state.waits_for = None
         if status != "running":
             task.worker = None
         self._unsaved[task.name] = task
 
+    async def wait(self, task: TaskRow, awaited: Awaited | None) -> None:
+        """Have the task wait or, if there is nothing to wait for, make it ready."""
+        await self.move(task, "waiting" if awaited else "ready", on=awaited)
+        task.state.waits_for = awaited
+
     def delay(self, task: TaskRow, seconds: float) -> None:
-        """Give a task that has just begun to wait its retry time."""
-        task.retry_at = self.tx.now + seconds
+        """Give a task that has just begun to wait the time at which it is ready again."""
+        task.retry_at, task.state.waits_for = self.tx.now + seconds, "a time"
         self.state.delayed += 1
 
     def reschedule(self) -> None:
@@ -97,14 +130,15 @@ class LockedRun:
         self.state.held += amount - task.state.hold
         task.state.hold = amount
 
-    def reserve(self, task: TaskRow, call: Call | None) -> None:
-        if task.state.call:
-            self.state.in_flight -= task.state.call.amount
-        if call:
-            self.state.in_flight += call.amount
+    def reserve(self, task: TaskRow, reservation: str, call: Call) -> None:
+        task.state.reservations[reservation] = call
+        self.state.in_flight += call.amount
+
+    def release(self, task: TaskRow, reservation: str) -> None:
+        if call := task.state.reservations.pop(reservation, None):
+            self.state.in_flight -= call.amount
         if not self.state.in_flight.tokens:
             self.state.in_flight = Amount()  # rounding must not pass for a call to wait for
-        task.state.call = call
 
     def charge(self, task: TaskRow, model: str, usage: Usage) -> None:
         for books in (self.state.usage, task.state.usage):
@@ -120,9 +154,9 @@ class LockedRun:
         )
 
     async def _let_go(self, task: TaskRow) -> None:
-        if call := task.state.call:
+        for reservation, call in list(task.state.reservations.items()):
             self.charge(task, call.model, call.unconfirmed())
-            self.reserve(task, None)
+            self.release(task, reservation)
         if task.state.locked:
             await self.tx.execute("DELETE FROM locks WHERE run = $1 AND task = $2", self.id, task.name)
             task.state.locked = False
@@ -132,9 +166,9 @@ class LockedRun:
 
     async def _save_tasks(self, tasks: Iterable[TaskRow]) -> None:
         await self.tx.many(
-            "UPDATE tasks SET status = $3, claim = $4, worker = $5, retry_at = $6, state = $7"
+            "UPDATE tasks SET status = $3, claim = $4, worker = $5, retry_at = $6, state = COALESCE($7, state)"
             " WHERE run = $1 AND name = $2",
-            [(self.id, t.name, t.status, t.claim, t.worker, t.retry_at, to_json(t.state)) for t in tasks],
+            [(self.id, t.name, t.status, t.claim, t.worker, t.retry_at, _stored_state(t)) for t in tasks],
         )
         self._unsaved.clear()
 
@@ -172,7 +206,7 @@ class LockedRun:
             await self._save_tasks(self._tasks.values())
             await self._schedule()
         else:  # a usual turn, which touches no index
-            states = [(self.id, name, to_json(task.state)) for name, task in self._tasks.items()]
+            states = [(self.id, name, to_json(task.state)) for name, task in self._tasks.items() if not task.unreadable]
             await tx.many("UPDATE tasks SET state = $3 WHERE run = $1 AND name = $2", states)
         await self._offer()
         if row == before:  # they share their state, so only the indexed columns are compared
@@ -185,6 +219,11 @@ class LockedRun:
             events = [(self.id, event.seq, event_body(event)) for event in self._events]
             await tx.many("INSERT INTO events (run, seq, body) VALUES ($1, $2, $3)", events)
             tx.topics.add(self.id)
+
+
+def _stored_state(task: TaskRow) -> str | None:
+    """A state that cannot be read stays as it is, so that claiming the task finds that out."""
+    return None if task.unreadable else to_json(task.state)
 
 
 @asynccontextmanager

@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 
-from relevo.domain import stops
-from relevo.domain.budget import UNLIMITED, Amount, limit
-from relevo.domain.errors import NotFoundError, UsageError
+from relevo.domain.errors import UsageError
+from relevo.domain.lifecycle import RUN_ENDED, TASK_ENDED, TASK_MISSING
 from relevo.domain.options import Limits, Options
 from relevo.domain.plan import ROOT, TaskSpec
-from relevo.domain.results import RUN_ENDED, TASK_ENDED, TASK_MISSING
-from relevo.domain.runs import Note, Request
-from relevo.ledger import graph, views, workers
-from relevo.ledger.rows import RunState, TaskRow, read_outcome, read_run_state, to_json
+from relevo.domain.reasons import Limit, Reason
+from relevo.domain.runs import Note, Outcome, Request
+from relevo.ledger import budget, graph, views, workers
+from relevo.ledger.rows import RunState, TaskRow, or_else, read_outcome, to_json
 from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun, locked
 from relevo.ledger.store import Tx
-
-_CANCELLED_ALONE = "it was cancelled"
 
 
 async def create(
@@ -33,7 +30,7 @@ async def create(
         return earlier
     if session is None:
         await tx.execute("INSERT INTO sessions (id) VALUES ($1)", session := run_id)
-    ceiling = await _ceiling(tx, session, run_id, request.options)
+    ceiling = await budget.ceiling(tx, session, run_id, request.options)
     last = await tx.one("SELECT id FROM runs WHERE session = $1 ORDER BY created DESC LIMIT 1", session)
     state = RunState(_limits(request.options), ceiling, follows=last[0] if last else None)
     await tx.execute(
@@ -65,7 +62,7 @@ async def reopen(
     await tx.execute("SELECT 1 FROM sessions WHERE id = $1 FOR UPDATE", session)  # the request changes under this lock
     before = await views.request(tx, run_id)
     options = (request or before).options
-    ceiling = await _ceiling(tx, session, run_id, options)
+    ceiling = await budget.ceiling(tx, session, run_id, options)
     async with locked(tx, run_id) as run:
         if request is not None:
             await tx.execute("UPDATE requests SET body = $2 WHERE run = $1", run_id, to_json(request))
@@ -96,7 +93,7 @@ async def cancel(tx: Tx, run_id: str, task: str | None = None) -> None:
         if task in (None, ROOT):
             await graph.stop(run, "cancelled", "the run was cancelled")
         else:
-            await graph.end(run, await run.task(task), "cancelled", _CANCELLED_ALONE)
+            await graph.end(run, await run.task(task), "cancelled", Reason("cancelled", "it was cancelled"))
 
 
 async def tell(tx: Tx, run_id: str, text: str, name: str = ROOT) -> None:
@@ -120,7 +117,8 @@ async def _reopen_tasks(run: LockedRun, retry: bool, only: str | None, same_limi
             continue
         task = run.task_of(row)
         outcomes[task.name] = row[-1]
-        if same_limits and task.status == "partial" and task.name != only and stops.is_of_run(task.state.reason or ""):
+        limit = task.state.reason and task.state.reason.limit
+        if same_limits and task.name != only and limit and limit.is_of_run:
             continue  # it would only stop again, and the root would be paid to say so
         if task is root:
             root_goes_on = True
@@ -136,7 +134,7 @@ async def _reopen_tasks(run: LockedRun, retry: bool, only: str | None, same_limi
         root.state.notes += (Note("reports", tasks=tuple(task.name for task in reopened)),)
         root.state.told = True
     if root.status == "succeeded":
-        await run.move(root, "pending", "reopened")
+        await run.move(root, "reopened")
     await graph.reopen(run, [root])
     run.state.error = None
     run.set_status("running" if run.state.counts.get("running") else "queued")
@@ -150,11 +148,15 @@ async def _goes_on(run: LockedRun, task: TaskRow, retry: bool, only: str | None)
     """Whether a task that ended without success, and was not named, is reopened."""
     if retry and only is None:
         return task.status != "blocked"
-    reason = task.state.reason or ""
-    if task.status == "partial":  # not if it would only stop again: its own tokens stay spent, a command starts over
-        spent = stops.own_tokens(task.state.max_tokens or 0) in reason
-        return not (spent or (stops.is_own(reason) and await _is_command(run, task)))
-    return retry and task.status == "cancelled" and reason != _CANCELLED_ALONE
+    cause = task.state.reason and task.state.reason.cause
+    if task.status != "partial":
+        return retry and cause == "run-ended"
+    match cause:  # not if it would only stop again
+        case Limit("own-tokens", reached):
+            return reached != task.state.max_tokens
+        case Limit("own-time"):
+            return not await _is_command(run, task)  # which starts over
+    return True
 
 
 async def _is_command(run: LockedRun, task: TaskRow) -> bool:
@@ -164,15 +166,14 @@ async def _is_command(run: LockedRun, task: TaskRow) -> bool:
 def _remind(task: TaskRow, outcome: str | None) -> None:
     """Leave a reopened task the word on why it goes on."""
     if task.state.messages:
-        feedback = read_outcome(outcome).feedback if outcome else None
+        feedback = or_else(read_outcome, outcome, Outcome("failed")).feedback if outcome else None
         task.state.notes += (Note("retry", feedback) if feedback else Note("resume"),)
 
 
 async def _start_root(run: LockedRun) -> None:
     root = await run.task(ROOT)
     if root.status == "pending":
-        awaited = await graph.awaits(run, root)
-        await run.move(root, "waiting" if awaited else "ready", on=awaited)
+        await run.wait(root, await graph.awaits(run, root))
 
 
 async def _with_key(tx: Tx, key: str, fingerprint: str) -> str | None:
@@ -181,28 +182,6 @@ async def _with_key(tx: Tx, key: str, fingerprint: str) -> str | None:
     if row and row[1] != fingerprint:
         raise UsageError(f"The key {key!r} belongs to run {row[0]}, which has a different request. Use another key.")
     return row[0] if row else None
-
-
-async def _ceiling(tx: Tx, session: str, run_id: str, options: Options) -> Amount:
-    """The run's own limits, lowered to what its session has left once the other runs have all they may spend."""
-    row = await tx.one(
-        "UPDATE sessions SET max_tokens = COALESCE($2, max_tokens), max_cost = COALESCE($3, max_cost)"
-        " WHERE id = $1 AND condemned = 0 RETURNING max_tokens, max_cost",
-        *(session, options.session_max_tokens, options.session_max_cost),
-    )
-    if row is None:
-        raise NotFoundError(f"Session {session} has expired, and relevo gc has begun to remove it. Start a new run.")
-    left = limit(row[0], row[1])
-    if row[0] is not None or row[1] is not None:
-        sql = "SELECT status, state FROM runs WHERE session = $1 AND id != $2"
-        for status, text in await tx.all(sql, session, run_id):
-            state = read_run_state(text)
-            resting = status in RUN_ENDED or status == "paused"
-            taken = Amount.spent(state.usage.values()) + state.in_flight
-            if not resting:
-                taken += (state.ceiling - taken).within(UNLIMITED)  # its ceiling, unless that was lowered below
-            left -= Amount(taken.tokens if row[0] is not None else 0, taken.cost if row[1] is not None else 0)
-    return limit(options.max_tokens, options.max_cost).within(left)
 
 
 def _limits(options: Options) -> Limits:

@@ -1,7 +1,23 @@
 """What a run inherits from its session."""
 
+from typing import NamedTuple
+
+from relevo.domain.messages import Earlier, Entry
+from relevo.domain.results import Result
+from relevo.ledger import transcripts, views
 from relevo.ledger.rows import read_run_state
 from relevo.ledger.store import Tx
+
+
+class EarlierRun(NamedTuple):
+    entries: list[Entry]  # its root's transcript
+    reference: Earlier  # to just that much of it
+    result: Result
+    previous: str | None
+
+
+async def earlier_run(tx: Tx, run: str) -> EarlierRun:
+    return EarlierRun(*await transcripts.lend(tx, run), await views.result(tx, run), await previous_run(tx, run))
 
 
 async def previous_run(tx: Tx, run: str) -> str | None:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from relevo.domain import stops
-from relevo.domain.budget import UNLIMITED, Amount, Call, Quote, Room, limit
+from relevo.domain.budget import Call, Quote
 from relevo.domain.messages import Earlier, Entry, Started
+from relevo.domain.reasons import Limit
 from relevo.domain.runs import Claim, Note
 from relevo.domain.usage import Usage
-from relevo.ledger import path_locks
-from relevo.ledger.rows import RunState, TaskRow, TaskState, packed, read_run_state, read_task_state
+from relevo.ledger import budget, path_locks
+from relevo.ledger.rows import TaskRow, packed
 from relevo.ledger.run_lock import LockedRun, fenced
 from relevo.ledger.store import Tx
 
@@ -21,7 +21,7 @@ class Step(Struct):
     entries: list[Entry | Earlier] = []
     events: list[tuple[str, dict[str, object]]] = []
     charges: list[tuple[str, Usage]] = []
-    settled: bool = False  # the open reservation is over, whether or not it was charged
+    settled: list[str] = []  # the reservations that are over, whether or not they were charged
     notes_read: int = 0
     unlock: list[str] = []
 
@@ -32,7 +32,7 @@ class Answer(Struct, frozen=True):
     call: Call | None = None
     notes: tuple[Note, ...] = ()  # to be read first
     paused: bool = False
-    exhausted: str | None = None  # the limit in the way; with none, only calls in flight are
+    exhausted: Limit | None = None  # the limit in the way; with none, only calls in flight are
 
 
 async def record(tx: Tx, claim: Claim, step: Step) -> None:
@@ -54,45 +54,23 @@ async def begin(tx: Tx, claim: Claim, step: Step, lock: path_locks.Lock | None, 
         return True
 
 
-async def reserve(tx: Tx, claim: Claim, step: Step, quote: Quote, heed_notes: bool) -> Answer:
-    """Record the step, then reserve the next call with as much output as the budget pays for."""
+async def reserve(tx: Tx, claim: Claim, step: Step, reservation: str, quote: Quote, heed_notes: bool) -> Answer:
+    """Record the step, then reserve the next call under the id `reservation`."""
     async with fenced(tx, claim) as (run, task):
         await _apply(run, task, step)
-        run.reserve(task, None)
         if run.row.status == "paused":
             return Answer(paused=True)
         if heed_notes and task.state.notes:
             return Answer(notes=task.state.notes)
-        if task.state.share is None:
-            task.state.share = share_of(run.state, task.state)
-        room, hold = room_of(run.state, task.state), task.state.hold if quote.hold is None else quote.hold
-        call = quote.call.shrunk_to(room.now - hold)
-        if call.output >= quote.floor:
-            run.reserve(task, call)
-            run.hold(task, hold)
-            return Answer(call)
-        if quote.call.shrunk_to(room.soon - hold).output >= quote.floor:
-            return Answer()
-        return Answer(exhausted=limit_in_the_way(run.state, task.state, quote, room.run - hold))
-
-
-def room_of(run: RunState, task: TaskState) -> Room:
-    """The task's own hold-back counts as room."""
-    left = run.ceiling - Amount.spent(run.usage.values()) - (run.held - task.hold)
-    return Room(left, (task.share or UNLIMITED) - Amount.spent(task.usage.values()), run.in_flight)
-
-
-async def room(tx: Tx, claim: Claim) -> Room:
-    sql = "SELECT r.state, t.state FROM runs r JOIN tasks t ON t.run = r.id WHERE t.run = $1 AND t.name = $2"
-    ((run, task),) = await tx.all(sql, claim.run, claim.task)
-    return room_of(read_run_state(run), read_task_state(task))
+        found = budget.reserve(run, task, reservation, quote)
+        return Answer(exhausted=found) if isinstance(found, Limit) else Answer(found)
 
 
 async def _apply(run: LockedRun, task: TaskRow, step: Step) -> None:
     state = task.state
     state.notes = state.notes[step.notes_read :]
-    if step.settled:
-        run.reserve(task, None)
+    for reservation in step.settled:
+        run.release(task, reservation)
         run.tx.topics.add(run.id)
     for model, usage in step.charges:
         run.charge(task, model, usage)
@@ -109,19 +87,3 @@ async def _append(run: LockedRun, task: TaskRow, entries: Sequence[Entry | Earli
     sql = "INSERT INTO messages (run, task, position, body) VALUES ($1, $2, $3, $4)"
     await run.tx.execute(sql, run.id, task.name, task.state.messages, packed(entries))
     task.state.messages += 1
-
-
-def share_of(run: RunState, task: TaskState) -> Amount:
-    """A subagent may spend twice an even share of what is left. The root and a plan file's tasks draw on it all."""
-    if task.max_tokens is not None or task.batch is None:
-        return limit(task.max_tokens, None)
-    return Amount.spent(task.usage.values()) + room_of(run, task).run * (2 / max(2, run.unfinished - 1))
-
-
-def limit_in_the_way(run: RunState, task: TaskState, quote: Quote, room: Amount) -> str:
-    if quote.call.shrunk_to(room).output >= quote.floor:
-        return stops.SHARE if task.max_tokens is None else stops.own_tokens(task.max_tokens)
-    own = limit(run.limits.max_tokens, run.limits.max_cost)
-    if quote.call.input + quote.floor > room.tokens:
-        return stops.tokens(own.tokens) if run.ceiling.tokens == own.tokens else stops.SESSION
-    return stops.cost(own.cost) if run.ceiling.cost == own.cost else stops.SESSION

@@ -2,14 +2,13 @@
 
 import zlib
 
-import msgspec
-
 from relevo.domain.messages import Earlier, Entry, Reply, ToolResult, User, as_history
 from relevo.domain.plan import ROOT
+from relevo.ledger.rows import reader
 from relevo.ledger.store import Tx
 
 _ALL = 2**31 - 1
-_read_step = msgspec.json.Decoder(list[Entry | Earlier]).decode
+_read_step = reader(list[Entry | Earlier], "transcript")
 
 
 async def read(tx: Tx, run: str, task: str) -> list[Entry]:

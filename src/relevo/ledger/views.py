@@ -8,17 +8,31 @@ from pathlib import Path
 import msgspec
 
 from relevo.domain import verdict
-from relevo.domain.errors import NotFoundError, UsageError, no_such_run
-from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Result, RunStatus, Session, TaskResult
+from relevo.domain.errors import NotFoundError, UnreadableRow, UsageError, no_such_run
+from relevo.domain.lifecycle import RUN_ACTIVE, RUN_ENDED, RunStatus
+from relevo.domain.options import Limits, Options
+from relevo.domain.plan import TaskSpec
+from relevo.domain.reasons import Reason
+from relevo.domain.results import Event, Result, Session, TaskResult
 from relevo.domain.runs import Outcome, Request
 from relevo.domain.text import clean
 from relevo.domain.usage import Usage
 from relevo.domain.verdict import Part
 from relevo.ledger import questions, workers
-from relevo.ledger.rows import RunState, TaskState, read_event, read_outcome, read_run_state, read_spec, read_task_state
+from relevo.ledger.rows import (
+    RunState,
+    TaskState,
+    or_else,
+    read_event,
+    read_outcome,
+    read_request,
+    read_run_state,
+    read_spec,
+    read_task_state,
+)
 from relevo.ledger.store import Row, Tx, placeholders
 
-_PART = "SELECT spec, status, state, outcome FROM tasks WHERE run = $1"
+_PART = "SELECT name, spec, status, state, outcome FROM tasks WHERE run = $1"
 
 
 async def resolve(tx: Tx, given: str, workspace: Path | None = None) -> str:
@@ -61,7 +75,15 @@ async def status(tx: Tx, run: str) -> RunStatus:
 
 async def request(tx: Tx, run: str) -> Request:
     (body,) = await _run_row(tx, "SELECT body FROM requests WHERE run = $1", run)
-    return msgspec.json.decode(body, type=Request)
+    return read_request(body)
+
+
+async def shown_request(tx: Tx, run: str) -> Request:
+    """The request or, if it cannot be read, one that says so."""
+    try:
+        return await request(tx, run)
+    except UnreadableRow as error:
+        return Request(text=f"[{error}]", workspace=None, options=Options())
 
 
 async def parts(tx: Tx, run: str, names: Iterable[str] | None = None) -> list[Part]:
@@ -70,7 +92,7 @@ async def parts(tx: Tx, run: str, names: Iterable[str] | None = None) -> list[Pa
         rows = await tx.all(_PART + " ORDER BY position", run)
     else:
         rows = [row for name in names for row in await tx.all(_PART + " AND name = $2", run, name)]
-    return [_part(row, read_task_state(row[2])) for row in rows]
+    return [_part(row, shown_state(row[3])) for row in rows]
 
 
 async def has_dependents(tx: Tx, run: str, task: str) -> bool:
@@ -81,7 +103,10 @@ async def outline(tx: Tx, run: str, asked: Request) -> tuple[Result, RunState]:
     """All of a result that can be told without reading the run's tasks."""
     sql = "SELECT session, status, queue, created, state FROM runs WHERE id = $1"
     session_id, found, queue, created, text = await _run_row(tx, sql, run)
-    state = read_run_state(text)
+    try:
+        state = read_run_state(text)
+    except UnreadableRow as error:
+        state = RunState(Limits(), error=str(error))
     known = Result(
         run_id=run,
         session_id=session_id,
@@ -109,10 +134,10 @@ async def outline(tx: Tx, run: str, asked: Request) -> tuple[Result, RunState]:
 
 
 async def result(tx: Tx, run: str) -> Result:
-    asked = await request(tx, run)
+    asked = await shown_request(tx, run)
     known, _ = await outline(tx, run, asked)
     rows = await tx.all(_PART + " ORDER BY position", run)
-    states = [read_task_state(row[2]) for row in rows]
+    states = [shown_state(row[3]) for row in rows]
     every = list(map(_part, rows, states))
     answer = verdict.answer(every, ended=known.status in RUN_ENDED)
     return msgspec.structs.replace(
@@ -173,8 +198,17 @@ async def _run_row(tx: Tx, sql: str, run: str) -> Row:
     return row
 
 
+def shown_state(body: str) -> TaskState:
+    try:
+        return read_task_state(body)
+    except UnreadableRow as error:
+        return TaskState(reason=Reason("unreadable", str(error)))
+
+
 def _part(row: Row, state: TaskState) -> Part:
-    return Part(read_spec(row[0]), row[1], state.reason, read_outcome(row[3]) if row[3] else None, state.batch)
+    name, spec, status, _, outcome = row
+    ended = or_else(read_outcome, outcome, Outcome("failed")) if outcome else None
+    return Part(or_else(read_spec, spec, TaskSpec(name=name)), status, state.reason, ended, state.batch)
 
 
 def _task(part: Part, state: TaskState) -> TaskResult:
@@ -186,12 +220,13 @@ def _task(part: Part, state: TaskState) -> TaskResult:
         objective=spec.command or spec.objective,
         depends_on=spec.depends_on,
         status=part.status,
+        waits_for=state.waits_for,
         attempts=state.attempts,
         model=outcome.model or next(reversed(state.usage), None),
         summary=outcome.summary or outcome.report,
         evidence=outcome.evidence,
         tools_used=outcome.tools_used,
         usage=sum(state.usage.values(), Usage()),
-        error=state.reason,
+        error=str(state.reason or "") or None,
         review=outcome.review,
     )

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from relevo.domain import verdict
+from relevo.domain.lifecycle import TaskStatus
 from relevo.domain.plan import ROOT
-from relevo.domain.results import TaskStatus
 from relevo.domain.text import line
 from relevo.domain.verdict import Part
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from relevo.domain.errors import NotFoundError, UsageError, needs_extra
-from relevo.domain.results import TaskStatus
+from relevo.domain.lifecycle import TaskStatus
 from relevo.domain.text import clean
 from relevo.ledger import Store, views
 from relevo.ledger.recall import ended_runs

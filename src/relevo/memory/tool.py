@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from relevo.agent.model_calls import reserve
 from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import LedgerError, LimitReached, RelevoError, ToolError
 from relevo.domain.runs import Request
-from relevo.domain.usage import ModelFacts, Tokens, Usage
+from relevo.domain.usage import ModelFacts, Tokens
+from relevo.ledger import Store
 from relevo.memory.embeddings import Embeddings, Refused, Vector
 from relevo.memory.search import Hit, Memory
 from relevo.models import Models
 from relevo.settings import Settings
+from relevo.task.budget import reserved
 from relevo.task.journal import Journal
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import Tool, tool
@@ -22,8 +23,8 @@ BACKLOG = 64  # passages that one call indexes, so that it stays quick and cheap
 SECONDS = 120
 
 
-def recall_tool(request: Request, settings: Settings, env: Mapping[str, str]) -> Tool:
-    one_at_a_time = asyncio.Lock()  # a task has one reservation
+def recall_tool(store: Store, request: Request, settings: Settings, env: Mapping[str, str]) -> Tool:
+    one_at_a_time = asyncio.Lock()  # or two calls would index the same passages
 
     async def embed(journal: Journal, embeddings: Embeddings, texts: Sequence[str]) -> list[Vector]:
         if embeddings.is_free:
@@ -43,7 +44,7 @@ def recall_tool(request: Request, settings: Settings, env: Mapping[str, str]) ->
         assert isinstance(journal, Journal)
         try:
             async with one_at_a_time, asyncio.timeout(SECONDS):
-                memory = await Memory.open(journal.store, settings, env, request.workspace, partial(embed, journal))
+                memory = await Memory.open(store, settings, env, request.workspace, partial(embed, journal))
                 behind = await memory.catch_up(BACKLOG)
                 hits = await memory.search(query, HITS)
         except LedgerError:
@@ -62,22 +63,17 @@ async def _embed_in_budget(
 ) -> list[Vector]:
     quote = Quote(Call.to(embeddings.model, facts, sum(len(text.encode()) for text in texts), 1), 1, None)
     try:
-        call = await reserve(journal, quote)
-    except LimitReached as limit:
-        raise ToolError(f"Its embeddings would pass {limit}.") from None
-    usage: Usage | None = call.unconfirmed()  # stands if the call is cut off
-    try:
-        vectors, counted = await embeddings.embed(texts)
-        if counted:
-            usage = Usage.of(Tokens(counted, 0), facts.cost(Tokens(counted, 0)))
-        return vectors
-    except Refused:
-        usage = None
-        raise
-    finally:
-        if usage:
-            journal.charge(embeddings.model, usage)
-        journal.settle()
+        async with reserved(journal, quote) as reservation:
+            try:
+                vectors, counted = await embeddings.embed(texts)
+            except Refused:
+                reservation.refused()
+                raise
+            if counted:
+                reservation.used(Tokens(counted, 0), facts)
+            return vectors
+    except LimitReached as reached:
+        raise ToolError(f"Its embeddings would pass {reached.limit}.") from None
 
 
 async def _shown(hit: Hit, journal: Journal) -> str:

@@ -1,5 +1,6 @@
 """`Models`: the one way in to every provider."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from relevo.domain.usage import ModelFacts, Price
 from relevo.models import litellm, ollama, prices
 from relevo.models.chat import Chat
 from relevo.models.conversation import Conversation, Wire
+from relevo.models.cooldown import Cooldown
 from relevo.models.messages import Messages
 from relevo.models.partial_reply import PartialReply
 from relevo.models.providers import PROVIDERS, Endpoint, default_model, locate, provider_of
@@ -38,6 +40,7 @@ class Models:
         cache: Path | None = None,
     ) -> None:
         self._prices = prices.PriceList(cache)
+        self.cooldowns = defaultdict[str, Cooldown](Cooldown)  # by provider
         self._env, self._silence = env, silence
         self._limits = {provider.lower(): limit for provider, limit in rate_limits.items()}
         self._endpoints: dict[str, Endpoint] = {}  # of the models that passed `check`

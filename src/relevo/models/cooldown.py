@@ -2,7 +2,6 @@
 
 import random
 import time
-from collections import defaultdict
 from dataclasses import dataclass
 
 FIRST_SECONDS = 0.5
@@ -25,8 +24,3 @@ class Cooldown:
         self.until = max(self.until, time.monotonic() + (retry_after or FIRST_SECONDS / 2))
         own: float = min(FIRST_SECONDS * 2 ** min(tries, 16), MOST_SECONDS) * random.uniform(0.5, 1)
         return max(own, self.seconds_left)
-
-
-class Cooldowns(defaultdict[str, Cooldown]):
-    def __init__(self) -> None:
-        super().__init__(Cooldown)

@@ -23,19 +23,18 @@ class Allowance:
             yield
         finally:
             with suppress(LeaseLost):  # the next claim takes the block over
-                await self._journal.flush()
-                await self._journal.store.write(allowances.release, self._job.claim)
+                await self._journal.release_allowance()
 
     async def reserve(self) -> None:
         """Have a block in hand, waiting while only other tasks' blocks are in the way."""
         while True:
             self._journal.heed_stop()
-            changed = self._journal.store.changes.watch(self._job.claim.run)
+            changed = self._journal.next_event()
             block = await self._take()
             if block.amount:
                 return
             if block.exhausted or not self._job.deadline.seconds_left:
-                raise LimitReached(block.exhausted or self._job.deadline.reason)
+                raise LimitReached(block.exhausted or self._job.deadline.limit)
             await wait_for(changed, 0.5)
 
     def charge(self, model: str, usage: Usage) -> None:
@@ -65,7 +64,6 @@ class Allowance:
         return f"usage is as {reporter} reported it{excess}"
 
     async def _take(self) -> allowances.Block:
-        await self._journal.flush()  # charged before the hold shrinks, so that no other task is promised the same money
-        block = await self._journal.store.write(allowances.take, self._job.claim, self.left)
+        block = await self._journal.take_allowance(self.left)
         self.left = block.amount or self.left
         return block

@@ -21,7 +21,7 @@ async def run_command(job: Job) -> Outcome:
         if kept := journal.memo("outcome"):
             return msgspec.json.decode(kept, type=Outcome)
     if not job.deadline.seconds_left:
-        return Outcome("partial", error=f"stopped at {job.deadline.reason}")
+        return Outcome("partial", cause=job.deadline.limit)
     await approve_unconfined(job, command)
     if journal.take_notes():
         journal.add(Memo("outcome", ""))
@@ -37,7 +37,7 @@ async def run_command(job: Job) -> Outcome:
 def _outcome(job: Job, command: str, finished: Finished) -> Outcome:
     report = ends(finished.output, 4000, 12_000).strip()
     if finished.exit_code is None:
-        return Outcome("partial", report, f"stopped at {job.deadline.reason}")
+        return Outcome("partial", report, cause=job.deadline.limit)
     evidence = (f"ran `{line(command)}`: exit {finished.exit_code}",)
     if finished.exit_code:
         return Outcome("failed", report, *feedback("the command", command, finished), evidence=evidence)

@@ -1,6 +1,5 @@
 """Writing a runner of your own: an async function from a `RunnerTask` to a report."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -52,18 +51,14 @@ def runner(function: Callable[[RunnerTask], Awaitable[str]]) -> Runner:
         allowance = Allowance(job)
         task, who = RunnerTask(job, allowance), str(job.spec.agent)
         in_place = task.may_write and job.workspace and job.workspace.checkout is None
-        clock = asyncio.timeout_at(job.deadline.work)
         writing = job.writing(task.folder, f"claim-{job.claim.number}") if in_place else nullcontext()
         try:
-            async with allowance.held(), clock, writing:
+            async with allowance.held(), job.deadline.working(), writing:
                 await allowance.reserve()  # after the lock, whose holder may be waiting for this block
                 report = await function(task)
                 job.journal.add(reply := Reply(task.model or who, report))
-        except (LimitReached, TimeoutError) as limit:
-            if isinstance(limit, TimeoutError) and not clock.expired():
-                raise
-            reason = job.deadline.reason if clock.expired() else limit
-            return Outcome("partial", error=f"stopped at {reason}; {allowance.statement(who)}", model=task.model)
+        except LimitReached as reached:
+            return Outcome("partial", error=allowance.statement(who), cause=reached.limit, model=task.model)
         return _judged(job, reply, (allowance.statement(who),))
 
     return run

@@ -3,48 +3,34 @@
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Literal
 
 from relevo.domain.errors import Pending, ToolError
-from relevo.ledger import questions
+from relevo.domain.results import Approval
 from relevo.task.job import Job
-from relevo.tools.context import ToolContext
-from relevo.tools.tool import Arguments, Tool
 
 _YES = frozenset({"y", "yes", "ok", "okay", "allow", "allowed", "approve", "approved"})
 _MORE_THAN_ONE_PROGRAM = re.compile(r"[;&|<>`$(){}\n\r\\]")
 
 
-async def ask(
-    job: Job, key: str, text: str, options: tuple[str, ...], kind: Literal["question", "approval"] = "question"
-) -> str:
+async def ask(job: Job, key: str, text: str, options: tuple[str, ...]) -> str:
     """The answer to the question that `key` names within the task. Raises Pending until it has come."""
     if job.request.options.unattended:
         raise ToolError("Nobody can be asked in this run. Choose the safest reasonable option, and state it.")
-    journal = job.journal
-    await journal.flush()
-    safe = journal.safe(text), tuple(map(journal.safe, options))
-    answer = await journal.store.write(questions.ask, job.claim, key, kind, *safe)
-    if answer is None:
-        raise Pending
+    if (answer := await job.journal.ask(key, text, options)) is None:
+        raise Pending("a person")
     return answer
 
 
-async def approve(job: Job, key: str, what: str) -> None:
-    """Return if a person approves `what`; else raise the refusal as a ToolError."""
+async def approve(job: Job, key: str, approval: Approval) -> None:
+    """Return if the settings or a person approve the call; else raise the refusal as a ToolError."""
+    if is_allowed(job.settings.allow, approval.tool, approval.arguments.get("command")):
+        return
     if job.request.options.unattended:
-        raise ToolError(f"Refused, since nobody can approve it in this run: {what}")
-    answer = await ask(job, f"{key} approval", what, ("yes", "no"), "approval")
+        raise ToolError(f"Refused, since nobody can approve it in this run: {approval}")
+    if (answer := await job.journal.ask(f"{key} approval", approval, ("yes", "no"))) is None:
+        raise Pending("a person")
     if answer.strip().rstrip(".!").lower() not in _YES:
         raise ToolError(f"The user refused this call, so it was not made. They said: {answer}")
-
-
-async def approve_call(job: Job, tool: Tool, arguments: Arguments, context: ToolContext) -> bool:
-    """Get the call approved if it must be, and say whether it had to."""
-    what = await tool.approval(arguments, context)
-    if what and not is_allowed(job.settings.allow, tool.name, arguments.get("command")):
-        await approve(job, context.call_id, what)
-    return what is not None
 
 
 def is_allowed(rules: Iterable[str], tool: str, command: object) -> bool:

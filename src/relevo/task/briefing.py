@@ -10,7 +10,6 @@ from relevo.domain.messages import User
 from relevo.domain.runs import Note
 from relevo.domain.text import BYTES_PER_TOKEN, start
 from relevo.domain.verdict import Part
-from relevo.ledger import views
 from relevo.ledger.artifacts import REPORT
 from relevo.task.job import Job
 
@@ -30,8 +29,8 @@ def system_prompt(job: Job) -> str:
         parts.append("The workspace is read-only.")
     if job.request.options.unattended:
         parts.append(prompt("unattended"))
-    if job.instructions:
-        parts.append(f"# The project's instructions\n\n{job.instructions}")
+    if job.site.instructions:
+        parts.append(f"# The project's instructions\n\n{job.site.instructions}")
     if steps := job.request.narrowing.instructions:
         parts += ["# Instructions for this run", *steps]
     return "\n\n".join([*parts, time.strftime("Today is %Y-%m-%d.")])
@@ -39,11 +38,8 @@ def system_prompt(job: Job) -> str:
 
 async def assignment(job: Job, affordable: int | None = None) -> str:
     """A task's first message. A subagent gets its own fields and its dependencies' reports, and nothing else."""
-    spec, store = job.spec, job.journal.store
-    if job.is_root:
-        earlier = (await store.read(views.parts, job.claim.run))[1:]
-    else:
-        earlier = await store.read(views.parts, job.claim.run, spec.depends_on)
+    spec = job.spec
+    earlier = (await job.journal.parts())[1:] if job.is_root else await job.journal.parts(spec.depends_on)
     schema = f"JSON alone, matching this schema:\n{json.dumps(spec.output_schema)}" if spec.output_schema else ""
     sections = {
         "Context": await _context(job),
@@ -81,7 +77,7 @@ def _report(part: Part, size: int) -> str:
     name, outcome = part.spec.name, part.outcome
     lines = [f"## {name}"]
     if part.status != "succeeded":
-        lines.append(f"NOT AVAILABLE ({part.status}): {start(part.reason or '', size // 2)}")
+        lines.append(f"NOT AVAILABLE ({part.status}): {start(str(part.reason or ''), size // 2)}")
     if outcome is None:
         return "\n".join(lines)
     text = start(outcome.summary or outcome.report, min(REPORT_BYTES, size * 2 // 3))

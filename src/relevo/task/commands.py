@@ -2,10 +2,11 @@
 
 import zlib
 
+from relevo.domain.results import Approval, Check
 from relevo.domain.text import ends, line
 from relevo.task import approvals
 from relevo.task.job import Job
-from relevo.workspace import Finished
+from relevo.workspace import Finished, Workspace
 
 
 async def approve_unconfined(job: Job, command: str) -> None:
@@ -15,8 +16,23 @@ async def approve_unconfined(job: Job, command: str) -> None:
 
 
 async def approve_command(job: Job, command: str, why: str) -> None:
-    if not approvals.is_allowed(job.settings.allow, "shell", command):
-        await approvals.approve(job, f"command {zlib.crc32(command.encode())}", f"`{command}` needs approval: {why}.")
+    approval = Approval("shell", {"command": command}, f"`{command}`", why)
+    await approvals.approve(job, f"command {zlib.crc32(command.encode())}", approval)
+
+
+async def run_check(job: Job, command: str, workspace: Workspace) -> Finished:
+    """Run a check in the sandbox, within the time that checks and the run have."""
+    await approve_unconfined(job, command)
+    job.journal.event("checking", check=line(command))
+    await job.journal.flush()
+    finished = await workspace.run(command, timeout=job.check_seconds)
+    job.journal.event("checked", check=line(command), passed=finished.exit_code == 0)
+    return finished
+
+
+def as_check(command: str, finished: Finished, task: str | None) -> Check:
+    output = f"{ends(finished.output, 1000, 3000)}\n{finished.hint}".strip()
+    return Check(command, finished.exit_code == 0, output, task)
 
 
 def feedback(what: str, command: str, finished: Finished) -> tuple[str, str | None]:

@@ -1,84 +1,54 @@
 """All that a runner needs to do one claimed task."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from relevo.domain import stops
 from relevo.domain.errors import LeaseLost, LimitReached
 from relevo.domain.plan import ROOT, TaskSpec
+from relevo.domain.reasons import Limit
 from relevo.domain.roles import Role
 from relevo.domain.runs import Claim, Request
 from relevo.domain.schemas import unfenced
 from relevo.domain.text import clean
 from relevo.domain.watcher import Watcher
-from relevo.ledger import workers
 from relevo.ledger.path_locks import Lock
 from relevo.models import Models
-from relevo.models.cooldown import Cooldowns
 from relevo.settings import Settings
 from relevo.settings.tool_names import covers
+from relevo.task.deadline import Deadline
 from relevo.task.journal import Journal
+from relevo.task.site import Site
 from relevo.tools.tool import Tool
 from relevo.workspace import Workspace
 from relevo.workspace.filelock import file_lock
 
-LAST_CALL_FRACTION = 0.15
-LAST_CALL_SECONDS = 120
-
-
-@dataclass(frozen=True)
-class Deadline:
-    """Times on the event loop's clock. Between `work` and `end` there is room for a last call."""
-
-    work: float
-    end: float
-    reason: str
-
-    @classmethod
-    def of(cls, claim: Claim, request: Request) -> "Deadline":
-        now, timeout = asyncio.get_running_loop().time(), request.options.timeout
-        end = now + claim.run_seconds
-        if claim.task != ROOT and request.has_root_agent:
-            end -= _held_back(timeout)  # the root's own last call comes after every subagent's
-        run = cls(end - _held_back(timeout), end, stops.time(timeout))
-        if claim.task_seconds is None or claim.spec.timeout is None:
-            return run
-        end = now + claim.task_seconds
-        own = cls(end - _held_back(claim.spec.timeout), end, stops.own_time(claim.spec.timeout))
-        return own if own.end < run.end else run
-
-    @property
-    def seconds_left(self) -> float:
-        return max(0, self.end - asyncio.get_running_loop().time())
-
-
-def _held_back(seconds: float) -> float:
-    return min(seconds * LAST_CALL_FRACTION, LAST_CALL_SECONDS)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    claim: Claim
     request: Request
-    settings: Settings
-    journal: Journal
-    deadline: Deadline
+    site: Site
     role: Role | None  # None for the root and for commands
-    roles: Mapping[str, Role]
-    agents: Collection[str]  # the runners that a task may name
+    deadline: Deadline
+    journal: Journal
     workspace: Workspace | None
-    instructions: str  # the workspace's own, from AGENTS.md or CLAUDE.md
     tools: Mapping[str, Tool]
     models: Models
-    cooldowns: Cooldowns
     watcher: Watcher
     # Why an answer is not the value that the caller's type asks for, beyond what its schema can say.
     output_fault: Callable[[str], str | None] | None = None
-    # Surrounds each writing call, given the path that it locks: the engine records changes with it.
+    # Surrounds each writing call, given the path that it locks: the placement records changes with it.
     around_write: Callable[[Path], AbstractAsyncContextManager[None]] = lambda path: nullcontext()
+
+    @property
+    def claim(self) -> Claim:
+        return self.journal.claim
+
+    @property
+    def settings(self) -> Settings:
+        return self.site.settings
 
     @property
     def spec(self) -> TaskSpec:
@@ -111,9 +81,9 @@ class Job:
     def heed_limits(self, turns: int) -> None:
         """Raise LimitReached if no turn may follow the `turns` that were taken."""
         if turns >= self.max_turns:
-            raise LimitReached(stops.turns(self.max_turns))
+            raise LimitReached(Limit("turns", self.max_turns))
         if self.deadline.work <= asyncio.get_running_loop().time():
-            raise LimitReached(self.deadline.reason)
+            raise LimitReached(self.deadline.limit)
 
     def as_report(self, answer: str) -> str:
         """Where the task asks for JSON, the report is that alone, with no code fence."""
@@ -147,8 +117,7 @@ class Job:
     async def fence(self) -> AsyncIterator[None]:
         """Fencing does not reach files, so a write takes an OS lock and checks its claim under it."""
         assert self.workspace is not None
-        claim = self.claim
         async with file_lock(self.workspace.root):
-            if (claim.run, claim.task, claim.number) not in await self.journal.store.read(workers.held, claim.worker):
+            if not await self.journal.holds_claim():
                 raise LeaseLost
             yield

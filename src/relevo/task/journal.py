@@ -1,20 +1,37 @@
-"""A task's pen on the ledger. What it notes is committed together, with the next thing that must be durable."""
+"""A task's only way to the ledger. What it notes is kept in memory, and committed with the next durable step."""
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Concatenate
 
+import msgspec
 from msgspec.structs import replace
 
-from relevo.domain.budget import Quote
+from relevo.domain.budget import Amount, Quote
 from relevo.domain.errors import Stopping
 from relevo.domain.messages import Earlier, Entry, Memo, Message, Observation, Prefix, Reply, Started, ToolResult, User
+from relevo.domain.plan import TaskSpec
+from relevo.domain.results import Approval
 from relevo.domain.runs import Claim, Note
 from relevo.domain.secrets import Secrets
 from relevo.domain.text import clean
 from relevo.domain.usage import Usage
-from relevo.ledger import Store, artifacts, steps
+from relevo.domain.verdict import Part
+from relevo.ledger import (
+    Store,
+    allowances,
+    artifacts,
+    budget,
+    claims,
+    delegation,
+    questions,
+    sessions,
+    steps,
+    transcripts,
+    views,
+    workers,
+)
 from relevo.ledger.path_locks import Lock
 from relevo.ledger.steps import Answer, Step
 from relevo.ledger.store import FREED, P, T, Tx, wait_for
@@ -22,7 +39,7 @@ from relevo.ledger.store import FREED, P, T, Tx, wait_for
 
 class Journal:
     def __init__(self, store: Store, claim: Claim, secrets: Secrets) -> None:
-        self.store, self.claim, self.secrets = store, claim, secrets
+        self._store, self.claim, self.secrets = store, claim, secrets
         self.entries: list[Entry] = []
         self.notes = claim.notes
         self.stopping = asyncio.Event()  # set to have the task handed back at its next safe point
@@ -32,6 +49,14 @@ class Journal:
     def safe(self, text: str) -> str:
         """`text` as it may be stored or sent."""
         return self.secrets.mask(clean(text))
+
+    def masked(self, value: T) -> T:
+        """A struct or a plain value, with every text in it made safe."""
+        return msgspec.convert(self._all_safe(msgspec.to_builtins(value)), type(value))
+
+    async def load(self) -> None:
+        """Read what the task's earlier claims wrote."""
+        self.entries += await self._store.read(transcripts.read, self.claim.run, self.claim.task)
 
     def add(self, entry: Entry) -> Entry:
         """Append to the transcript, and return the entry as it is stored."""
@@ -56,9 +81,9 @@ class Journal:
     def charge(self, model: str, usage: Usage) -> None:
         self._step.charges.append((model, usage))
 
-    def settle(self) -> None:
-        """End the open reservation, after charging what it came to."""
-        self._step.settled = True
+    def settle(self, reservation: str) -> None:
+        """End a reservation, after charging what it came to."""
+        self._step.settled.append(reservation)
 
     def unlock(self, lock: Lock) -> None:
         self._step.unlock.append(lock.path)
@@ -75,8 +100,8 @@ class Journal:
         elif self._last_write:
             await asyncio.shield(self._last_write)
 
-    async def reserve(self, quote: Quote, *, heed_notes: bool = False) -> Answer:
-        answer = await self._commit(steps.reserve, quote, heed_notes)
+    async def reserve(self, reservation: str, quote: Quote, *, heed_notes: bool = False) -> Answer:
+        answer = await self._commit(steps.reserve, reservation, quote, heed_notes)
         self.notes = answer.notes or self.notes
         return answer
 
@@ -85,7 +110,7 @@ class Journal:
         started = None if call_id is None else Started(call_id)
         while True:
             self.heed_stop()
-            freed = self.store.changes.watch(FREED)
+            freed = self._store.changes.watch(FREED)
             if await self._commit(steps.begin, lock, started):
                 if started:
                     self.entries.append(started)
@@ -104,11 +129,55 @@ class Journal:
     async def save(self, name: str, text: str) -> str:
         """Keep an artifact, at an address that other agents cannot guess."""
         address = f"artifact:{name}-{secrets.token_hex(4)}"
-        await self.store.write(artifacts.save, self.claim, address, self.safe(text))
+        await self.save_at(address, text)
         return address
 
+    async def save_at(self, address: str, text: str) -> None:
+        await self._store.write(artifacts.save, self.claim, address, self.safe(text))
+
     async def read(self, address: str) -> str | None:
-        return await self.store.read(artifacts.read, self.claim.run, address)
+        return await self._store.read(artifacts.read, self.claim.run, address)
+
+    async def ask(self, key: str, asked: str | Approval, options: tuple[str, ...]) -> str | None:
+        """The answer to the question that `key` names within the task, if it has come."""
+        await self.flush()
+        return await self._store.write(questions.ask, self.claim, key, self.masked(asked), self.masked(options))
+
+    async def delegate(self, batch: str, specs: Sequence[TaskSpec], last_call: Amount, reports: Amount) -> None:
+        await self._store.write(delegation.delegate, self.claim, batch, specs, last_call, reports)
+
+    async def parts(self, names: Iterable[str] | None = None) -> list[Part]:
+        """The named tasks of the run, or all of them with the root first."""
+        return await self._store.read(views.parts, self.claim.run, names)
+
+    async def has_dependents(self) -> bool:
+        return await self._store.read(views.has_dependents, self.claim.run, self.claim.task)
+
+    async def earlier_run(self, run: str) -> sessions.EarlierRun:
+        return await self._store.read(sessions.earlier_run, run)
+
+    async def room(self) -> Amount:
+        """What the task may spend once the calls in flight have been settled."""
+        return (await self._store.read(budget.room, self.claim)).soon
+
+    async def take_allowance(self, left: Amount) -> allowances.Block:
+        await self.flush()  # charged before the hold shrinks, so that no other task is promised the same money
+        return await self._store.write(allowances.take, self.claim, left)
+
+    async def release_allowance(self) -> None:
+        await self.flush()
+        await self._store.write(allowances.release, self.claim)
+
+    async def leave_slot(self) -> None:
+        await self._store.write(claims.leave_slot, self.claim)
+
+    async def holds_claim(self) -> bool:
+        claim = self.claim
+        return (claim.run, claim.task, claim.number) in await self._store.read(workers.held, claim.worker)
+
+    def next_event(self) -> asyncio.Event:
+        """Set when the run next records something."""
+        return self._store.changes.watch(self.claim.run)
 
     async def _commit(
         self, work: Callable[Concatenate[Tx, Claim, Step, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
@@ -120,10 +189,17 @@ class Journal:
         async def write() -> T:
             if previous:
                 await previous
-            return await self.store.write(work, self.claim, step, *args, **kwargs)
+            return await self._store.write(work, self.claim, step, *args, **kwargs)
 
         self._last_write = writing = asyncio.create_task(write())
         return await asyncio.shield(writing)
+
+    def _all_safe(self, value: object) -> object:
+        if isinstance(value, dict):
+            return {key: self._all_safe(each) for key, each in value.items()}
+        if isinstance(value, (list, tuple)):
+            return [self._all_safe(each) for each in value]
+        return self.safe(value) if isinstance(value, str) else value
 
     def _masked(self, entry: Entry) -> Entry:
         safe = self.safe

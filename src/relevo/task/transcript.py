@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from relevo.domain.messages import Entry, Message, Prefix, Reply, ToolCall, ToolResult, User
+from relevo.domain.messages import Entry, Message, Observation, Prefix, Reply, ToolCall, ToolResult, User
 from relevo.domain.text import ends, line
 
 HIDDEN = "[This output is hidden to save room.]"
@@ -69,13 +69,15 @@ def open_calls(entries: Sequence[Entry]) -> list[ToolCall]:
     return []
 
 
-def evidence(entries: Sequence[Entry]) -> tuple[str, ...]:
+def changed_files(entries: Sequence[Entry]) -> list[str]:
+    """The files that the task's tools said that they changed."""
+    return list(dict.fromkeys(each.subject for each in _observed(entries) if each.kind == "changed"))
+
+
+def evidence(entries: Sequence[Entry], *, with_changes: bool = True) -> tuple[str, ...]:
     """Changes, then commands with how they last ended, then reads."""
     seen = {
-        (each.kind, each.subject): each.detail
-        for entry in entries
-        if isinstance(entry, ToolResult)
-        for each in entry.observed
+        (each.kind, each.subject): each.detail for each in _observed(entries) if with_changes or each.kind != "changed"
     }
     lines = [
         f"ran `{line(subject)}`: {detail}" if kind == "ran" else f"{kind} {subject}"
@@ -84,6 +86,10 @@ def evidence(entries: Sequence[Entry]) -> tuple[str, ...]:
     if len(lines) > MOST_EVIDENCE:
         lines[MOST_EVIDENCE:] = [f"and {len(lines) - MOST_EVIDENCE} more"]
     return tuple(lines)
+
+
+def _observed(entries: Sequence[Entry]) -> Iterator[Observation]:
+    return (each for entry in entries if isinstance(entry, ToolResult) for each in entry.observed)
 
 
 def tools_used(entries: Sequence[Entry]) -> tuple[str, ...]:

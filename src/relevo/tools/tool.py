@@ -13,6 +13,8 @@ import msgspec
 from relevo.domain.errors import UsageError
 from relevo.domain.messages import ToolSpec
 from relevo.domain.threads import in_own_thread
+from relevo.domain.results import Approval
+from relevo.domain.text import clean
 from relevo.tools.context import ToolContext
 from relevo.tools.parameters import Parameters, decode
 
@@ -53,12 +55,12 @@ class Tool:
         """The validated arguments. A ToolError tells the model what is wrong with them."""
         return self.convert(decode(arguments))
 
-    async def approval(self, arguments: Arguments, context: ToolContext) -> str | None:
+    async def approval(self, arguments: Arguments, context: ToolContext) -> Approval | None:
         """The exact call and why a person must approve it, if one must."""
         if (why := await self.why_ask(arguments, context)) is None:
             return None
         shown = ", ".join(f"{name}={_json(value)}" for name, value in arguments.items())
-        return f"{self.name}({shown}) needs approval: {why}."
+        return Approval(self.name, json.loads(_json(arguments)), f"{self.name}({shown})", why)
 
     async def run(self, arguments: Arguments, context: ToolContext) -> str:
         if self.context_name:

@@ -12,7 +12,7 @@ from relevo.cli.output.printing import say, say_json, warn
 from relevo.cli.output.stream import Stream
 from relevo.cli.startup import anywhere, given_text, has_screen, here, is_terminal
 from relevo.domain.errors import UsageError
-from relevo.domain.results import RUN_ACTIVE, RUN_ENDED
+from relevo.domain.lifecycle import RUN_ACTIVE, RUN_ENDED
 
 Start = Callable[[Relevo], Awaitable[Run]]
 

@@ -38,7 +38,7 @@ async def serve(arguments: Namespace) -> int:
                 if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
                     warn("Other machines can reach it, without encryption. Put it behind a proxy with TLS.")
                 gc.freeze()  # each full collection would otherwise walk every loaded module, and hold up events
-                await stop.wait()
+                await (worker.until(stop) if worker else stop.wait())
                 if worker:
                     warn("Stopping once the calls in flight have finished. A second Ctrl-C or SIGTERM cuts them.")
                     stop.clear()

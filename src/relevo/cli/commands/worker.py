@@ -25,6 +25,8 @@ class _Log(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         text = " ".join(record.getMessage().splitlines())
+        if record.exc_info:
+            text += "\n" + logging.Formatter().formatException(record.exc_info)
         if record.levelno >= logging.WARNING:
             self._warned = {said: at for said, at in self._warned.items() if record.created - at < REPEAT_SECONDS}
             if self._warned.setdefault(text, record.created) != record.created:
@@ -46,7 +48,7 @@ async def worker(arguments: Namespace) -> int:
             return 0
         serving = await relevo.worker(slots=arguments.slots, queues=arguments.queues or ["default"])
         log.info("Worker %s serves %s with %d slots.", serving.info.id, ", ".join(serving.info.queues), arguments.slots)
-        await drain.wait()
+        await serving.until(drain)
         log.info("Stopping once the calls in flight have finished. A second signal cuts them.")
         either = [asyncio.create_task(serving.let_go()), asyncio.create_task(cut.wait())]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)

@@ -7,17 +7,10 @@ from typing import get_args
 
 from relevo.api import Relevo, Run, overview
 from relevo.cli.output import wording
+from relevo.domain.lifecycle import TASK_ENDED, TRANSITIONS, TaskStatus
 from relevo.domain.plan import ROOT
-from relevo.domain.results import TASK_ENDED, Event, Question, Result, TaskStatus
+from relevo.domain.results import Event, Question, Result
 from relevo.domain.usage import Tokens, Usage
-
-_STATUS_AFTER = {status: status for status in get_args(TaskStatus)} | {
-    "claimed": "running",
-    "retry": "waiting",
-    "reopened": "pending",
-    "handed-back": "ready",
-    "lease-expired": "ready",
-}
 
 
 @dataclass
@@ -68,8 +61,8 @@ class Board:
             self.questions = list((await self.run.show()).questions)
         self.seq = event.seq  # only now: a reader that is cancelled above sees the event again
         row, detail = self.root if event.task == ROOT else self.rows[event.task], event.detail
-        if status := _STATUS_AFTER.get(event.type):
-            self._move(row, status)
+        if move := TRANSITIONS.get(event.type):
+            self._move(row, move.target)
         if (doing := _doing(event)) is not None:
             row.doing = doing
         row.attempt = detail.get("attempt", row.attempt)
@@ -78,7 +71,7 @@ class Board:
             row.usage, self.usage = row.usage + used, self.usage + used
         elif event.type == "answered":
             self.questions = [each for each in self.questions if each.id != detail["question"]]
-        elif status in TASK_ENDED:
+        elif move and move.target in TASK_ENDED:
             self.questions = [each for each in self.questions if each.task != row.name]
 
     def _add(self, row: Row) -> None:
@@ -115,4 +108,4 @@ def _doing(event: Event) -> str | None:
             return "its patch conflicts"
         case "lease-expired":
             return "its worker was lost"
-    return str(detail.get("reason", "")) if event.type in _STATUS_AFTER else None
+    return str(detail.get("reason", "")) if event.type in TRANSITIONS else None

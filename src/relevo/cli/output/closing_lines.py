@@ -5,10 +5,11 @@ from contextlib import suppress
 
 from relevo.api import Relevo
 from relevo.cli.output import wording
-from relevo.domain import stops
 from relevo.domain.errors import RelevoError
+from relevo.domain.lifecycle import RUN_ACTIVE
 from relevo.domain.options import DEFAULT_TOKENS
-from relevo.domain.results import RUN_ACTIVE, Result
+from relevo.domain.reasons import OWN_LIMITS
+from relevo.domain.results import Result
 from relevo.domain.text import line
 
 EXIT = {"complete": 0, "queued": 0, "running": 0, "partial": 3, "waiting": 4, "paused": 130}
@@ -62,7 +63,7 @@ async def next_steps(relevo: Relevo, result: Result) -> list[Advice]:
     if status not in RUN_ACTIVE and not only_talked:
         with suppress(RelevoError):  # such as a workspace that is on another machine
             handle = await relevo.get(run)
-            if await handle.diff():
+            if await handle.has_changes():
                 steps.append(("See the changes", f"relevo diff {run}"))
             if held := await handle.held_back():
                 steps.append(("See a held-back patch", f"relevo diff {run} {shlex.quote(held[0])}"))
@@ -77,22 +78,21 @@ def laid_out(steps: list[Advice]) -> list[str]:
 def _can_go_on(result: Result) -> bool:
     """Whether a plain `resume` could get further. A task at a limit of its own would only pay to stop again."""
     statuses = {task.name: task.status for task in result.tasks}
-    return any(statuses.get(gap.task, "partial") == "partial" and not stops.is_own(gap.reason) for gap in result.gaps)
+    return any(statuses.get(gap.task, "partial") == "partial" and gap.limit not in OWN_LIMITS for gap in result.gaps)
 
 
 async def _higher_limits(relevo: Relevo, result: Result) -> str:
     """Flags that double each limit that stopped an agent, or raise a tiny one to a useful size."""
-    reasons, given, flags = "\n".join(gap.reason for gap in result.gaps), result.limits, []
-    share, tokens = stops.SHARE in reasons, DEFAULT_TOKENS if given.max_tokens is None else given.max_tokens
-    if given.max_cost is not None and (share or stops.cost(given.max_cost) in reasons):
+    reached, given, flags = {gap.limit for gap in result.gaps}, result.limits, []
+    if given.max_cost is not None and reached & {"cost", "share"}:
         flags.append(f"--max-cost {_more_money(given.max_cost)}")
-    if (share and given.max_tokens is not None) or stops.tokens(tokens) in reasons:
-        flags.append(f"--max-tokens {_more_tokens(tokens)}")
-    if stops.turns(given.max_turns) in reasons:
+    if reached & {"tokens", "unpriced-tokens"} or ("share" in reached and given.max_tokens is not None):
+        flags.append(f"--max-tokens {_more_tokens(DEFAULT_TOKENS if given.max_tokens is None else given.max_tokens)}")
+    if "turns" in reached:
         flags.append(f"--max-turns {max(given.max_turns * 2, 20)}")
-    if stops.time(given.timeout) in reasons:
+    if "time" in reached:
         flags.append(f"--timeout {max(given.timeout * 2, 60):.0f}")
-    if stops.SESSION in reasons:
+    if "session" in reached:
         session = await relevo.session(result.session_id)
         if session.max_cost is not None:
             flags.append(f"--session-max-cost {_more_money(max(session.max_cost, session.usage.cost_usd or 0))}")

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from relevo.cli.output.board import Board
-from relevo.domain.results import RUN_ACTIVE, Event, Result
+from relevo.domain.lifecycle import RUN_ACTIVE
+from relevo.domain.results import Event, Result
 
 PAUSING = "Pausing after the calls in flight. Ctrl-C again cuts them, at their full price."
 

@@ -4,8 +4,9 @@ from relevo.cli.output import closing_lines, questions, wording
 from relevo.cli.output.board import Board
 from relevo.cli.output.follow import PAUSING, Follower, signals
 from relevo.cli.output.printing import warn
+from relevo.domain.lifecycle import RUN_ACTIVE, TASK_ENDED
 from relevo.domain.plan import ROOT
-from relevo.domain.results import RUN_ACTIVE, TASK_ENDED, Event, Result
+from relevo.domain.results import Event, Result
 
 LISTED_TASKS = 50  # of a larger run, only trouble and each tenth of the way are told
 _TROUBLE = ("retry", "model-retry", "model-changed", "lease-expired")

@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 from relevo.api import Relevo
 from relevo.cli.output.board import Board
-from relevo.cli.output.questions import chosen, is_numbered, listed_options, text_of
+from relevo.cli.output.printing import exact
+from relevo.cli.output.questions import chosen, is_numbered, listed_options
 from relevo.cli.terminal.paint import styled
 from relevo.cli.terminal.screen import Screen, Typed
 from relevo.domain.errors import UsageError
+from relevo.domain.lifecycle import RUN_ENDED
 from relevo.domain.messages import User
-from relevo.domain.results import RUN_ENDED, Question, Result
+from relevo.domain.results import Question, Result
 
 
 class Asking:
@@ -72,10 +74,9 @@ class Asking:
         screen.gap()
         screen.say(f"{question.task} {'asks to make this call' if approval else 'asks'}:", "bold yellow")
         if approval:
-            call, said, why = text_of(question).rpartition(" needs approval: ")
-            screen.say(call if said else why)
-            if said:
-                screen.say(f"It needs approval: {why}", "dim")
+            screen.say(exact(question.call or question.text))
+            if question.why:
+                screen.say(f"It needs approval: {exact(question.why)}.", "dim")
             return
         screen.explain(question.text)
         for option in listed_options(question):

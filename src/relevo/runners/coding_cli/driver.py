@@ -15,7 +15,7 @@ from relevo.runners.allowance import Allowance
 from relevo.runners.coding_cli.meter import Meter
 from relevo.runners.coding_cli.program import Program
 from relevo.runners.coding_cli.turn import RunningTurn
-from relevo.task import briefing, transcript
+from relevo.task import briefing
 from relevo.task.job import Job
 
 PASSING_RETRIES = 3  # in a row; few, because each program first tries again by itself
@@ -40,14 +40,12 @@ class Driver:
             try:
                 while (outcome := self._judge() or await self._take_turn()) is None:
                     pass
-            except LimitReached as limit:
-                error = f"stopped at {limit}; {self.allowance.statement(self.program.title)}"
-                outcome = Outcome("partial", self._last_words(), error)
+            except LimitReached as reached:
+                statement = self.allowance.statement(self.program.title)
+                outcome = Outcome("partial", self._last_words(), statement, cause=reached.limit)
             except UsageError as refusal:
                 outcome = Outcome("failed", error=str(refusal))
-        entries = self.job.journal.entries
-        evidence = (*transcript.evidence(entries), self.allowance.statement(self.program.title))
-        return replace(outcome, model=self.meter.model, evidence=evidence, tools_used=transcript.tools_used(entries))
+        return replace(outcome, model=self.meter.model, evidence=(self.allowance.statement(self.program.title),))
 
     def _tell(self, text: str) -> None:
         self.progress.unheard, self.progress.report = f"{self.progress.unheard}\n\n{text}".strip(), None

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from relevo.domain.budget import UNLIMITED
 from relevo.domain.messages import Memo, Reply, ToolCall, ToolResult
 from relevo.domain.text import ends, line
-from relevo.ledger import artifacts
 from relevo.runners import messages
 from relevo.runners.allowance import Allowance
 from relevo.runners.coding_cli import program as told
@@ -170,7 +169,7 @@ class RunningTurn:
         if self.raw:  # not under `artifact:`, so that no agent's tool can read it
             address = f"transcript:{self.job.claim.task}/{len(self.journal.entries)}"
             text = ends(self.journal.safe("\n".join(self.raw)), MOST_RAW_BYTES // 2, MOST_RAW_BYTES // 2)
-            await self.journal.store.write(artifacts.save, self.job.claim, address, text)
+            await self.journal.save_at(address, text)
             self.journal.add(Memo(RAW_TRANSCRIPT, address))
 
     async def _lend_artifacts(self, temp: Path) -> str:

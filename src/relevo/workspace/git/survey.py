@@ -22,7 +22,6 @@ class Survey(Struct, frozen=True):
     skipped: frozenset[bytes]
     stamp: int | None
     taken: float
-    files: int
 
 
 _latest: dict[Path, Survey] = {}
@@ -33,9 +32,9 @@ def survey(repo: Repository) -> Survey:
     if last is None or now - last.taken >= FRESH_SECONDS or not _is_unchanged(repo, last):
         left_out = ignored(repo)
         skipped = frozenset([bytes(repo.home), *(bytes(repo.file(path)) for path in left_out)])
-        stamp, files = _stamp(repo, skipped)  # first, so that a write during the snapshot makes it stale
+        stamp = _stamp(repo, skipped)  # first, so that a write during the snapshot makes it stale
         tree, large = snapshot_and_large(repo)
-        last = Survey(tree, (*left_out, *large), skipped, stamp, now, files)
+        last = Survey(tree, (*left_out, *large), skipped, stamp, now)
     for folder, each in list(_latest.items()):
         if now - each.taken > FRESH_SECONDS:
             _latest.pop(folder, None)
@@ -43,22 +42,17 @@ def survey(repo: Repository) -> Survey:
     return last
 
 
-def written_since(repo: Repository, found: Survey, since: float) -> list[tuple[Path, float]]:
-    files = islice(_files(bytes(repo.top), found.skipped), MOST_STAMPS)
-    return [(Path(os.fsdecode(path)), changed / 1e9) for path, changed, _ in files if changed / 1e9 > since]
-
-
 def _is_unchanged(repo: Repository, last: Survey) -> bool:
-    return last.stamp is not None and last.stamp == _stamp(repo, last.skipped)[0]
+    return last.stamp is not None and last.stamp == _stamp(repo, last.skipped)
 
 
-def _stamp(repo: Repository, skipped: Collection[bytes]) -> tuple[int | None, int]:
-    """A hash that any write changes, and the number of files. None if a write could go unseen, as in the same tick."""
+def _stamp(repo: Repository, skipped: Collection[bytes]) -> int | None:
+    """A hash that any write changes. None if a write could go unseen, as in the same tick."""
     now = time.time_ns()
     found = list(islice(_files(bytes(repo.top), skipped), MOST_STAMPS))
     newest = max((changed for _, changed, _ in found), default=0)
     tick = 20_000_000 if newest % 10**9 else 2 * 10**9  # some file systems count whole seconds
-    return None if len(found) == MOST_STAMPS or now - newest < tick else hash(frozenset(found)), len(found)
+    return None if len(found) == MOST_STAMPS or now - newest < tick else hash(frozenset(found))
 
 
 def _files(top: bytes, skipped: Collection[bytes]) -> Iterator[tuple[bytes, int, int]]:

@@ -51,6 +51,6 @@ function RunRow({ run, action }) {
 function trouble({ status, questions, error, gaps, notice }) {
   if (questions.length) return `${questions[0].task} is waiting for you`;
   if (error) return error;
-  const cause = gaps.find((gap) => !gap.reason.startsWith("it depends on")) ?? gaps[0];
+  const cause = gaps.find((gap) => gap.cause !== "blocked") ?? gaps[0];
   return cause && status !== "cancelled" ? `${cause.task}: ${cause.reason}` : notice;
 }

@@ -1,0 +1,113 @@
+"""Who may spend what. Each rule is applied under the run's lock, so the ceiling holds for any number of processes.
+
+The ceiling covers what is spent, the open reservations, and what is held back: each agent's last call, and a start
+for each subagent that has not begun.
+"""
+
+from collections.abc import Collection
+
+from relevo.domain.budget import UNLIMITED, Amount, Call, Quote, Room, limit
+from relevo.domain.errors import NotFoundError
+from relevo.domain.lifecycle import RUN_ENDED
+from relevo.domain.options import Options
+from relevo.domain.plan import ROOT
+from relevo.domain.reasons import Limit
+from relevo.domain.runs import Claim
+from relevo.ledger.rows import RunState, TaskRow, TaskState, read_run_state, read_task_state
+from relevo.ledger.run_lock import LockedRun, locked
+from relevo.ledger.store import Tx
+
+LEAST_SHARE, MOST_SHARE = 0.25, 2  # of an even share: kept for a subagent until it starts, and all that it may spend
+MOST_FOR_REPORTS = 0.15  # of what is left, so that a small budget still goes to the work
+
+
+def reserve(run: LockedRun, task: TaskRow, reservation: str, quote: Quote) -> Call | Limit | None:
+    """The call, with as much output as the budget pays for, or the limit in its way. None if only other calls are."""
+    give_share(run.state, task.state)
+    room, hold = room_of(run.state, task.state), task.state.hold if quote.hold is None else quote.hold
+    call = quote.call.shrunk_to(room.now - hold)
+    if call.output >= quote.floor:
+        run.reserve(task, reservation, call)
+        run.hold(task, hold)
+        return call
+    if quote.call.shrunk_to(room.soon - hold).output >= quote.floor:
+        return None
+    return limit_in_the_way(run.state, task.state, quote, room.run - hold)
+
+
+async def room(tx: Tx, claim: Claim) -> Room:
+    sql = "SELECT r.state, t.state FROM runs r JOIN tasks t ON t.run = r.id WHERE t.run = $1 AND t.name = $2"
+    ((run, task),) = await tx.all(sql, claim.run, claim.task)
+    return room_of(read_run_state(run), read_task_state(task))
+
+
+def room_of(run: RunState, task: TaskState) -> Room:
+    """The task's own hold-back counts as room."""
+    left = run.ceiling - Amount.spent(run.usage.values()) - (run.held - task.hold)
+    share = (task.share or UNLIMITED) - Amount.spent(task.usage.values())
+    return Room(left, share, run.in_flight, sum((call.amount for call in task.reservations.values()), Amount()))
+
+
+def give_share(run: RunState, task: TaskState) -> None:
+    """At its first call a subagent gets its part of what is left. The root and a plan file's tasks draw on it all."""
+    if task.share is not None:
+        return
+    if task.max_tokens is not None or task.batch is None:
+        task.share = limit(task.max_tokens, None)
+    else:
+        part = min(1, MOST_SHARE / max(1, run.unfinished - 1))
+        task.share = Amount.spent(task.usage.values()) + room_of(run, task).run * part
+
+
+def limit_in_the_way(run: RunState, task: TaskState, quote: Quote, room: Amount) -> Limit:
+    if quote.call.shrunk_to(room).output >= quote.floor:
+        return Limit("share") if task.max_tokens is None else Limit("own-tokens", task.max_tokens)
+    own = limit(run.limits.max_tokens, run.limits.max_cost)
+    if quote.call.input + quote.floor > room.tokens:
+        return Limit("tokens", own.tokens) if run.ceiling.tokens == own.tokens else Limit("session")
+    return Limit("cost", own.cost) if run.ceiling.cost == own.cost else Limit("session")
+
+
+def hold_for_delegation(
+    run: LockedRun, root: TaskRow, tasks: Collection[TaskRow], last_call: Amount, reports: Amount
+) -> None:
+    left = room_of(run.state, root.state).now
+    run.hold(root, _root_hold(left, last_call, reports))
+    for task in tasks:
+        run.hold(task, (left - root.state.hold).finite * (LEAST_SHARE / len(tasks)))
+
+
+async def hold_for_root(tx: Tx, run_id: str, last_call: Amount, report: Amount) -> None:
+    """For tasks that the root did not just delegate: a plan file's, or reopened ones."""
+    async with locked(tx, run_id) as run:
+        root, awaited = await run.task(ROOT), run.state.unfinished - 1
+        if root.status == "waiting" and awaited and root.state.hold == Amount():
+            run.hold(root, _root_hold(room_of(run.state, root.state).now, last_call, report * awaited))
+
+
+def _root_hold(left: Amount, last_call: Amount, reports: Amount) -> Amount:
+    """The root's last call, with room for the reports that it waits for."""
+    hold = last_call.within(left)
+    return hold + reports.within((left - hold) * MOST_FOR_REPORTS)
+
+
+async def ceiling(tx: Tx, session: str, run_id: str, options: Options) -> Amount:
+    """The run's own limits, lowered to what its session has left once the other runs have all they may spend."""
+    row = await tx.one(
+        "UPDATE sessions SET max_tokens = COALESCE($2, max_tokens), max_cost = COALESCE($3, max_cost)"
+        " WHERE id = $1 AND condemned = 0 RETURNING max_tokens, max_cost",
+        *(session, options.session_max_tokens, options.session_max_cost),
+    )
+    if row is None:
+        raise NotFoundError(f"Session {session} has expired, and relevo gc has begun to remove it. Start a new run.")
+    left = limit(row[0], row[1])
+    if row[0] is not None or row[1] is not None:
+        sql = "SELECT status, state FROM runs WHERE session = $1 AND id != $2"
+        for status, text in await tx.all(sql, session, run_id):
+            state = read_run_state(text)
+            resting = status in RUN_ENDED or status == "paused"
+            taken = Amount.spent(state.usage.values()) + state.in_flight
+            if not resting:
+                taken += (state.ceiling - taken).within(UNLIMITED)  # its ceiling, unless that was lowered below
+            left -= Amount(taken.tokens if row[0] is not None else 0, taken.cost if row[1] is not None else 0)
+    return limit(options.max_tokens, options.max_cost).within(left)

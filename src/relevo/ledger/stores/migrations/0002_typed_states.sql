@@ -1,0 +1,1 @@
+-- Format 2. The rows' JSON is rewritten in format2.py.

@@ -1,0 +1,107 @@
+"""Format 1 kept in words why a task stopped. This is the one place that reads them, to give each row its types."""
+
+import json
+import re
+import zlib
+from contextlib import suppress
+from typing import Any
+
+from relevo.domain.reasons import Cause, Limit, LimitName
+from relevo.ledger.rows import packed, to_json
+from relevo.ledger.store import Tx
+
+Body = dict[str, Any]
+PAGE = 2000
+
+_LIMITS: dict[LimitName, str] = {
+    "cost": r"the limit of \$([\d.e+-]+)",
+    "unpriced-tokens": r"the limit of ([\d,]+) tokens of unknown price",
+    "tokens": r"the limit of ([\d,]+) tokens",
+    "turns": r"the limit of ([\d,]+) turns",
+    "time": r"the time limit of ([\d.e+-]+) s",
+    "session": r"the session's limit()",
+    "share": r"its share of the budget()",
+    "own-tokens": r"its limit of ([\d,]+) tokens",
+    "own-time": r"its time limit of ([\d.e+-]+) s",
+}
+_FAILURES: dict[Cause, str] = {
+    "check": "the check `",
+    "conflict": "its patch conflicts with ",
+    "lost": "its worker was lost ",
+}
+
+
+async def upgrade(tx: Tx) -> None:
+    after = ("", "")
+    sql = (
+        "SELECT run, name, status, retry_at, state FROM tasks WHERE (run, name) > ($1, $2)"
+        f""" AND (status != 'succeeded' OR state LIKE '%"reason":%') ORDER BY run, name LIMIT {PAGE}"""
+    )
+    while rows := await tx.all(sql, *after):
+        states = []
+        for row in rows:
+            with suppress(ValueError, zlib.error):  # a damaged row stays as it is, and fails only its own task
+                states.append((row[0], row[1], to_json(await _state(tx, *row))))
+        await tx.many("UPDATE tasks SET state = $3 WHERE run = $1 AND name = $2", states)
+        after = rows[-1][0], rows[-1][1]
+    for id, body in await tx.all("SELECT id, body FROM questions WHERE answer IS NULL"):
+        await tx.execute("UPDATE questions SET body = $2 WHERE id = $1", id, to_json(_question(json.loads(body))))
+
+
+async def _state(tx: Tx, run: str, name: str, status: str, retry_at: float | None, body: str) -> Body:
+    state: Body = json.loads(body)
+    if call := state.pop("call", None):
+        state["reservations"] = {"call": call}
+    if (words := state.pop("reason", None)) is not None:
+        state["reason"] = _reason(status, words)
+    if status == "waiting":
+        asks = await tx.one("SELECT 1 FROM questions WHERE run = $1 AND task = $2 AND answer IS NULL", run, name)
+        state["waits_for"] = "a time" if retry_at is not None else "a person" if asks else "tasks"
+    if status != "succeeded" and state.get("messages"):
+        await _type_last_calls(tx, run, name)
+    return state
+
+
+def _reason(status: str, words: str) -> Body:
+    """It is worded again exactly as it was."""
+    if status == "blocked":
+        return {"cause": "blocked", "text": words}
+    if status == "cancelled":
+        return {"cause": "cancelled" if words == "it was cancelled" else "run-ended", "text": words}
+    stop, _, rest = words.partition("; ")
+    if status == "partial" and stop.startswith("stopped at ") and (limit := _limit(stop.removeprefix("stopped at "))):
+        return {"cause": limit, "text": rest}
+    return {
+        "cause": next((cause for cause, start in _FAILURES.items() if words.startswith(start)), "error"),
+        "text": words,
+    }
+
+
+def _limit(words: str) -> Limit | None:
+    for name, pattern in _LIMITS.items():
+        if found := re.fullmatch(pattern, words):
+            return Limit(name, float(found[1].replace(",", "") or 0))
+    return None
+
+
+async def _type_last_calls(tx: Tx, run: str, task: str) -> None:
+    """A task that was killed just after its last call learns from that message which limit it had reached."""
+    key = "WHERE run = $1 AND task = $2"
+    for position, body in await tx.all(
+        f"SELECT position, body FROM messages {key} ORDER BY position DESC LIMIT 3", run, task
+    ):
+        entries = json.loads(zlib.decompress(body))
+        if last_calls := [entry for entry in entries if entry.get("kind") == "last-call"]:
+            for entry in last_calls:
+                entry["limit"] = _limit(entry.get("reason", ""))
+            await tx.execute(
+                f"UPDATE messages SET body = $4 {key} AND position = $3", run, task, position, packed(entries)
+            )
+
+
+def _question(question: Body) -> Body:
+    call, said, why = question["text"].rpartition(" needs approval: ")
+    if question["kind"] != "approval" or not said:
+        return question
+    tool = "shell" if call.startswith("`") else call.partition("(")[0]
+    return question | {"tool": tool, "call": call, "why": why.removesuffix(".")}
