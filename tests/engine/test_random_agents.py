@@ -80,7 +80,7 @@ class Play:
             if result["status"] in RUN_ENDED:
                 return result
             for question in result["questions"][1:]:
-                self.site.cli("answer", question["id"], dice.choice(["yes", "no"]), "--detach")
+                self.site.cli("answer", question["id"], dice.choice(["yes", "no"]), "--detach", status=4)
             asked = result["questions"][:1]
             command = ["answer", asked[0]["id"], dice.choice(["yes", "no"])] if asked else ["resume", "last"]
 

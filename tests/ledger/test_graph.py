@@ -4,10 +4,10 @@ from contextlib import suppress
 import pytest
 from support.ledger import RUN, request, spec
 
-from relevo.domain.reasons import Limit
 from relevo.domain.budget import Amount
 from relevo.domain.errors import LeaseLost, NotFoundError, UsageError
 from relevo.domain.lifecycle import RUN_ENDED, TASK_ENDED
+from relevo.domain.reasons import Limit
 from relevo.ledger import claims, delegation, questions, runs, views
 
 
@@ -88,7 +88,7 @@ async def test_a_task_waits_for_all_its_answers_and_each_question_takes_one(ledg
     await ledger.create()
     (root,) = await ledger.claim()
     for call in ("one", "two", "one"):
-        assert await ledger.write(questions.ask, root, call, "question", f"{call}?", ()) is None
+        assert await ledger.write(questions.ask, root, call, f"{call}?", ()) is None
         ledger.now += 1
     await ledger.write(claims.suspend, root)
     one, two = (result := await ledger.result()).questions

@@ -1,5 +1,3 @@
-from relevo.domain.lifecycle import IllegalTransition
-from relevo.ledger.run_lock import locked
 import asyncio
 
 import pytest
@@ -7,11 +5,13 @@ from support.ledger import RUN, request, spec
 
 from relevo.domain.budget import Amount
 from relevo.domain.errors import UsageError
+from relevo.domain.lifecycle import IllegalTransition
 from relevo.domain.messages import Started, User
 from relevo.domain.reasons import Limit
 from relevo.domain.usage import Tokens, Usage
 from relevo.ledger import claims, runs, steps, transcripts
 from relevo.ledger.path_locks import Lock
+from relevo.ledger.run_lock import locked
 from relevo.ledger.steps import Answer, Step
 
 

@@ -136,9 +136,7 @@ def tool_spec(job: Job) -> ToolSpec:
     task = {"type": "object", "properties": fields, "required": ["name", "objective"]}
     known = job.site.roles.values()
     roles = {
-        access: "; ".join(
-            f"{role.name}: {role.description}" for role in known if role.access == access
-        )
+        access: "; ".join(f"{role.name}: {role.description}" for role in known if role.access == access)
         for access in ("read", "write")
     }
     description = (

@@ -16,9 +16,10 @@ from relevo.api.output import Output
 from relevo.api.run import Run
 from relevo.domain.errors import UsageError
 from relevo.domain.flows import Narrowing
+from relevo.domain.lifecycle import RunStatus
 from relevo.domain.options import Limits
 from relevo.domain.overview import Queue, Serving
-from relevo.domain.results import Question, Result, RunStatus, Session
+from relevo.domain.results import Question, Result, Session
 from relevo.domain.roles import Role
 from relevo.domain.text import clean
 from relevo.domain.watcher import Watcher

@@ -10,11 +10,12 @@ from relevo import changes
 from relevo.api.output import Output
 from relevo.domain.changes import Undone
 from relevo.domain.errors import NotFoundError, UsageError
+from relevo.domain.lifecycle import RUN_ACTIVE, RUN_ENDED
 from relevo.domain.messages import Entry, Memo
 from relevo.domain.options import Options
 from relevo.domain.overview import Standing
 from relevo.domain.plan import ROOT
-from relevo.domain.results import RUN_ACTIVE, RUN_ENDED, Event, Gap, Result
+from relevo.domain.results import Event, Gap, Result
 from relevo.domain.runs import Request
 from relevo.domain.text import clean
 from relevo.engine.foreground import Foreground

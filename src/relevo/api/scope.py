@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from relevo.api.client import Relevo
 from relevo.api.run import Run
 from relevo.domain.errors import NotFoundError, UsageError, no_such_run
+from relevo.domain.lifecycle import RUN_ENDED, RunStatus
 from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, OPTIONS, Options, flag
 from relevo.domain.overview import SessionScope
-from relevo.domain.results import RUN_ENDED, Question, Result, RunStatus
+from relevo.domain.results import Question, Result
 from relevo.domain.text import clean
 from relevo.ledger import overview, views
 from relevo.models.providers import locate

@@ -13,7 +13,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from traceback import format_exception
 
-from relevo.domain.errors import LeaseLost, LedgerError, NotFoundError, Pending, RelevoError, Stopping
+from relevo.domain.errors import LeaseLost, LedgerError, NotFoundError, Pending, RelevoError, Stopping, UnreadableRow
 from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim, Outcome
 from relevo.domain.secrets import Secrets
@@ -143,7 +143,7 @@ class Worker:
                 continue
             for run in {run for run, _, _ in await self.store.read(workers.held, worker)}:
                 log.info("Worker %s is gone. Taking over its tasks of run %s.", worker, run)
-                with suppress(NotFoundError):
+                with suppress(NotFoundError, UnreadableRow):
                     await self.store.write(claims.expire, run, worker, dead)
                     await self._runtime.watcher.changed(run)
             await self.store.write(workers.forget, worker, unless_leased=not dead)
@@ -205,7 +205,7 @@ class Worker:
         """End the one task that met a fault. If even that fails, it is this worker that is at fault."""
         fresh = Journal(self.store, journal.claim, journal.secrets)  # the task's own may hold the step that failed
         try:
-            with suppress(LeaseLost):
+            with suppress(LeaseLost, UnreadableRow):
                 await self.store.write(claims.finish, journal.claim, fresh.masked(await _faulted(fresh, fault)), 0)
         except LedgerError as error:
             self._report(error)
@@ -229,7 +229,7 @@ class Worker:
                 async with self.taking:  # it may only have been a claim on its way
                     orphans = await self._orphans()
                 for key in orphans:
-                    with suppress(NotFoundError):
+                    with suppress(NotFoundError, UnreadableRow):
                         await self.store.write(claims.hand_back, *key, lost=True)
 
     async def _orphans(self) -> set[Key]:
@@ -254,9 +254,7 @@ class Worker:
     def _crash(self, fault: Exception) -> None:
         """Take no more work, hand back all that is in hand, and say why."""
         log.error("Worker %s met a fault in Relevo, and stops.", self.info.id, exc_info=fault)
-        self.failure = RelevoError(
-            f"A fault in Relevo stopped the worker ({line(repr(fault))}). Please report it."
-        )
+        self.failure = RelevoError(f"A fault in Relevo stopped the worker ({line(repr(fault))}). Please report it.")
         self._draining = True
         self.crashed.set()
         self.store.changes.announce_all()

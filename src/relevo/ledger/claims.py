@@ -2,7 +2,8 @@
 
 import logging
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import msgspec
 
@@ -36,18 +37,21 @@ async def due(tx: Tx, runs: Collection[str], queues: Sequence[str], most: int) -
 
 
 async def claim(tx: Tx, run_id: str, worker: WorkerInfo, most: int) -> list[Claim]:
-    try:
-        async with locked(tx, run_id) as run:
-            return await claim_from(run, worker, most)
-    except UnreadableRow as error:
-        await set_aside(tx, run_id, error)
-        return []
+    async with to_claim_from(tx, run_id) as run:
+        return await claim_from(run, worker, most) if run else []
 
 
-async def set_aside(tx: Tx, run_id: str, error: UnreadableRow) -> None:
-    """Offer no more work from a run whose own row cannot be read, so that it holds up no other."""
-    logging.getLogger("relevo").warning("Run %s is set aside. %s", run_id, error)
-    await tx.execute("UPDATE runs SET due = NULL, job = NULL WHERE id = $1", run_id)
+@asynccontextmanager
+async def to_claim_from(tx: Tx, run_id: str) -> AsyncIterator[LockedRun | None]:
+    """The locked run. One whose own row cannot be read offers no more work, so that it holds up no other."""
+    async with AsyncExitStack() as stack:
+        try:
+            run = await stack.enter_async_context(locked(tx, run_id))
+        except UnreadableRow as error:
+            logging.getLogger("relevo").warning("Run %s is set aside. %s", run_id, error)
+            await tx.execute("UPDATE runs SET due = NULL, job = NULL WHERE id = $1", run_id)
+            run = None
+        yield run
 
 
 async def claim_from(run: LockedRun, worker: WorkerInfo, most: int) -> list[Claim]:

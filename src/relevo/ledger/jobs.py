@@ -16,7 +16,6 @@ from relevo.domain.errors import NotFoundError
 from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim
 from relevo.ledger import claims
-from relevo.ledger.run_lock import locked
 from relevo.ledger.store import Tx
 from relevo.ledger.stores import postgres_queue
 from relevo.ledger.stores.postgres_transaction import Transaction
@@ -47,8 +46,8 @@ async def take(tx: Tx, worker: WorkerInfo, most: int) -> tuple[list[Claim], floa
         await _sweep(tx)
         return [], 0
     with suppress(NotFoundError):  # gc has removed the run
-        async with locked(tx, job.payload.decode()) as run:
-            if run.row.job == job.id:
+        async with claims.to_claim_from(tx, job.payload.decode()) as run:
+            if run and run.row.job == job.id:
                 run.row.job = None
                 return await claims.claim_from(run, worker, most), 0
     return [], 0
@@ -60,8 +59,9 @@ async def _sweep(tx: Tx) -> None:
         "SELECT id FROM runs WHERE queue IS NOT NULL AND due IS NOT NULL"
         " AND NOT EXISTS (SELECT FROM pgqueuer WHERE pgqueuer.id = runs.job) FOR UPDATE SKIP LOCKED"
     ):
-        async with locked(tx, run_id) as run:
-            run.row.job = None
+        async with claims.to_claim_from(tx, run_id) as run:
+            if run:
+                run.row.job = None
     await tx.execute("DELETE FROM pgqueuer_log")  # the ledger's events are the record
     await _schedule_sweep(tx)
 

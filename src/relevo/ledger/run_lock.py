@@ -131,6 +131,7 @@ class LockedRun:
         task.state.hold = amount
 
     def reserve(self, task: TaskRow, reservation: str, call: Call) -> None:
+        self.release(task, reservation)
         task.state.reservations[reservation] = call
         self.state.in_flight += call.amount
 

@@ -9,10 +9,11 @@ from starlette.requests import HTTPConnection
 
 from relevo.api import Run
 from relevo.api.scope import STEP, ForbiddenError, Scope
+from relevo.domain.lifecycle import RunStatus
 from relevo.domain.messages import Entry
 from relevo.domain.overview import Brief
 from relevo.domain.plan import ROOT
-from relevo.domain.results import Event, Question, Result, RunStatus, Session
+from relevo.domain.results import Event, Question, Result, Session
 from relevo.server.bodies import LIMITS, Budget, Cancel, Diff, Overview, Plan, Retry, Start, Tell, Text
 from relevo.server.wire import paged, read, reply, route
 
