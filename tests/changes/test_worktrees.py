@@ -7,7 +7,7 @@ from support.provider import Answer, call
 from support.repos import commit, edit, files, git, later, meanwhile, shell, worktrees, writer
 from support.site import eventually
 
-from relevo.changes import discard, has_unmerged_patch, recorder
+from relevo.changes import discard, has_unmerged_patch
 from relevo.domain.errors import UsageError
 
 # Relevo, killed just before the given call of one of its functions.
@@ -48,8 +48,8 @@ def plan(site, provider):
 @pytest.mark.parametrize(
     "moment",
     [
-        ("engine.changes.worktrees", "progressed", 1),  # the work is only in the worktree
-        ("engine.checks", "run_check", 1),
+        ("changes.worktrees", "progressed", 1),  # the work is only in the worktree
+        ("changes.checks", "run_check", 1),
         ("workspace.git.writing", "_put", 2),  # one file of three is written
         ("ledger.changes", "end", 1),  # all are
         ("ledger.claims", "finish", 1),
@@ -80,7 +80,7 @@ async def test_a_commit_is_made_once_through_a_kill(site, plan):
 
 
 async def test_a_run_that_is_killed_and_cancelled_keeps_its_work(site, plan):
-    await killed(site, "engine.changes.worktrees", "progressed", 1, *plan)
+    await killed(site, "changes.worktrees", "progressed", 1, *plan)
     await later(site, "cancel")
     async with site.relevo() as relevo:
         assert await has_unmerged_patch(relevo.runtime, (await relevo.get("last")).id)
@@ -88,16 +88,26 @@ async def test_a_run_that_is_killed_and_cancelled_keeps_its_work(site, plan):
     assert await later(site, "apply", "fix") == ("a", "b", "c")
 
 
+async def test_diff_and_show_only_read_what_a_kill_left(site, plan):
+    await killed(site, "workspace.git.writing", "_put", 2, *plan)
+    before = files(site.workspace), git(site, "for-each-ref")
+    site.cli("show", "last")
+    await later(site, "cancel")
+    assert (await later(site, "diff")).count(b"+more") == 3
+    assert (files(site.workspace), git(site, "for-each-ref")) == before
+
+
 @pytest.mark.parametrize("write", [edit("a", "start", "new"), shell("echo new > a")], ids=["file", "command"])
-async def test_a_kill_in_a_writing_call_of_the_root_loses_no_record(site, provider, write, monkeypatch):
-    monkeypatch.setattr(recorder, "BRIEF_SECONDS", 600)  # or a slow machine would leave the write in doubt
+async def test_a_kill_in_a_writing_call_of_the_root_loses_no_record(site, provider, write):
     site.write("a", "start\n")
     provider.on("[root]", write, "Done.")
     await killed(site, "ledger.changes", "end", 1, "run", "[root]")
     site.write("mine", "made after the kill")
+    assert b"+new" in await later(site, "diff")
     await later(site, "resume")
-    await later(site, "undo")
-    assert (site.read("a"), site.read("mine")) == ("start\n", "made after the kill")
+    assert "a" in (await later(site, "undo")).unsure and site.read("mine") == "made after the kill"
+    await later(site, "undo", unsure_too=True)
+    assert site.read("a") == "start\n"
 
 
 async def test_a_waiting_task_has_no_worktree_and_goes_on_at_the_same_path_with_all_it_had(site, provider):

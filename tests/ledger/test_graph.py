@@ -98,7 +98,7 @@ async def test_a_task_waits_for_all_its_answers_and_each_question_takes_one(ledg
         await ledger.write(questions.answer, one, "No.")
     await ledger.write(questions.answer, two, "")
     (root,) = await ledger.claim()
-    assert (root.attempt, await ledger.write(questions.ask, root, "one", "question", "", ())) == (1, "Yes.")
+    assert (root.attempt, await ledger.write(questions.ask, root, "one", "", ())) == (1, "Yes.")
 
 
 async def test_a_paused_run_starts_nothing_until_it_is_resumed(ledger):

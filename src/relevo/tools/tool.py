@@ -12,9 +12,8 @@ import msgspec
 
 from relevo.domain.errors import UsageError
 from relevo.domain.messages import ToolSpec
-from relevo.domain.threads import in_own_thread
 from relevo.domain.results import Approval
-from relevo.domain.text import clean
+from relevo.domain.threads import in_own_thread
 from relevo.tools.context import ToolContext
 from relevo.tools.parameters import Parameters, decode
 
