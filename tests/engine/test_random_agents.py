@@ -104,7 +104,7 @@ async def test_the_promises_hold_whatever_agents_reply(fleet, provider, seed):
     assert [event.time for event in events] == sorted(event.time for event in events)
     assert [gap for gap in result["gaps"] if gap["cause"] == "fault"] == []
 
-    texts = "".join(path.read_text() for path in fleet.workspace.glob("*.txt"))
+    texts = "\n".join(path.read_text() for path in fleet.workspace.glob("*.txt"))
     assert "BAD" not in texts, "a patch landed without its check"
     assert provider.billed <= result["usage"]["total_tokens"] <= CEILING
     assert set(play.saves) <= set(texts.splitlines()), "a save of the user's was lost"

@@ -47,14 +47,12 @@ async def diff(host: Host, run: str, task: str | None) -> bytes:
     """The run's changes as a patch, with secrets masked. A task's include what was held back. It only reads."""
     if (target := await _target_of(host, run)) is None:
         return b""
-    edits = [edit for change in await target.store.read(changes.made, run, task) for edit in change.edits]
-    working = await target.store.read(changes.being_worked_on, run)
-    cut_short = [
-        each for each in await _unfinished(host, run) if each.task not in working and task in (None, each.task)
-    ]
-    for change in cut_short:
-        edits += (await edits_so_far(target, change))[0]
-    if task and not cut_short and (work := (await _work(host, run)).get(task)):
+    async with file_lock(target.repo.root):
+        edits = [edit for change in await target.store.read(changes.made, run, task) for edit in change.edits]
+        unfinished = [each for each in await _unfinished(host, run) if task in (None, each.task)]
+        for change in unfinished:
+            edits += (await edits_so_far(target, change))[0]
+    if task and not unfinished and (work := (await _work(host, run)).get(task)):
         edits += work.patch
     patch = await in_thread(lambda: target.repo.patch(net(target.repo, edits), binary=True))
     text = read_secrets(host.env, target.repo.root).mask(patch.decode(errors="surrogateescape"))
