@@ -11,6 +11,9 @@ from support.provider import call
 from support.repos import edit, git, shell
 from support.site import named
 
+from relevo.domain.errors import LedgerError
+from relevo.ledger import open_store
+
 # The flag that raises the limit at which each of these runs stopped.
 RAISED = {
     "cost": {"max_cost": 5},
@@ -214,3 +217,12 @@ async def test_a_queued_run_reaches_a_worker(old, provider):
     provider.on("[modest-0]", "Found.")
     old.site.spawn("worker")
     assert old.site.json("wait", old.printed["queued"]["id"])["status"] == "complete"
+
+
+async def test_a_process_of_the_release_that_still_has_the_ledger_open_cannot_change_a_run(old, database_url):
+    """Each of its changes begins with this statement."""
+    lock = "SELECT session, status, queue, due, job, state FROM runs WHERE id = $1 FOR UPDATE"
+    store = await open_store(old.site.home, database_url)
+    with pytest.raises(LedgerError, match="job"):
+        await store.write(lambda tx: tx.one(lock, old.printed["queued"]["id"]))
+    await store.close()

@@ -49,7 +49,7 @@ async def to_claim_from(tx: Tx, run_id: str) -> AsyncIterator[LockedRun | None]:
             run = await stack.enter_async_context(locked(tx, run_id))
         except UnreadableRow as error:
             logging.getLogger("relevo").warning("Run %s is set aside. %s", run_id, error)
-            await tx.execute("UPDATE runs SET due = NULL, job = NULL WHERE id = $1", run_id)
+            await tx.execute("UPDATE runs SET due = NULL, offer = NULL WHERE id = $1", run_id)
             run = None
         yield run
 

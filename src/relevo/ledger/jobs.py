@@ -57,7 +57,7 @@ async def _sweep(tx: Tx) -> None:
     """Offer again each run that has a task to claim and no job. PGQueuer hands this to one worker of the fleet."""
     for (run_id,) in await tx.all(
         "SELECT id FROM runs WHERE queue IS NOT NULL AND due IS NOT NULL"
-        " AND NOT EXISTS (SELECT FROM pgqueuer WHERE pgqueuer.id = runs.job) FOR UPDATE SKIP LOCKED"
+        " AND NOT EXISTS (SELECT FROM pgqueuer WHERE pgqueuer.id = runs.offer) FOR UPDATE SKIP LOCKED"
     ):
         async with claims.to_claim_from(tx, run_id) as run:
             if run:

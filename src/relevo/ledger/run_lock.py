@@ -213,7 +213,7 @@ class LockedRun:
         if row == before:  # they share their state, so only the indexed columns are compared
             await tx.execute("UPDATE runs SET state = $2 WHERE id = $1", self.id, to_json(self.state))
         else:
-            sql = "UPDATE runs SET state = $2, status = $3, queue = $4, due = $5, job = $6, ended = $7 WHERE id = $1"
+            sql = "UPDATE runs SET state = $2, status = $3, queue = $4, due = $5, offer = $6, ended = $7 WHERE id = $1"
             ended = tx.now if row.status in RUN_ENDED else None
             await tx.execute(sql, self.id, to_json(self.state), row.status, row.queue, row.due, row.job, ended)
         if self._events:
@@ -229,7 +229,7 @@ def _stored_state(task: TaskRow) -> str | None:
 
 @asynccontextmanager
 async def locked(tx: Tx, run_id: str) -> AsyncIterator[LockedRun]:
-    row = await tx.one("SELECT session, status, queue, due, job, state FROM runs WHERE id = $1 FOR UPDATE", run_id)
+    row = await tx.one("SELECT session, status, queue, due, offer, state FROM runs WHERE id = $1 FOR UPDATE", run_id)
     if row is None:
         raise no_such_run(run_id)
     run = LockedRun(tx, RunRow(run_id, row[0], row[1], row[2], row[3], row[4], read_run_state(row[5])))
