@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import time
 from contextlib import asynccontextmanager
 from itertools import pairwise
@@ -24,9 +25,13 @@ async def loop_keeps_turning():
 
     turns = [time.process_time()]
     noting = asyncio.create_task(note_turns())
-    yield
-    noting.cancel()
-    turns.append(time.process_time())
+    gc.disable()  # its pauses grow with all that earlier tests have imported
+    try:
+        yield
+    finally:
+        turns.append(time.process_time())
+        gc.enable()
+        noting.cancel()
     assert max(after - before for before, after in pairwise(turns)) < (turns[-1] - turns[0]) / 2
 
 
