@@ -1,4 +1,3 @@
-import asyncio
 import json
 import re
 
@@ -9,7 +8,6 @@ from support.site import delegate, task
 from relevo import Outcome
 from relevo.cli.output.tables import table
 from relevo.domain.messages import Memo
-from relevo.ledger.rows import packed
 from relevo.runners.coding_cli.turn import RAW_TRANSCRIPT
 
 
@@ -74,18 +72,13 @@ def test_show_gives_a_coding_clis_raw_output(cli, site):
 
 
 def test_show_points_to_a_traceback_and_prints_it(cli, site, audited):
-    async def store(tx, run):
-        insert = "INSERT INTO artifacts (run, address, body) VALUES ($1, $2, $3)"
-        await tx.execute(insert, run, "traceback:deps", packed("Traceback:\nKeyError: \x1b\n"))
-
-    async def fail():
-        async with site.relevo() as relevo:
-            await relevo.runtime.store.write(store, (await relevo.get("last")).id)
+    async def careless(job):
+        raise ValueError("\x1b")
 
     assert "--traceback" not in cli("show", "last", "deps").out
     assert "deps has no traceback" in cli("show", "last", "deps", "--traceback", status=2).err
-    asyncio.run(fail())
-    suggested = cli("show", "last", "deps").out.rpartition("with: relevo ")[2].split()
-    assert cli(*suggested).out == "Traceback:\nKeyError: \\x1b\n"
+    site.relevo(runners={"mine": careless}).run_sync("Do it.", agent="mine")
+    suggested = cli("show", "last", "mine").out.rpartition("with: relevo ")[2].split()
+    assert cli(*suggested).out.endswith("ValueError: \\x1b\n")
     assert "root has no traceback" in cli("show", "last", "--traceback", status=2).err
     assert "no task" in cli("show", "last", "nope", "--traceback", status=2).err

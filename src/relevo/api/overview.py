@@ -1,19 +1,14 @@
-"""What a run was asked, and running totals across all runs."""
+"""Running totals across all runs."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
 
 from relevo.api.client import Relevo
-from relevo.domain.runs import Request
-from relevo.ledger import overview, views
+from relevo.ledger import overview
 
 PAGE = 500
 SLACK_SECONDS = 120  # a run's end is dated when its transaction starts, which is before others can see it
-
-
-async def request(relevo: Relevo, run: str) -> Request:
-    return await relevo.runtime.store.read(views.request, run)
 
 
 class Totals:

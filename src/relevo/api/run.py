@@ -105,7 +105,9 @@ class Run:
 
     async def traceback(self, task: str = ROOT) -> str | None:
         """Python's traceback, if the task failed by a fault in Relevo or in a runner."""
-        return await self._store.read(artifacts.read, self.id, f"traceback:{await self._require(task)}")
+        (part,) = await self._store.read(views.parts, self.id, [await self._require(task)])
+        faulted = part.reason and part.reason.cause == "fault"
+        return await self._store.read(artifacts.read, self.id, artifacts.TRACEBACK + task) if faulted else None
 
     async def resume(self, *, detach: bool = False, **options: Any) -> "Run":
         """Go on after a crash, a pause or a limit. Limits given here are the run's new totals."""

@@ -1,6 +1,7 @@
 """The `relevo` command: parse the arguments, run one command, and turn errors into a message and an exit status."""
 
 import asyncio
+import gc
 import io
 import os
 import sys
@@ -26,6 +27,7 @@ KINDS = (  # the first that fits names an error in JSON
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # at the default, start-up walks the modules that it has loaded again and again
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does: no locale may cost a paid answer
     words = sys.argv[1:] if argv is None else argv

@@ -69,7 +69,7 @@ async def _attend(start: Start, arguments: Namespace, *, new: bool = False, work
         from relevo.cli.terminal import live
     async with here(arguments, stream) if new else anywhere(arguments, stream) as relevo:
         started = await start(relevo)
-        board = await Board.of(relevo, started)
+        board = await Board.of(started)
         result = board.result
         if not works and result.notice:
             warn(result.notice)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
-from relevo.api import Relevo, Run, overview
+from relevo.api import Run
 from relevo.cli.output import wording
 from relevo.domain.lifecycle import TASK_ENDED, TRANSITIONS, TaskStatus
 from relevo.domain.plan import ROOT
@@ -37,8 +37,8 @@ class Board:
             self._add(Row(task.name, task.role or "", task.status, task.error or "", task.attempts, task.usage))
 
     @classmethod
-    async def of(cls, relevo: Relevo, run: Run) -> "Board":
-        request = await overview.request(relevo, run.id)
+    async def of(cls, run: Run) -> "Board":
+        request = await run.request()
         return cls(run, await run.show(), wording.flows(request.narrowing))
 
     @property

@@ -90,7 +90,7 @@ class Chat:
         await self._commands[name.lower()](rest.strip())
 
     async def _follow(self, run: Run) -> None:
-        screen, board = self._screen, await Board.of(self._relevo, run)
+        screen, board = self._screen, await Board.of(run)
         self.session, self._last = board.result.session_id, run.id
         live = self._live = LiveRun(self._relevo, screen, self._stream, board, is_command=_is_command)
         try:
