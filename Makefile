@@ -20,7 +20,7 @@ run: .venv/core
 
 test: .venv/all
 	@sh tests/programs/install.sh
-	PATH="$(CURDIR)/$(BIN):$$PATH:$(CURDIR)/.venv/programs/bin" pytest -q -n 4 --dist worksteal $(ARGS)
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.venv/programs/bin:$$PATH" pytest -q -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/all
 	$(BIN)/ruff check .
