@@ -68,6 +68,19 @@ class Delegated(Pending):
         super().__init__("tasks")
 
 
+class ProviderDown(Pending):
+    """Any runner raises this to wait for a provider, with no slot and at no attempt. It is called again afterwards.
+
+    Tasks that name the same `provider` wait together, and one of them is woken first to try it. `until` is a reset
+    that the provider stated, in seconds since 1970; without one, the waits double.
+    """
+
+    def __init__(self, provider: str, reason: str, until: float | None = None, *, is_news: bool = True) -> None:
+        super().__init__("a time")
+        self.provider, self.reason, self.until = provider, reason, until
+        self.is_news = is_news  # false if the task made no call, and only heard of the outage
+
+
 class LimitReached(Exception):
     """An agent is out of budget, turns or time."""
 
@@ -82,6 +95,10 @@ class Stuck(Exception):
 
 class Stopping(Exception):
     """The worker is stopping, and hands the task back as it stands."""
+
+
+class AccountRefused(Stopping):
+    """Any runner raises this for no credit or a bad key. The whole run fails, and one `retry` continues it."""
 
 
 def no_such_run(run: str) -> NotFoundError:

@@ -13,6 +13,7 @@ Cause = Literal[
     "fault",  # an exception in Relevo or in a user's runner, whose traceback is kept
     "unreadable",  # its stored row
     "lost",  # its worker, too often
+    "outage",  # of its provider, until after the run's time limit
     "blocked",
     "cancelled",  # this task alone
     "run-ended",

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from relevo.domain.lifecycle import Awaited, RunStatus, TaskStatus
 from relevo.domain.options import Limits
+from relevo.domain.outages import Wait
 from relevo.domain.reasons import Cause, Limit, LimitName, Reason
 from relevo.domain.usage import Usage
 
@@ -65,6 +66,7 @@ class TaskResult(Struct, frozen=True, kw_only=True):
     depends_on: tuple[str, ...]
     status: TaskStatus
     waits_for: Awaited | None
+    wait: Wait | None = None  # for a provider
     attempts: int
     model: str | None
     summary: str

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from relevo.agent import reports
 from relevo.changes import patches
 from relevo.changes.placement import Placement, choose_placement
-from relevo.domain.errors import LedgerError, RelevoError, UnreadableRow
+from relevo.domain.errors import AccountRefused, LedgerError, ProviderDown, RelevoError, UnreadableRow
 from relevo.domain.plan import OWN_AGENT, ROOT
 from relevo.domain.runs import Outcome
 from relevo.domain.text import ends
@@ -13,7 +13,7 @@ from relevo.engine.runtime import Runtime
 from relevo.flows.gates import gate
 from relevo.runners import Runner
 from relevo.runners.command import run_command
-from relevo.task import transcript
+from relevo.task import outages, transcript
 from relevo.task.deadline import Deadline
 from relevo.task.job import Job
 from relevo.task.journal import Journal
@@ -26,6 +26,9 @@ async def attempt(runtime: Runtime, journal: Journal) -> Outcome:
         job = await _job(runtime, journal)
         placement = await choose_placement(runtime, job)
         return await (_do_root if job.is_root else _do_task)(runtime, job, placement)
+    except AccountRefused as refused:
+        await journal.halt_run(str(refused))
+        raise
     except RelevoError as error:
         return _failed(error)
 
@@ -66,6 +69,8 @@ async def _work(job: Job, placement: Placement, runner: Runner) -> Outcome:
             outcome, runners_evidence = replace(outcome, evidence=()), outcome.evidence
             if outcome.status == "succeeded":
                 outcome = await placement.land(outcome)
+    except ProviderDown as down:
+        outcome = await outages.wait_out(job, down)
     except RelevoError as error:
         outcome = _failed(error)
     entries, changed = job.journal.entries, await placement.summary()

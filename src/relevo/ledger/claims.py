@@ -12,7 +12,7 @@ from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.reasons import Reason
 from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim, Note, Outcome
-from relevo.ledger import graph, workers
+from relevo.ledger import graph, outages, workers
 from relevo.ledger.rows import TaskRow, or_else, read_outcome, read_spec, to_json
 from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun, fenced, locked
 from relevo.ledger.store import REVOKED, Row, Tx
@@ -59,12 +59,15 @@ async def claim_from(run: LockedRun, worker: WorkerInfo, most: int) -> list[Clai
     tx, room = run.tx, run.state.limits.concurrency - run.state.slots
     if run.row.due is None or run.row.due > tx.now or room <= 0:
         return []
+    if run.state.halted:
+        await graph.stop(run, "failed", "the run was stopped", run.state.halted)
+        return []
+    run.tick(tx.now)
     select = f"SELECT {TASK_COLUMNS}, spec FROM tasks WHERE run = $1"
     if run.state.delayed:
-        for row in await run.select(f"{select} AND retry_at <= $2", tx.now):
-            await run.move(run.task_of(row), "ready")
+        rows = await run.select(f"{select} AND retry_at <= $2 ORDER BY priority DESC, position", tx.now)
+        await outages.wake(run, map(run.task_of, rows))
     rows = await run.select(f"{select} AND status = 'ready' ORDER BY priority DESC, position LIMIT $2", min(most, room))
-    run.tick(tx.now)
     run.row.due = None  # to the back of its queue, so that a large run does not starve the others
     run.reschedule()
     await workers.beat(tx, worker)
@@ -99,9 +102,12 @@ async def finish(tx: Tx, claim: Claim, outcome: Outcome, backoff: float) -> None
 
 
 async def suspend(tx: Tx, claim: Claim) -> None:
-    """Wait for subagents or a person, holding nothing."""
+    """Wait for subagents, a person or a provider, holding nothing."""
     async with fenced(tx, claim) as (run, task):
-        await run.wait(task, await graph.awaits(run, task))
+        if task.state.wait:
+            await outages.suspend(run, task, task.state.wait)
+        else:
+            await run.wait(task, await graph.awaits(run, task))
 
 
 async def leave_slot(tx: Tx, claim: Claim) -> None:

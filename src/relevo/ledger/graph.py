@@ -48,7 +48,8 @@ async def reopen(run: LockedRun, tasks: Iterable[TaskRow]) -> list[TaskRow]:
         if task.status not in TASK_MISSING:
             continue
         state = task.state
-        state.fresh = task.status != "partial"
+        if not (run.state.halted and task.status == "cancelled"):  # which was no fault of its attempt
+            state.fresh = task.status != "partial"
         state.failures, state.lost, state.seconds, state.share, state.reason = 0, 0, 0, None, None
         await run.move(task, "reopened")
         reopened.append(task)

@@ -11,6 +11,7 @@ from relevo.domain.budget import UNLIMITED, Amount, Call
 from relevo.domain.errors import UnreadableRow
 from relevo.domain.lifecycle import TASK_ENDED, Awaited, RunStatus, TaskStatus
 from relevo.domain.options import Limits
+from relevo.domain.outages import Wait
 from relevo.domain.plan import TaskSpec
 from relevo.domain.reasons import Reason
 from relevo.domain.results import Event
@@ -21,6 +22,7 @@ from relevo.domain.usage import Usage
 T = TypeVar("T")
 
 SETBACKS = ("lease-expired", "retry", "model-retry")
+RECHECK_SECONDS = 60  # a task that waits for a provider falls due at least this often
 
 
 class RunState(Struct, omit_defaults=True):
@@ -32,6 +34,11 @@ class RunState(Struct, omit_defaults=True):
     counts: dict[TaskStatus, int] = {}
     slots: int = 0  # in use
     delayed: int = 0  # tasks that wait for a retry time
+    outage_waits: int = 0  # those of them that wait for a provider
+    wait: Wait | None = None  # the latest of their waits
+    replied: bool = False  # a model has
+    begun: float = 0  # when it was started, or last continued
+    halted: str | None = None  # why nothing more may start
     seq: int = 0
     last_event_time: float = 0
     setbacks: dict[str, int] = {}  # how many events of each type in SETBACKS
@@ -72,6 +79,7 @@ class TaskState(Struct, omit_defaults=True):
     seconds: float = 0
     claimed: float = 0
     waits_for: Awaited | None = None
+    wait: Wait | None = None
     reason: Reason | None = None
 
 

@@ -20,6 +20,7 @@ from relevo.domain.results import Event
 from relevo.domain.runs import Claim
 from relevo.domain.usage import Usage
 from relevo.ledger.rows import (
+    RECHECK_SECONDS,
     SETBACKS,
     RunRow,
     TaskRow,
@@ -96,8 +97,11 @@ class LockedRun:
         counts[task.status] -= 1
         counts[status] = counts.get(status, 0) + 1
         self.state.delayed -= task.retry_at is not None
+        if task.state.wait and task.status == "waiting":
+            self.state.outage_waits -= 1
+            self.state.wait = self.state.wait if self.state.outage_waits else None
         task.status, task.retry_at, self._moved = status, None, True
-        task.state.waits_for = None
+        task.state.waits_for = task.state.wait = None
         if status != "running":
             task.worker = None
         self._unsaved[task.name] = task
@@ -116,9 +120,11 @@ class LockedRun:
         self._moved = True
 
     def tick(self, until: float) -> None:
-        """Bring the run's clock up to date. It moves only while a task is running."""
+        """Bring the run's clock up to date. It moves only while a task is running or waits for a provider."""
         if self.state.counts.get("running"):
             self.state.seconds += max(0, until - self.state.ticked)
+        elif self.state.outage_waits:  # after a longer gap, no process was waiting with it
+            self.state.seconds += min(max(0, until - self.state.ticked), RECHECK_SECONDS + 1)
         self.state.ticked = max(self.state.ticked, until)
 
     def leave_slot(self, task: TaskRow) -> None:
@@ -178,7 +184,9 @@ class LockedRun:
         row, counts = self.row, self.state.counts
         due = None
         if row.status in RUN_ACTIVE or row.status == "waiting":
-            if counts.get("ready"):
+            if self.state.halted:  # the next to look for work ends it
+                due = None if counts.get("running") else self.tx.now
+            elif counts.get("ready"):
                 due = min(row.due or self.tx.now, self.tx.now)
             elif self.state.delayed:
                 sql = "SELECT MIN(retry_at) FROM tasks WHERE run = $1 AND retry_at IS NOT NULL"

@@ -32,7 +32,7 @@ async def create(
         await tx.execute("INSERT INTO sessions (id) VALUES ($1)", session := run_id)
     ceiling = await budget.ceiling(tx, session, run_id, request.options)
     last = await tx.one("SELECT id FROM runs WHERE session = $1 ORDER BY created DESC LIMIT 1", session)
-    state = RunState(_limits(request.options), ceiling, follows=last[0] if last else None)
+    state = RunState(_limits(request.options), ceiling, follows=last[0] if last else None, begun=tx.now)
     await tx.execute(
         "INSERT INTO runs (id, session, key, workspace, created, status, queue, state)"
         " VALUES ($1, $2, $3, $4, $5, 'queued', $6, $7)",
@@ -76,7 +76,8 @@ async def reopen(
         if run.row.status == "complete" or (run.row.status in ("aborted", "cancelled") and not retry):
             return
         had_ended = run.row.status in RUN_ENDED
-        await _reopen_tasks(run, retry, task, same_limits)
+        await _reopen_tasks(run, retry or bool(run.state.halted), task, same_limits)
+        run.state.halted, run.state.begun = None, tx.now
         if had_ended and run.row.status not in RUN_ENDED and not detach:
             run.row.queue = None  # its workers may lack what this process has: a key, a tool, the workspace
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from relevo.domain.budget import Call, Quote
-from relevo.domain.messages import Earlier, Entry, Started
+from relevo.domain.messages import Earlier, Entry, Reply, Started
 from relevo.domain.reasons import Limit
 from relevo.domain.runs import Claim, Note
 from relevo.domain.usage import Usage
@@ -58,7 +58,7 @@ async def reserve(tx: Tx, claim: Claim, step: Step, reservation: str, quote: Quo
     """Record the step, then reserve the next call under the id `reservation`."""
     async with fenced(tx, claim) as (run, task):
         await _apply(run, task, step)
-        if run.row.status == "paused":
+        if run.row.status == "paused" or run.state.halted:
             return Answer(paused=True)
         if heed_notes and task.state.notes:
             return Answer(notes=task.state.notes)
@@ -80,6 +80,7 @@ async def _apply(run: LockedRun, task: TaskRow, step: Step) -> None:
     for path in step.unlock:
         await path_locks.give_up(run.tx, run.id, task.name, path)
     if step.entries:
+        run.state.replied = run.state.replied or any(isinstance(entry, Reply) for entry in step.entries)
         await _append(run, task, step.entries)
 
 

@@ -32,6 +32,7 @@ from relevo.ledger.rows import (
 )
 from relevo.ledger.store import Row, Tx, placeholders
 
+OVERDUE_SECONDS = 5
 _PART = "SELECT name, spec, status, state, outcome FROM tasks WHERE run = $1"
 
 
@@ -183,6 +184,14 @@ async def progress(tx: Tx, run: str, after: int, limit: int) -> tuple[RunStatus,
 
 
 async def notice(tx: Tx, run: str, queue: str | None) -> str | None:
+    due, body = await _run_row(tx, "SELECT due, state FROM runs WHERE id = $1", run)
+    if (wait := or_else(read_run_state, body, RunState(Limits())).wait) is None:
+        return await _unserved(tx, run, queue)
+    is_overdue = due is not None and due < tx.now - OVERDUE_SECONDS
+    return " ".join(filter(None, [str(wait), await _unserved(tx, run, queue) if queue or is_overdue else None]))
+
+
+async def _unserved(tx: Tx, run: str, queue: str | None) -> str | None:
     if queue is None:
         sql = "SELECT 1 FROM tasks t JOIN workers w ON w.id = t.worker WHERE t.run = $1 AND w.expires > $2"
         working = await tx.one(sql + " AND t.worker IS NOT NULL LIMIT 1", run, tx.now)
@@ -221,6 +230,7 @@ def _task(part: Part, state: TaskState) -> TaskResult:
         depends_on=spec.depends_on,
         status=part.status,
         waits_for=state.waits_for,
+        wait=state.wait if part.status == "waiting" else None,
         attempts=state.attempts,
         model=outcome.model or next(reversed(state.usage), None),
         summary=outcome.summary or outcome.report,

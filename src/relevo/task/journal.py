@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from relevo.domain.budget import Amount, Quote
 from relevo.domain.errors import Stopping
 from relevo.domain.messages import Earlier, Entry, Memo, Message, Observation, Prefix, Reply, Started, ToolResult, User
+from relevo.domain.outages import Wait
 from relevo.domain.plan import TaskSpec
 from relevo.domain.results import Approval
 from relevo.domain.runs import Claim, Note
@@ -25,6 +26,7 @@ from relevo.ledger import (
     budget,
     claims,
     delegation,
+    outages,
     questions,
     sessions,
     steps,
@@ -167,6 +169,26 @@ class Journal:
     async def release_allowance(self) -> None:
         await self.flush()
         await self._store.write(allowances.release, self.claim)
+
+    async def standing(self, provider: str) -> outages.Standing:
+        return await self._store.read(outages.standing, self.claim, provider)
+
+    async def take_probe(self, provider: str, seconds: float) -> bool:
+        return await self._store.write(outages.take_probe, self.claim, provider, seconds)
+
+    async def end_outage(self, provider: str) -> None:
+        """Say that the provider answers again, so that all who wait for it go on."""
+        await self._store.write(outages.end, provider)
+
+    async def report_outage(self, provider: str, reason: str, reset: float | None, first_seconds: float) -> bool:
+        await self.flush()  # with it, any reply that shows the address to be right
+        return await self._store.write(outages.report, self.claim, provider, reason, reset, first_seconds)
+
+    async def join_outage(self, provider: str) -> Wait | None:
+        return await self._store.write(outages.join, self.claim, provider)
+
+    async def halt_run(self, reason: str) -> None:
+        await self._store.write(outages.halt, self.claim, self.safe(reason))
 
     async def leave_slot(self) -> None:
         await self._store.write(claims.leave_slot, self.claim)
