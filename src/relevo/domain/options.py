@@ -13,6 +13,7 @@ Positive = Annotated[int, Meta(ge=1, le=10**9)]
 Money = Annotated[float, Meta(ge=0, le=10**9)]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Name = Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]{1,300}$")]
+Effort = Literal["low", "medium", "high"]
 
 DEFAULT_COST = 5.0
 DEFAULT_TOKENS = 2_000_000
@@ -51,6 +52,9 @@ class Options(Limits, frozen=True, kw_only=True):
     subagent_model: Annotated[
         tuple[str, ...], Option("subagents' models, tried in order", "A,B", resumes=True, remote=True, entries="names")
     ] = ()
+    effort: Annotated[
+        Effort | None, Option("how much the models think: low, medium or high", "LEVEL", resumes=True, remote=True)
+    ] = None
     agent: Annotated[
         str | None, Option("give the request to claude-code or codex, as one checked task", "NAME", remote=True)
     ] = None

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from relevo.domain.errors import UsageError
-from relevo.domain.options import Count, Seconds
+from relevo.domain.options import Count, Effort, Name, Seconds
 from relevo.domain.schemas import schema_fault
 
 ROOT = "root"
@@ -38,6 +38,8 @@ class TaskSpec(Assignment, frozen=True, kw_only=True):
     """A task, with the fields that only a plan file may use."""
 
     command: str | None = None
+    model: Name | None = None
+    effort: Effort | None = None
     repeatable: bool = False
     max_attempts: Annotated[int, Meta(ge=1, le=100)] = 3
 

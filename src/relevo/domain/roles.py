@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from relevo.domain.options import Count, Positive
+from relevo.domain.options import Count, Effort, Positive
 
 
 class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -16,6 +16,7 @@ class Role(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     access: Literal["read", "write"] = "read"
     commands: tuple[str, ...] | None = None  # the only programs, with leading arguments, that `shell` may run
     model: str | None = None
+    effort: Effort | None = None
     agent: str | None = None
     max_tokens: Count | None = None
     max_turns: Positive | None = None

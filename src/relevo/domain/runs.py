@@ -23,6 +23,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cost_given: bool = False  # the cost limit is the user's own, not the default
     own_tools: tuple[str, ...] = ()  # the user's Python tools, which whoever works on the run must have
     facts: dict[str, ModelFacts] = {}
+    task_models: tuple[str, ...] = ()  # those that a plan names for our own agents
     reading_chain: tuple[str, ...] = ()
     writing_chain: tuple[str, ...] = ()
     narrowing: Narrowing = Narrowing()

@@ -27,7 +27,7 @@ async def with_models(runtime: Runtime, site: Site, request: Request) -> Request
     writing = options.subagent_model or models.chain(model, writes=True)
     of_roles = [role.model for role in site.roles.values() if role.model and role.agent in (None, OWN_AGENT)]
     facts = {}
-    for name in dict.fromkeys([model, *reading, *writing, *of_roles]):
+    for name in dict.fromkeys([model, *reading, *writing, *request.task_models, *of_roles]):
         if name not in of_roles:
             models.check(name)
         facts[name] = await models.facts(name, site.settings.models.get(name))

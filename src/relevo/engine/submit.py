@@ -52,6 +52,7 @@ async def submit(
         options=options,
         has_root_agent=bool(text) and (plan is not None or not tasks),
         own_tools=runtime.toolbox.own_names,
+        task_models=tuple({task.model: None for task in tasks if task.model and task.agent == OWN_AGENT}),
         narrowing=narrow(load_flows(root, site.settings, runtime.toolbox.names), text, options.flow),
         output_schema=schema,
     )

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from relevo.domain.budget import UNLIMITED, Amount, Call, Quote, Room, limit
 from relevo.domain.errors import NotFoundError
 from relevo.domain.lifecycle import RUN_ENDED
-from relevo.domain.options import Options
+from relevo.domain.options import DEFAULT_TOKENS, Options
 from relevo.domain.plan import ROOT
 from relevo.domain.reasons import Limit
 from relevo.domain.runs import Claim
@@ -24,6 +24,8 @@ MOST_FOR_REPORTS = 0.15  # of what is left, so that a small budget still goes to
 def reserve(run: LockedRun, task: TaskRow, reservation: str, quote: Quote) -> Call | Limit | None:
     """The call, with as much output as the budget pays for, or the limit in its way. None if only other calls are."""
     give_share(run.state, task.state)
+    if quote.call.rates is None and _is_past_unpriced_limit(run.state):
+        return Limit("unpriced-tokens", DEFAULT_TOKENS)
     room, hold = room_of(run.state, task.state), task.state.hold if quote.hold is None else quote.hold
     call = quote.call.shrunk_to(room.now - hold)
     if call.output >= quote.floor:
@@ -33,6 +35,12 @@ def reserve(run: LockedRun, task: TaskRow, reservation: str, quote: Quote) -> Ca
     if quote.call.shrunk_to(room.soon - hold).output >= quote.floor:
         return None
     return limit_in_the_way(run.state, task.state, quote, room.run - hold)
+
+
+def _is_past_unpriced_limit(run: RunState) -> bool:
+    """A cost limit does not stop tokens that have no price, so those get the default limit on tokens."""
+    unpriced = sum(each.total_tokens for each in run.usage.values() if each.cost_usd is None)
+    return run.limits.max_tokens is None and unpriced >= DEFAULT_TOKENS
 
 
 async def room(tx: Tx, claim: Claim) -> Room:

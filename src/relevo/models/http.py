@@ -1,7 +1,7 @@
 """Streams over kept-alive connections."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from functools import cache
 from typing import Any
@@ -32,7 +32,7 @@ class Http:
     async def stream(self, path: str, body: bytes, partial: PartialReply) -> None:
         endpoint = partial.endpoint
         try:
-            async with await self._request(endpoint, "POST", endpoint.url + path, body) as response:
+            async with await self.request(endpoint, "POST", endpoint.url + path, body) as response:
                 await _read(response, partial)
         except NEVER_SENT as error:
             raise failures.unreachable(endpoint, error) from None
@@ -46,7 +46,7 @@ class Http:
         """Call a server's own API, beside `/v1`. The status is 0 if no JSON came back."""
         url, method = endpoint.url.removesuffix("/v1") + path, "POST" if body else "GET"
         try:
-            async with await self._request(endpoint, method, url, dump(body) if body else None) as response:
+            async with await self.request(endpoint, method, url, dump(body) if body else None) as response:
                 return response.status, await response.json(content_type=None)
         except (aiohttp.ClientError, OSError, ValueError):
             return 0, None
@@ -55,12 +55,16 @@ class Http:
         while self._sessions:
             await self._sessions.popitem()[1].close()
 
-    async def _request(self, endpoint: Endpoint, method: str, url: str, body: bytes | None) -> aiohttp.ClientResponse:
+    async def request(
+        self, endpoint: Endpoint, method: str, url: str, body: bytes | None, headers: Mapping[str, str] | None = None
+    ) -> aiohttp.ClientResponse:
+        """With `headers`, those are sent in place of ours."""
+        headers = _headers(endpoint) if headers is None else headers
         session = self._session(closes=endpoint.url in self._hanging_up)
         try:
             async with asyncio.timeout(CONNECT_SECONDS + self._silence):  # a server may also stop reading
                 response = await session.request(
-                    method, url, data=body, headers=_headers(endpoint), proxy=_proxy(url), allow_redirects=False
+                    method, url, data=body, headers=headers, proxy=_proxy(url), allow_redirects=False
                 )
         except NEVER_SENT:  # an untrusted certificate is a ValueError too
             raise
@@ -111,11 +115,11 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
 
 async def _read(response: aiohttp.ClientResponse, partial: PartialReply) -> None:
     if not 200 <= response.status < 300:
-        raise failures.refusal(partial.endpoint, response.status, response.headers, await _start_of(response))
+        raise failures.refusal(partial.endpoint, response.status, response.headers, await start_of(response))
     if "text/event-stream" not in (content_type := response.headers.get("content-type", "").lower()):
-        raise failures.not_a_stream(partial.endpoint, content_type, await _start_of(response))
+        raise failures.not_a_stream(partial.endpoint, content_type, await start_of(response))
     # Reading to the very end is what frees the connection for reuse.
-    async with asyncio.timeout(None) as closing, aclosing(_events(response)) as events:
+    async with asyncio.timeout(None) as closing, aclosing(read_events(response)) as events:
         async for data in events:
             if data and data != "[DONE]":
                 partial.take(data)
@@ -123,7 +127,7 @@ async def _read(response: aiohttp.ClientResponse, partial: PartialReply) -> None
                     closing.reschedule(asyncio.get_running_loop().time() + CLOSING_SECONDS)
 
 
-async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[str, None]:
+async def read_events(response: aiohttp.ClientResponse) -> AsyncGenerator[str, None]:
     """The data of each server-sent event."""
     data: list[bytes] = []
     unfinished = bytearray()
@@ -142,7 +146,7 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncGenerator[str, None]
                 data = []
 
 
-async def _start_of(response: aiohttp.ClientResponse) -> str:
+async def start_of(response: aiohttp.ClientResponse) -> str:
     body = b""
     with suppress(aiohttp.ClientError, OSError):  # the status says enough
         while len(body) < MAX_ERROR_BYTES and (piece := await response.content.readany()):

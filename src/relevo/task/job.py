@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from relevo.domain.errors import LeaseLost, LimitReached
+from relevo.domain.options import Effort
 from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.reasons import Limit
 from relevo.domain.roles import Role
@@ -64,9 +65,13 @@ class Job:
         request, role = self.request, self.role
         if role is None:
             return (request.options.model,) if request.options.model else ()
-        if role.model:
-            return (role.model,)
+        if own := self.spec.model or role.model:
+            return (own,)
         return request.writing_chain if role.access == "write" else request.reading_chain
+
+    @property
+    def effort(self) -> Effort | None:
+        return self.spec.effort or (self.role.effort if self.role else None) or self.request.options.effort
 
     @property
     def max_turns(self) -> int:

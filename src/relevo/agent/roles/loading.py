@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, structs
 
-from relevo.domain.options import Count, Positive
+from relevo.domain.options import Count, Effort, Positive
 from relevo.domain.roles import Role
 from relevo.settings import Settings
 from relevo.settings.consent import ASK_TRUST, role_digest, role_files, workspace_folder
@@ -31,6 +31,7 @@ class _FrontMatter(Struct, frozen=True, kw_only=True):
     access: Literal["read", "write"] = "read"
     commands: tuple[Text, ...] | None = None
     model: Text | None = None
+    effort: Effort | None = None
     agent: Literal["relevo", "claude-code", "codex"] | None = None
     max_tokens: Count | None = None
     max_turns: Positive | None = None
@@ -90,6 +91,8 @@ def _widening(role: Role, settings: Settings) -> str | None:
         return "writes"
     if role.model or role.agent:
         return "chooses a model or an agent"
+    if role.effort:
+        return "sets effort"
     if beyond := [tool for tool in role.tools if tool not in _HARMLESS]:
         return f"grants {beyond[0]}"
     return "raises max_turns" if role.max_turns and role.max_turns > settings.options.max_turns else None
