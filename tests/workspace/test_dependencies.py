@@ -51,7 +51,7 @@ async def test_a_path_into_the_checkout_never_gives_its_code(machine):
     workspace = machine.worktree()
     machine.write({"src/shop/__init__.py": "TAX = 10\n"}, workspace.root)
     done = await workspace.run(["cat", f"{machine.root}/src/shop/__init__.py"], timeout=20)
-    assert done.output == "TAX = 10\n" if machine.mode == "bubblewrap" else done.exit_code == 1
+    assert done.output == "TAX = 10\n" if machine.mode != "bare" else done.exit_code == 1
 
 
 @every_mode
@@ -104,5 +104,5 @@ async def test_dependencies_that_are_links_in_the_checkout_are_lent_too(machine)
     machine.write({"elsewhere/x": "x\n"}, machine.home)
     (machine.root / "deps").symlink_to(machine.home / "elsewhere")
     machine.commit({".gitignore": "deps\n"})
-    done = await machine.worktree().run(["cat", "deps/x", f"{machine.root}/deps/x"], timeout=20)
-    assert done.output == "x\nx\n"
+    done = await machine.worktree().run(["cat", "deps/x"], timeout=20)
+    assert done.output == "x\n"

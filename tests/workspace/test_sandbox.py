@@ -215,10 +215,9 @@ async def test_a_compiled_program_can_be_built_again(machine):
 @pytest.mark.parametrize(
     ("command", "hint"),
     [
-        ("touch ~/note 2>&1 | tail", "--allow-write DIR"),
+        ("touch ~/note 2>&1 | tail", "--allow-write /"),
         ("git add a.txt", "--allow-write .git"),
         ("git stash", "--allow-write .git"),
-        ("cat /tmp/from-the-last-command", "empty /tmp"),
         (python("import sqlite3; sqlite3.connect('db.local').execute('create table t(a)')"), "--allow-write DIR"),
     ],
 )

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from relevo.domain.errors import ToolError
 from relevo.domain.secrets import Secrets
@@ -17,9 +18,11 @@ from relevo.domain.threads import in_thread
 from relevo.workspace.dependencies import Loan
 from relevo.workspace.environment import command_variables
 from relevo.workspace.ignored import kept_ignored
-from relevo.workspace.paths import git_folder, real, repository
+from relevo.workspace.paths import git_folder, home, real, repository
 from relevo.workspace.protection import Protection
 from relevo.workspace.sandbox import hints
+from relevo.workspace.sandbox.checkout_path import at_checkout
+from relevo.workspace.sandbox.hints import Wall
 from relevo.workspace.sandbox.policy import Access, Policy, system_rules
 from relevo.workspace.sandbox.probe import Sandbox, find_sandbox
 from relevo.workspace.sandbox.process import Launch, launch
@@ -34,6 +37,7 @@ class Finished(Struct, frozen=True):
     output: str
     hint: str = ""  # names the flag that allows it, when the sandbox seems to have caused a failure
     final: bool = False  # the program is missing or cannot be executed, so a retry cannot help
+    wall: Wall | None = None  # what the sandbox seems to have refused to a command that failed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +61,17 @@ class Workspace:
         sandbox = await find_sandbox(self.env)
         return sandbox.name if sandbox else "unavailable"
 
+    async def is_mounted(self) -> bool:
+        """Whether this is a worktree that commands see at the checkout's own path."""
+        return self._mounts(await self._sandbox())
+
+    def own_path(self, path: Path) -> Path:
+        """`path`, or its counterpart in the worktree if it names a place in the checkout."""
+        top, checkout = self._repository[0], self._checkout_top
+        if checkout is None or path.is_relative_to(top) or not path.is_relative_to(checkout):
+            return path
+        return top / path.relative_to(checkout)
+
     def is_protected(self, path: Path) -> bool:
         """Whether changing `path` needs approval, because `diff` would not show it."""
         return self._protection.covers(path) or bool(self._loan and self._loan.covers(self.root / path))
@@ -77,9 +92,9 @@ class Workspace:
     @contextmanager
     def terms(self, temp: Path) -> Iterator[tuple[Policy, dict[str, str]]]:
         """What a command may reach and its variables, for a program that has a sandbox of its own."""
-        with self._environment("", temp) as env:
+        with self._environment("", temp, mounted=False) as env:
             env |= toolchain_variables(self._variables, self._toolchains, temp, self.allow_network)
-            yield self._policy(temp, self.allow_network), env
+            yield self._policy(temp, self.allow_network, mounted=False), env
 
     def borrow(self) -> None:
         """Link the checkout's ignored folders into a worktree now, and not when its first command runs."""
@@ -93,12 +108,12 @@ class Workspace:
         shell = shutil.which("bash", path=self.env.get("PATH")) or "/bin/sh"
         argv = [shell, "-c", command] if isinstance(command, str) else list(command)
         network = network or self.allow_network
-        sandbox = None if self.no_sandbox and not self.read_only else await find_sandbox(self.env)
+        sandbox = await self._sandbox()
         if self.read_only and sandbox is None:
             raise ToolError("Read-only commands need a sandbox, and none works on this machine.")
         cleanup = ExitStack()
         try:
-            job, watch = await in_thread(self._prepare, argv, sandbox, network, cleanup)
+            job, policy, watch = await in_thread(self._prepare, argv, sandbox, network, cleanup)
             exit_code, printed = await launch(job, timeout=timeout, stdin=stdin)
         except OSError as error:
             raise ToolError(f"The command could not be started: {error}") from error
@@ -107,50 +122,69 @@ class Workspace:
         output = printed.text(self.secrets.mask)
         if watch.undone:
             return Finished(1 if exit_code == 0 else exit_code, output, watch.note)
-        end = output[-20_000:]
-        hint = watch.note or self._hint(" ".join(argv), end, sandbox, failed=exit_code != 0, network=network)
-        return Finished(exit_code, output, hint, final=exit_code in CANNOT_RUN)
-
-    def _hint(self, command: str, output: str, sandbox: Sandbox | None, *, failed: bool, network: bool) -> str:
-        hint = ""
-        if sandbox:
-            hint = hints.refusal(command, output, failed=failed, network=network, read_only=self.read_only)
-            if hint and not sandbox.namespaces and self.private_paths and hints.DENIED.search(output):
+        failed, text = exit_code != 0, " ".join(argv)
+        end, wall, hint = hints.telling_part(text, output, failed=failed), None, ""
+        if sandbox and policy:
+            cwd = real(self.checkout) if self.checkout and self._mounts(sandbox) else self.root
+            wall = hints.find_wall(end, policy, cwd, own_loopback=sandbox.namespaces)
+            hint = hints.advice(wall, text, end, policy, read_only=self.read_only)
+            if not sandbox.namespaces and self.private_paths and hints.DENIED.search(end):
                 hint = hints.holds_private(self.private_paths[0])
         if failed and not hint:
-            hint = hints.missing_variable(output, self.env.keys() - self._variables.keys())
-        return hint
+            hint = hints.missing_variable(end, self.env.keys() - self._variables.keys())
+        return Finished(exit_code, output, watch.note or hint, exit_code in CANNOT_RUN, wall if failed else None)
+
+    async def _sandbox(self) -> Sandbox | None:
+        return None if self.no_sandbox and not self.read_only else await find_sandbox(self.env)
+
+    def _mounts(self, sandbox: Sandbox | None) -> bool:
+        """A checkout that holds the worktree or the home folder cannot be covered."""
+        if not (sandbox and sandbox.namespaces and (checkout := self._checkout_top)):
+            return False
+        if self._loan and self._loan.lent:  # its links into the checkout would lead to themselves
+            return False
+        needed = self.root, real(self.cache), home(self.env), real(tempfile.gettempdir())
+        return not any(path.is_relative_to(checkout) for path in needed)
 
     def _prepare(
         self, argv: list[str], sandbox: Sandbox | None, network: bool, cleanup: ExitStack
-    ) -> tuple[Launch, ProtectedPaths]:
-        temp = real(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="relevo-", ignore_cleanup_errors=True)))
-        env = cleanup.enter_context(self._environment(" ".join(argv), temp)) | {"PWD": str(self.root)}
+    ) -> tuple[Launch, Policy | None, ProtectedPaths]:
+        scratch = real(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="relevo-", ignore_cleanup_errors=True)))
+        (temp := scratch / "tmp").mkdir()
+        mounted = self._mounts(sandbox)
+        cwd = real(self.checkout) if self.checkout and mounted else self.root
+        env = cleanup.enter_context(self._environment(" ".join(argv), temp, mounted=mounted)) | {"PWD": str(cwd)}
         if sandbox is None:
-            return Launch(argv, self.root, env), ProtectedPaths([], self.cache)
+            return Launch(argv, cwd, env), None, ProtectedPaths([], self.cache)
         env |= toolchain_variables(self._variables, self._toolchains, temp, network)
         for path in map(real, () if self.read_only else self.hidden):
             if self.root in path.parents:  # or a command could make it, and write the user's settings
                 path.mkdir(parents=True, exist_ok=True)
-        policy = self._policy(temp, network)
-        mounted = policy.protected if sandbox.namespaces else []
-        unguarded = [path for path in self.protected_paths if path not in mounted and path not in policy.rules]
+        policy = self._policy(temp, network, mounted=mounted)
+        guarded = policy.protected if sandbox.namespaces else []
+        unguarded = [path for path in self.protected_paths if path not in guarded and path not in policy.rules]
         watch = ProtectedPaths(unguarded, self.cache)
         cleanup.callback(watch.finish)
-        return sandbox.confine(Launch(argv, self.root, env), policy), watch
+        if not sandbox.namespaces:
+            policy = replace(policy, protected=[])
+        return sandbox.confine(Launch(argv, cwd, env), policy), policy, watch
 
     def _linked(self) -> AbstractContextManager[None]:
         return self._loan.linked() if self._loan else nullcontext()
 
     @contextmanager
-    def _environment(self, command: str, temp: Path) -> Iterator[dict[str, str]]:
+    def _environment(self, command: str, temp: Path, *, mounted: bool) -> Iterator[dict[str, str]]:
+        if mounted:
+            yield self._variables
+            return
         with self._linked():
             yield self._variables | (self._loan.variables(self.env, command, temp) if self._loan else {})
 
-    def _policy(self, temp: Path, network: bool) -> Policy:
+    def _policy(self, temp: Path, network: bool, *, mounted: bool) -> Policy:
         rules = self._system
-        if self._loan:  # with the checkout's code out of sight, testing it by mistake fails loudly
-            rules[self._loan.checkout] = Access.NONE
+        if self._checkout_top:  # with the checkout's code out of sight, testing it by mistake fails loudly
+            rules[self._checkout_top] = Access.NONE
+        if self._loan:
             rules |= {path: Access.READ for path in self._loan.in_place if path not in rules}
         for path in self._repository:
             if not path.is_relative_to(self.root):
@@ -161,8 +195,14 @@ class Workspace:
         if not self.read_only:
             protected = [path for path in self._protection.mountable() if path not in rules]
             rules |= dict.fromkeys(self._protection.caches(), Access.WRITE)
-        redirects = self._loan.redirects() if self._loan and rules[self._loan.checkout] is Access.NONE else ()
-        return Policy(rules, network, protected, {path: twin for path, twin in redirects if path not in rules})
+        policy = Policy(rules, network, protected)
+        if not (mounted and self._checkout_top):
+            return policy
+        return at_checkout(policy, self._repository[0], self._checkout_top, self.history, temp.parent)
+
+    @cached_property
+    def _checkout_top(self) -> Path | None:
+        return repository(real(self.checkout)) if self.checkout else None
 
     @property
     def _system(self) -> dict[Path, Access]:
@@ -170,7 +210,7 @@ class Workspace:
 
     @cached_property
     def _opened(self) -> list[Path]:
-        opened = [] if self.read_only else [real(self.root / path) for path in self.allow_write]
+        opened = [] if self.read_only else [self.own_path(real(self.root / path)) for path in self.allow_write]
         for path in opened:
             if not path.is_relative_to(self.root):
                 with suppress(OSError):  # a sandbox can only open what exists

@@ -1,46 +1,133 @@
-"""Advice on what the sandbox may have had to do with a failure. It is a guess, so nothing is decided by it."""
+"""Which wall of the sandbox a command seems to have met. Its output is read for that here, and nowhere else."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from relevo.workspace.paths import real
+from relevo.workspace.sandbox.policy import Access, Policy
 
 DENIED = re.compile(
     r"read-only file system|permission denied|operation not permitted|resource busy|\bE(?:ROFS|ACCES|PERM|BUSY)\b"
     r"|write a readonly database",
     re.I,
 )
-OFFLINE = re.compile(
+_READ_ONLY = re.compile(r"read-only file system|\bEROFS\b|write a readonly database", re.I)
+_MISSING = re.compile(r"no such file|\bENOENT\b|cannot find module|does not exist|not found|nonexistent", re.I)
+_WRITING = re.compile(r"touch|mkdir|creat|writ|remove|unlink|rename|\.lock\b", re.I)
+_NO_NETWORK = re.compile(
     r"network is unreachable|(?:could not|couldn't|unable to) resolve (?:host|proxy)|name resolution|dns error"
-    r"|name or service not known|connection refused|(?:couldn't|failed to) connect|new connection|dial (?:tcp|udp)"
-    r"|getaddrinfo|\bE(?:NOTFOUND|AI_AGAIN|NETUNREACH|CONNREFUSED|NOTCACHED)\b|offline mode|--offline"
-    r"|network (?:connectivity is|was) disabled|no matching distribution|(?:listen|connect) EPERM"
+    r"|name or service not known|getaddrinfo|dial udp|\bE(?:NOTFOUND|AI_AGAIN|NETUNREACH|NOTCACHED)\b"
+    r"|offline mode|--offline|network (?:connectivity is|was) disabled|(?:listen|connect) EPERM"
     r"|(?:socket|urlopen)[^\n]*(?:\n[^\n]*){0,3}operation not permitted",
     re.I,
 )
+_NO_CONNECTION = re.compile(
+    r"connection refused|(?:couldn't|could not|can't|failed to) connect|new connection|dial tcp|\bECONNREFUSED\b"
+    r"|connection to server|no matching distribution",
+    re.I,
+)
+_LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)\W{0,4}(?:port\W)?(\d{2,5})\b")
+_QUOTED = re.compile(r"""['"`‘]([^'"`’\n]+)['"`’]""")  # noqa: RUF001
+_FIELD = re.compile(r"(?<=: )[^:]+")
+_ABSOLUTE = re.compile(r"(?<=\s)/[^\s:,)]+")
+_STASH = re.compile(r"\bgit\b[^|;&\n]*\bstash\b(?! +(?:list|show))")
+_LAST_LINES, _MOST_LINES, _LONGEST_LINE = 3, 50, 1000
 
-_TEMP = re.compile(r"/tmp/\S* no such file|no such file or directory\W{1,9}/tmp/", re.I)
-_LAST_LINES = 3
+
+class Wall(Struct, frozen=True):
+    """No change to the code gets a command past it: a person must open it."""
+
+    kind: Literal["network", "port", "read", "write"]
+    target: str = ""  # the port or the path, if the output names it
+
+    @property
+    def flag(self) -> str:
+        """The option of a run that would open it."""
+        return "--allow-network" if self.kind == "network" else f"--allow-{self.kind} {self.target or 'DIR'}"
 
 
-def refusal(command: str, output: str, *, failed: bool, network: bool, read_only: bool) -> str:
-    """The flag that would allow what the sandbox seems to have refused, or nothing."""
-    if not failed:  # `pip install x | tail` exits 0, but then the refusal comes last
-        output = "\n".join(output.splitlines()[-_LAST_LINES:]) if "|" in command else ""
-    if not network and OFFLINE.search(output):
-        return "The sandbox has no network. The user can pass --allow-network, or approve a call that sets `network`."
-    silent_stash = failed and not output and "git stash" in command
-    if DENIED.search(output) or silent_stash:
-        if read_only:
-            return "The workspace is read-only here (--read-only, or a read-only role). Write to $TMPDIR instead."
-        if silent_stash or re.search(r"\.git/\S*\.lock", output):
-            return "Git cannot write here, so leave your changes uncommitted. The user can pass --allow-write .git."
+def telling_part(command: str, output: str, *, failed: bool) -> str:
+    """`pip install x | tail` exits 0, but then the refusal comes last."""
+    if failed:
+        return output[-20_000:]
+    return "\n".join(output[-20_000:].splitlines()[-_LAST_LINES:]) if "|" in command else ""
+
+
+def find_wall(output: str, policy: Policy, cwd: Path, *, own_loopback: bool) -> Wall | None:
+    """A complaint counts only if `policy` explains it: a test's own `Permission denied` is no wall."""
+    lines = [line[:_LONGEST_LINE] for line in reversed(output.splitlines())]
+    if not policy.network:
+        refused = [line for line in lines if _NO_CONNECTION.search(line)]
+        for port in {int(port) for line in refused for port in _LOCAL_PORT.findall(line)}:
+            if _is_served(port):
+                return Wall("port", str(port))
+        if _NO_NETWORK.search(output) or (refused and not own_loopback):
+            return Wall("network")
+    for line in [line for line in lines if DENIED.search(line) or _MISSING.search(line)][:_MOST_LINES]:
+        for path in _paths(line, cwd):
+            if wall := _closed(path, line, policy, cwd):
+                return wall
+    return Wall("write") if _READ_ONLY.search(output) else None
+
+
+def _is_served(port: int) -> bool:
+    """Whether a program outside the sandbox listens there. Where the system does not tell, it may."""
+    tables = [table.read_text() for table in Path("/proc/net").glob("tcp*")]
+    return not tables or any(re.search(rf":{port:04X} 0+:0000 0A", table) for table in tables)
+
+
+def _paths(line: str, cwd: Path) -> list[Path]:
+    """The paths that a complaint names, apart from the program that complains."""
+    for pattern in _QUOTED, _FIELD, _ABSOLUTE:
+        names = [name for name in pattern.findall(line) if name[0] == "/" or os.path.lexists(cwd / name.split("/")[0])]
+        if names:
+            return [real(cwd / name) for name in names]
+    return []
+
+
+def _closed(path: Path, line: str, policy: Policy, cwd: Path) -> Wall | None:
+    access, source = policy.access_to(path), policy.source_of(path)
+    exists, denied = os.access(source, os.F_OK), bool(DENIED.search(line))
+    writing = bool(_READ_ONLY.search(line) or _WRITING.search(line))
+    if access is Access.NONE and exists and not writing:
+        return Wall("read", str(path))
+    if access is Access.NONE:
+        is_wall = denied or (os.access(source.parent, os.F_OK) and path.parent not in policy.rules)
+    else:  # a file that may be read is refused only to a writer, or else by its own mode
+        is_wall = access is Access.READ and denied and (writing or os.access(source, os.W_OK) or not exists)
+    if not is_wall:
+        return None
+    narrowest = path if path.parent in policy.rules else path.parent  # never the whole home folder
+    folder = next((kept for kept in policy.protected if path.is_relative_to(kept)), narrowest)
+    return Wall("write", str(folder.relative_to(cwd) if folder.is_relative_to(cwd) else folder))
+
+
+def advice(wall: Wall | None, command: str, output: str, policy: Policy, *, read_only: bool) -> str:
+    """What the model is told. A refused `git stash` prints nothing, and what follows it may well succeed."""
+    if _STASH.search(command) and (read_only or any(path.name == ".git" for path in policy.protected)):
         return (
-            "The sandbox writes only to $TMPDIR and the workspace, except .git, .relevo and ignored files that were "
-            "already there, and it hides credentials. The user can open a path with --allow-write DIR."
+            "git stash cannot write to .git here, so your changes stayed in place. For a file as it was committed, "
+            "use git show HEAD:FILE. The user can pass --allow-write .git."
         )
-    if _TEMP.search(output) and re.search(r"/tmp/|TMPDIR", command):
-        return "Each command starts with an empty /tmp and $TMPDIR. The user can share a folder with --allow-write DIR."
-    return ""
+    if wall is None and not policy.network and _NO_CONNECTION.search(output):
+        return "The sandbox reaches only servers that your commands started. The user can pass --allow-network."
+    if wall is None:
+        return ""
+    if wall.kind == "write" and read_only:
+        return "The workspace is read-only here (--read-only, or a read-only role). Write to $TMPDIR instead."
+    cause = {
+        "network": "The sandbox has no network.",
+        "port": "The sandbox does not reach this machine's servers.",
+        "read": "The sandbox hides that path.",
+        "write": "The sandbox writes only to $TMPDIR and the workspace, except .git and the user's ignored files.",
+    }[wall.kind]
+    argument = "network" if wall.kind == "port" else wall.kind
+    return f"{cause} The user can pass {wall.flag}, or approve a `shell` call that sets `{argument}`."
 
 
 def missing_variable(output: str, withheld: Iterable[str]) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from relevo.workspace.sandbox.mounts import mounts
 from relevo.workspace.sandbox.policy import Access, Policy
 from relevo.workspace.sandbox.process import Launch
 
@@ -17,36 +18,24 @@ DEVICES = ("null", "zero", "full", "random", "urandom", "fd", "tty", "ptmx", "pt
 
 def confine(job: Launch, policy: Policy, *, namespaces: bool, sockets: bool) -> Launch:
     devices = {Path("/dev"): Access.NONE} | {Path("/dev", name): Access.WRITE for name in DEVICES}
-    covered = _coverable(policy.rules) if namespaces else {}
-    rules = {str(path): access for path, access in (devices | policy.rules).items() if str(path) not in covered}
+    wanted = policy.rules
+    if namespaces:  # mounts hide and protect the rest, and /tmp is one of them
+        writable = [Path("/tmp"), *(path for path, access in wanted.items() if access is Access.WRITE)]
+        wanted = {Path("/"): Access.READ} | dict.fromkeys(writable, Access.WRITE)
+    rules = {str(path): access for path, access in (devices | wanted).items()}
     grants = [grant for path, access in rules.items() for grant in _grants(path, access, rules)]
-    opened = [path for path, access in policy.rules.items() if access is Access.WRITE]
     return replace(
         job,
         rules={
             "nono": _native_module(),
             "read": [path for path, access in grants if access is Access.READ],
             "write": [path for path, access in grants if access is Access.WRITE],
-            "protected": [str(path) for path in policy.protected],
-            "opened": [str(path) for path in opened if path.exists() and set(path.parents) & set(policy.protected)],
-            "covered": covered,
+            "mounts": [mount for mount in mounts(policy) if mount[1] != "/"] if namespaces else [],
             "network": policy.network,
             "namespaces": namespaces,
             "sockets": sockets,
         },
     )
-
-
-def _coverable(rules: dict[Path, Access]) -> dict[str, list[str]]:
-    """Hidden paths in a writable folder, each with what is writable in it. A mount hides them and spares the folder."""
-    covered = {}
-    for path in (path for path, access in rules.items() if access is Access.NONE):
-        above = next((rules[parent] for parent in path.parents if parent in rules), None)
-        if above is Access.WRITE and path.exists():
-            inner = [other for other in rules if path in other.parents]
-            if all(rules[other] is Access.WRITE and other.is_dir() for other in inner):
-                covered[str(path)] = list(map(str, inner))
-    return covered
 
 
 def _grants(path: str, access: Access, rules: dict[str, Access]) -> Iterator[tuple[str, Access]]:

@@ -20,7 +20,8 @@ else:
 LINUX = sys.platform == "linux"
 SET_PDEATHSIG, SET_CHILD_SUBREAPER = 1, 36
 NEW_MOUNTS, NEW_USER, NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
-BIND, RECURSIVE, PRIVATE = 0x1000, 0x4000, 0x40000
+RECURSIVE, PRIVATE = 0x4000, 0x40000
+OPEN_TREE, MOVE_MOUNT, CLONE_TREE, AT_RECURSIVE, FROM_HANDLE, FOLLOW_TARGET = 428, 429, 1, 0x8000, 0x4, 0x10
 MOUNT_SETATTR, CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 442, 444, 445, 446
 MOVE_FILES, CONNECT_TO_SOCKET_FILES = 1 << 13, 1 << 16
 AT_CURRENT_FOLDER = -100
@@ -41,38 +42,45 @@ def words(*values: int) -> bytes:
     return b"".join(value.to_bytes(8, sys.byteorder) for value in values)
 
 
-def make_read_only(path: bytes) -> None:
-    checked(libc.syscall(MOUNT_SETATTR, AT_CURRENT_FOLDER, path, 0, words(1, 0, 0, 0), ctypes.c_size_t(32)))
+def make_read_only(path: bytes, flags: int) -> None:
+    checked(libc.syscall(MOUNT_SETATTR, AT_CURRENT_FOLDER, path, flags, words(1, 0, 0, 0), ctypes.c_size_t(32)))
 
 
-def cover(path: bytes, kept: list[bytes]) -> None:
-    """Mount something empty over `path`, through which only the folders in `kept` show."""
-    if not os.path.isdir(path):  # noqa: PTH112
-        checked(libc.mount(b"/dev/null", path, None, BIND, None))
-        return
-    handles = {folder: os.open(folder, os.O_PATH) for folder in kept}
-    checked(libc.mount(b"tmpfs", path, b"tmpfs", 0, None))
-    for folder, handle in handles.items():
-        os.makedirs(folder, exist_ok=True)  # noqa: PTH103
-        checked(libc.mount(b"/proc/self/fd/%d" % handle, folder, None, BIND | RECURSIVE, None))
-    make_read_only(path)
+def copy_of_tree(path: str) -> int | None:
+    """A mount of `path` that hangs nowhere yet, or None if it has just gone."""
+    tree: int = libc.syscall(OPEN_TREE, AT_CURRENT_FOLDER, os.fsencode(path), CLONE_TREE | AT_RECURSIVE | os.O_CLOEXEC)
+    return None if tree < 0 and not os.access(path, os.F_OK) else checked(tree)
 
 
-def enter_namespaces(protected: list[str], opened: list[str], covered: dict[str, list[str]], network: bool) -> None:
-    """Do what Landlock cannot: guard paths inside a writable folder, and give a private loopback."""
+def mount_all(mounts: "list[tuple[str, str, str]]") -> None:
+    """Every source is taken first, since one mount may cover the source of the next."""
+    trees = [copy_of_tree(source) if source else None for _, _, source in mounts]
+    for (kind, name, _), tree in zip(mounts, trees, strict=True):
+        path = os.fsencode(name)
+        if kind == "empty":
+            checked(libc.mount(b"tmpfs", path, b"tmpfs", 0, None))
+        elif kind == "seal":
+            make_read_only(path, 0)
+        elif tree is not None:
+            is_folder = os.path.isdir(f"/proc/self/fd/{tree}")  # noqa: PTH112
+            os.makedirs(path if is_folder else path.rpartition(b"/")[0] or b"/", exist_ok=True)  # noqa: PTH103
+            if not os.access(path, os.F_OK):
+                os.mknod(path)
+            checked(libc.syscall(MOVE_MOUNT, tree, b"", AT_CURRENT_FOLDER, path, FROM_HANDLE | FOLLOW_TARGET))
+            os.close(tree)
+            if kind == "read":
+                make_read_only(path, AT_RECURSIVE)
+
+
+def enter_namespaces(mounts: "list[tuple[str, str, str]]", network: bool) -> None:
+    """Do what Landlock cannot: hide and guard paths inside open folders, and give a private loopback."""
     user, group = os.getuid(), os.getgid()
     checked(libc.unshare(NEW_MOUNTS | (NEW_USER if user else 0) | (0 if network else NEW_NETWORK)))
     if user:
         for name, text in ("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1"):
             os.write(os.open(f"/proc/self/{name}", os.O_WRONLY), text.encode())
     checked(libc.mount(None, b"/", None, RECURSIVE | PRIVATE, None))
-    for path in map(os.fsencode, opened):  # a mount of its own stays writable inside a read-only one
-        checked(libc.mount(path, path, None, BIND | RECURSIVE, None))
-    for path in map(os.fsencode, protected):
-        checked(libc.mount(path, path, None, BIND | RECURSIVE, None))
-        make_read_only(path)
-    for hidden, kept in covered.items():
-        cover(os.fsencode(hidden), list(map(os.fsencode, kept)))
+    mount_all(mounts)
     if not network:
         control = checked(libc.socket(INTERNET, DATAGRAMS, 0))
         checked(
@@ -132,7 +140,7 @@ def confine(rules: "dict[str, Any]") -> None:
     loader.exec_module(nono)
 
     if rules["namespaces"]:
-        enter_namespaces(rules["protected"], rules["opened"], rules["covered"], rules["network"])
+        enter_namespaces(rules["mounts"], rules["network"])
     modes = dict.fromkeys(rules["read"], nono.AccessMode.READ)
     modes |= dict.fromkeys(rules["write"], nono.AccessMode.READ_WRITE)
     while vanished := apply_modes(nono, modes, offline=not (rules["network"] or rules["namespaces"])):

@@ -38,7 +38,20 @@ class Policy(Struct, frozen=True):
     rules: dict[Path, Access]
     network: bool
     protected: list[Path] = []  # read-only, although inside a writable folder
-    redirects: dict[Path, Path] = {}  # a path in the hidden checkout, and its counterpart in the worktree
+    sources: dict[Path, Path] = {}  # where a mount shows another path's content, that path
+
+    def access_to(self, path: Path) -> Access:
+        for each in path, *path.parents:
+            if each in self.protected:
+                return Access.READ
+            if each in self.rules:
+                return self.rules[each]
+        return Access.NONE
+
+    def source_of(self, path: Path) -> Path:
+        """Where on the machine that lies which commands see at `path`."""
+        mount = next((each for each in (path, *path.parents) if each in self.sources), None)
+        return self.sources[mount] / path.relative_to(mount) if mount else path
 
 
 def system_rules(env: Mapping[str, str], passed: tuple[str, ...] = ()) -> dict[Path, Access]:
