@@ -98,7 +98,7 @@ async def test_commands_that_overlap_are_recorded_once(site, start, commands_are
 
 
 async def test_a_file_that_only_comes_into_sight_is_not_deleted(site, provider, commands_are_brief, monkeypatch):
-    monkeypatch.setattr(snapshots, "MOST_FILE_BYTES", 100)
+    monkeypatch.setattr(snapshots, "SMALL_FILE_BYTES", 100)
     commit(site, {".gitignore": "out/\n", "out/mine": "mine"})
     site.write("notes", "mine"), site.write("large", "x" * 200)
     provider.on("[root]", shell("echo notes > .gitignore; truncate -s 50 large"), "Done.")
@@ -150,8 +150,8 @@ async def test_the_commands_pipe_an_exact_patch_and_report_a_clash(site, provide
 
 
 async def test_commands_that_change_nothing_share_one_snapshot(site, monkeypatch, commands_are_brief):
-    taken, take = [], survey.snapshot_and_large
-    monkeypatch.setattr(survey, "snapshot_and_large", lambda repo: taken.append(repo) or take(repo))
+    taken, take = [], survey.small_snapshot
+    monkeypatch.setattr(survey, "small_snapshot", lambda repo: taken.append(repo) or take(repo))
     plan = [{"name": f"t{number}", "command": "sort /dev/null"} for number in range(3)]
     await site.run("", plan=[*plan, {"name": "last", "command": "touch a"}], concurrency=1)
     assert (len(taken), (await later(site, "undo")).restored) == (2, ("a",))

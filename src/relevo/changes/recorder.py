@@ -54,7 +54,7 @@ class Recorder:
             change = replace(change, kind="file", edits=edits)
         elif path == repo.root and (surveyed := await self._survey(target)):
             found, follows = surveyed
-            change = replace(change, kind="command", tree=found.tree, unseen=found.unseen, follows=follows)
+            change = replace(change, kind="command", tree=found.tree, unseen=(*found.ignored, *found.large), follows=follows)
         else:
             yield
             return

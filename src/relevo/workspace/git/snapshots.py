@@ -16,6 +16,7 @@ from relevo.workspace.paths import git_folder
 MOST_FILE_BYTES = 100_000_000
 MOST_UNTRACKED_FILES = 50_000
 MOST_UNTRACKED_BYTES = 1_000_000_000
+SMALL_FILE_BYTES, SMALL_FILES, SMALL_TOTAL_BYTES = 2_000_000, 20_000, 200_000_000  # of untracked files
 # Never anyone's work, even where the project forgets to ignore them.
 CACHES = ("__pycache__/", "*.pyc", ".*_cache/", ".hypothesis/", ".coverage", ".DS_Store", ".relevo-*.tmp")
 _DEPENDENCIES = (".venv/", "venv/", "node_modules/", ".tox/", ".env", ".env.local")
@@ -35,10 +36,17 @@ def snapshot(repo: Repository, also: Collection[bytes] = ()) -> str:
     return _snapshot(repo, _sizes(repo, repo.top, _listed(repo, repo.refs)), also)
 
 
-def snapshot_and_large(repo: Repository) -> tuple[str, list[bytes]]:
-    """A snapshot, and the files that are too large for it."""
+def small_snapshot(repo: Repository) -> tuple[str, set[bytes], list[bytes]]:
+    """A snapshot that is cheap to take again and again; the paths in it; and those left out for their size."""
     sizes = _sizes(repo, repo.top, _listed(repo, repo.refs))
-    return _snapshot(repo, sizes, ()), [path for path, found in sizes.items() if found.size > MOST_FILE_BYTES]
+    small = {path: found for path, found in sizes.items() if found.tracked and found.size <= MOST_FILE_BYTES}
+    untracked = sorted((found.size, path) for path, found in sizes.items() if not found.tracked)
+    room = SMALL_TOTAL_BYTES
+    for size, path in untracked[:SMALL_FILES]:
+        room -= size
+        if size <= SMALL_FILE_BYTES and room >= 0:
+            small[path] = sizes[path]
+    return _snapshot(repo, small, ()), set(small), [path for path in sizes if path not in small]
 
 
 def _snapshot(repo: Repository, sizes: dict[bytes, _Found], also: Collection[bytes]) -> str:

@@ -1,6 +1,7 @@
 """The snapshots around a command. Most commands change nothing, and then git is not needed to tell."""
 
 import os
+import stat
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -10,16 +11,22 @@ from pathlib import Path
 from msgspec import Struct
 
 from relevo.workspace.git.repository import Repository
-from relevo.workspace.git.snapshots import ignored, snapshot_and_large
+from relevo.workspace.git.snapshots import ignored, small_snapshot
 
 MOST_STAMPS = 200_000
 FRESH_SECONDS = 60  # no ref holds the tree, so it is not relied on for long
+_USUAL_MODES = (0o644, 0o755)
+_Walked = list[tuple[bytes, os.stat_result]]
 
 
 class Survey(Struct, frozen=True):
+    """Paths are from the top of the repository."""
+
     tree: str
-    unseen: tuple[bytes, ...]  # what exists, but is left out of the tree
-    skipped: frozenset[bytes]
+    ignored: tuple[bytes, ...]  # the outermost paths that are left out of the tree by name
+    large: frozenset[bytes]  # the files that are left out for their size
+    nested: tuple[bytes, ...]  # the rest that it lacks: each inner repository's .git, and what that ignores
+    modes: dict[bytes, int]  # those that git would not bring back
     stamp: int | None
     taken: float
 
@@ -31,10 +38,16 @@ def survey(repo: Repository) -> Survey:
     last, now = _latest.pop(repo.folder, None), time.monotonic()
     if last is None or now - last.taken >= FRESH_SECONDS or not _is_unchanged(repo, last):
         left_out = ignored(repo)
-        skipped = frozenset([bytes(repo.home), *(bytes(repo.file(path)) for path in left_out)])
-        stamp = _stamp(repo, skipped)  # first, so that a write during the snapshot makes it stale
-        tree, large = snapshot_and_large(repo)
-        last = Survey(tree, (*left_out, *large), skipped, stamp, now)
+        walked, stamp = _walk(repo, left_out)  # first, so that a write during the snapshot makes it stale
+        tree, inside, large = small_snapshot(repo)
+        inside.update(large)
+        nested = (
+            path
+            for path, status in walked
+            if path not in inside and (path.endswith(b"/.git") or not stat.S_ISDIR(status.st_mode))
+        )
+        modes = {path: mode for path, status in walked if (mode := unusual_mode(status)) is not None}
+        last = Survey(tree, left_out, frozenset(large), tuple(nested), modes, stamp, now)
     for folder, each in list(_latest.items()):
         if now - each.taken > FRESH_SECONDS:
             _latest.pop(folder, None)
@@ -42,28 +55,40 @@ def survey(repo: Repository) -> Survey:
     return last
 
 
+def unusual_mode(status: os.stat_result) -> int | None:
+    mode = stat.S_IMODE(status.st_mode)
+    return None if mode in _USUAL_MODES or stat.S_ISLNK(status.st_mode) else mode
+
+
 def _is_unchanged(repo: Repository, last: Survey) -> bool:
-    return last.stamp is not None and last.stamp == _stamp(repo, last.skipped)
+    return last.stamp is not None and last.stamp == _walk(repo, last.ignored)[1]
 
 
-def _stamp(repo: Repository, skipped: Collection[bytes]) -> int | None:
-    """A hash that any write changes. None if a write could go unseen, as in the same tick."""
+def _walk(repo: Repository, left_out: Collection[bytes]) -> tuple[_Walked, int | None]:
+    """What is not left out, and a hash that any write changes: None if one could go unseen, as in the same tick."""
     now = time.time_ns()
-    found = list(islice(_files(bytes(repo.top), skipped), MOST_STAMPS))
-    newest = max((changed for _, changed, _ in found), default=0)
+    skipped = {bytes(repo.home), bytes(repo.top / ".git"), *(bytes(repo.file(path)) for path in left_out)}
+    found = list(islice(_entries(bytes(repo.top).rstrip(b"/") + b"/", skipped), MOST_STAMPS))
+    stamps = frozenset(
+        (path, 0 if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns, status.st_size, status.st_mode)
+        for path, status in found
+    )
+    newest = max((stamp[1] for stamp in stamps), default=0)
     tick = 20_000_000 if newest % 10**9 else 2 * 10**9  # some file systems count whole seconds
-    return None if len(found) == MOST_STAMPS or now - newest < tick else hash(frozenset(found))
+    return found, None if len(found) == MOST_STAMPS or now - newest < tick else hash(stamps)
 
 
-def _files(top: bytes, skipped: Collection[bytes]) -> Iterator[tuple[bytes, int, int]]:
+def _entries(top: bytes, skipped: Collection[bytes]) -> Iterator[tuple[bytes, os.stat_result]]:
     folders = [top]
     while folders:
         with suppress(OSError), os.scandir(folders.pop()) as entries:
             for entry in entries:
-                if entry.name == b".git" or entry.path in skipped:
+                if entry.path in skipped:
                     continue
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-                else:
+                try:
                     status = entry.stat(follow_symlinks=False)
-                    yield entry.path, status.st_ctime_ns, status.st_size
+                except OSError:  # it has just gone
+                    continue
+                yield entry.path[len(top) :], status
+                if stat.S_ISDIR(status.st_mode) and entry.name != b".git":
+                    folders.append(entry.path)
