@@ -103,17 +103,9 @@ async def test_a_file_that_only_comes_into_sight_is_not_deleted(site, provider, 
     site.write("notes", "mine"), site.write("large", "x" * 200)
     provider.on("[root]", shell("echo notes > .gitignore; truncate -s 50 large"), "Done.")
     await site.run()
-    assert (await later(site, "undo")).restored == (".gitignore",)
+    assert (await later(site, "undo")).restored == (".gitignore", "large")
+    assert site.read("large") == "x" * 200
     assert sorted(files(site.workspace)) == [".gitignore", "large", "notes", "out/mine"]
-
-
-async def test_a_folder_too_large_to_record_says_so_and_the_command_runs(site, provider, monkeypatch):
-    monkeypatch.setattr(snapshots, "MOST_UNTRACKED_FILES", 1)
-    site.write("a", "a"), site.write("b", "b")
-    provider.on("[root]", shell("touch c"), "Done.")
-    async with site.relevo() as relevo:
-        run = await relevo.start("[root]")
-        assert "unrecorded" in [event.type async for event in run.events()] and site.read("c") == ""
 
 
 async def test_undo_outlives_git_gc_and_keeps_a_private_files_mode(site, provider):

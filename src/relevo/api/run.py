@@ -141,8 +141,14 @@ class Run:
         """The tasks whose patch is kept, not merged."""
         return await changes.held_back(self._runtime, self.id)
 
-    async def apply(self, task: str) -> tuple[str, ...]:
-        """Write a patch that was held back, with no check. Returns the files that changed."""
+    async def lost(self) -> tuple[str, ...]:
+        """The files that were written over or deleted while a command ran, and that `undo` cannot bring back."""
+        return await changes.lost(self._runtime, self.id)
+
+    async def apply(self, task: str | None = None) -> tuple[str, ...]:
+        """Put back what `undo` took out, or write a task's held-back patch with no check. Returns the changed files."""
+        if task is None:
+            return await changes.redo(self._runtime, self.id)
         return await changes.apply(self._runtime, self.id, await self._require(task))
 
     async def undo(self, *, unsure_too: bool = False) -> Undone:

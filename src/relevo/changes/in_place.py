@@ -35,7 +35,7 @@ class InPlace:
             return
         try:
             await recorder.recover()
-            yield with_fields(job, around_write=recorder.around)
+            yield with_fields(job, before_write=recorder.prepare, around_write=recorder.around)
             if job.spec.agent not in (None, OWN_AGENT):
                 await recorder.vouch(transcript.changed_files(job.journal.entries))
         finally:
@@ -64,6 +64,8 @@ class InPlace:
         job, workspace = self._job, self._job.workspace
         assert workspace is not None
         await self._recorder.recover()
+        if self._writes:
+            await self._recorder.prepare(workspace.root)
         recorded = self._recorder.around(workspace.root) if self._writes else nullcontext()
         async with job.locked(workspace.root, shared=True), recorded:
             return await run_check(job, command, workspace)

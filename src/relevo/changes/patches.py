@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from relevo.changes import worktrees
 from relevo.changes.recorder import edits_so_far, recover
+from relevo.changes.spares import Spares
 from relevo.changes.target import Host, Target, in_thread, open_target
 from relevo.domain.changes import Change, Work
 from relevo.domain.errors import RelevoError, UsageError
@@ -128,6 +129,7 @@ async def discard(host: Host, run: str) -> None:
     if await _has_workspace(host, run) and (target := await settled(host, run)):
         if not await worktrees.sweep(target):
             raise UsageError(f"A worktree of run {run} is still in use. Let the run end first.")
+        await in_thread(Spares(target.repo, run).discard)
         await in_thread(target.repo.release, run)
     for folder in worktrees.folder_of(host.settings.home, run), worktrees.kept_in(host.settings.home, run):
         await in_thread(remove_folder, folder)

@@ -1,27 +1,32 @@
 """Recording what is written in place, around each call, so that it can be told from the user's own changes."""
 
+import shutil
 import time
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from relevo.changes import around_commands
+from relevo.changes.spares import Spares, spares_in
 from relevo.changes.target import Host, Target, in_thread, open_target
 from relevo.domain.changes import Change, Edit, object_of
+from relevo.domain.errors import NotFoundError, ToolError
+from relevo.domain.lifecycle import RUN_ACTIVE
+from relevo.domain.results import Approval
 from relevo.domain.threads import to_the_end
-from relevo.ledger import changes
+from relevo.ledger import changes, views
+from relevo.task import approvals
 from relevo.task.job import Job
 from relevo.workspace.filelock import file_lock
 from relevo.workspace.files import MAX_WHOLE_BYTES
 from relevo.workspace.git.program import GitError
 from relevo.workspace.git.repository import Repository
-from relevo.workspace.git.snapshots import Unrecordable
-from relevo.workspace.git.survey import Survey, survey
-from relevo.workspace.paths import real
 
 # No system says who wrote a file. What changes during a longer command may be the user's doing.
 BRIEF_SECONDS = 1
+ROOMY_BYTES = 1_000_000_000
 
 
 class Recorder:
@@ -30,7 +35,7 @@ class Recorder:
     def __init__(self, host: Host, job: Job) -> None:
         self._host, self._job = host, job
         self._target: Target | None = None
-        self._unrecordable = False
+        self._has_failed = self._may_go_unrecorded = False
 
     async def target(self) -> Target:
         self._target = self._target or await open_target(self._host, self._job.claim.run, self._job.request)
@@ -45,26 +50,36 @@ class Recorder:
         if any(change.run == claim.run for change in unfinished):
             await recover(await self.target(), lambda task: task == claim.task)
 
+    async def prepare(self, path: Path) -> None:
+        """Ask before a command that could not be recorded. Once a call has begun, it is too late to wait."""
+        assert self._job.workspace is not None
+        if path != self._job.workspace.root or self._may_go_unrecorded:
+            return
+        try:
+            target = await self.target()
+            if self._has_failed or not await in_thread(_looks_recordable, target.repo):
+                async with file_lock(path):
+                    await self._before_command(target)
+        except GitError as error:
+            why = f"what they change or delete could not be brought back ({str(error).rstrip('.')})"
+            asked = Approval("unrecorded", {}, "Running commands with no record", why)
+            await approvals.approve(self._job, "unrecorded", asked)
+            self._job.journal.event("unrecorded", reason=f"diff and undo will not cover commands: {error}")
+            self._may_go_unrecorded = True
+
     @asynccontextmanager
     async def around(self, path: Path) -> AsyncIterator[None]:
         """Record a write to one file or, given the workspace, a command."""
-        target = await self.target()
-        repo, change = target.repo, target.change(self._job.claim.task)
-        if path != repo.root and (edits := await in_thread(self._file_before, repo, path)):
-            change = replace(change, kind="file", edits=edits)
-        elif path == repo.root and (surveyed := await self._survey(target)):
-            found, follows = surveyed
-            change = replace(change, kind="command", tree=found.tree, unseen=(*found.ignored, *found.large), follows=follows)
-        else:
-            yield
-            return
-        await target.store.write(changes.begin, str(repo.root), change)
+        assert self._job.workspace is not None
+        change = await (self._begin_command() if path == self._job.workspace.root else self._begin_file(path))
         started = time.monotonic()
         try:
             yield
         finally:
-            sure = change.kind == "file" or time.monotonic() - started < BRIEF_SECONDS
-            await to_the_end(_end(target, change, sure=sure))
+            if change:
+                sure = change.kind == "file" or time.monotonic() - started < BRIEF_SECONDS
+                with suppress(GitError):  # the call has run; its record stays open, and `recover` ends it
+                    await to_the_end(_end(await self.target(), change, sure=sure))
 
     async def vouch(self, files: Collection[str]) -> None:
         """A coding CLI's whole turn is one long call, but it says which files its tools changed."""
@@ -83,23 +98,39 @@ class Recorder:
             with suppress(GitError):  # without git there is no `git gc` to keep them from
                 await to_the_end(_keep_files(self._target, self._job.claim.task))
 
-    async def _survey(self, target: Target) -> tuple[Survey, int] | None:
-        """The files before a command, and how many of the run's changes they hold."""
-        if self._unrecordable:
+    async def _begin_file(self, file: Path) -> Change | None:
+        target = await self.target()
+        if not (edits := await in_thread(self._file_before, target.repo, file)):
             return None
+        change = replace(target.change(self._job.claim.task), kind="file", edits=edits)
+        await target.store.write(changes.begin, str(target.repo.root), change)
+        return change
+
+    async def _begin_command(self) -> Change | None:
         try:
+            target = await self.target()
             async with file_lock(target.repo.root):
-                await target.finish_merges()
-                follows = await target.store.read(changes.count, target.run)
-                return await in_thread(survey, target.repo), follows
+                change = await self._before_command(target)
+                await target.store.write(changes.begin, str(target.repo.root), change)
+                return change
         except GitError as error:
-            self._job.journal.event("unrecorded", reason=f"diff and undo will not cover commands: {error}")
-            self._unrecordable = True
-            return None
+            if self._may_go_unrecorded:
+                return None
+            self._has_failed = True
+            raise ToolError(f"Not run, since it could not be recorded for undo: {error} Try once more.") from error
+
+    async def _before_command(self, target: Target) -> Change:
+        """The caller holds the file lock."""
+        assert self._job.workspace is not None
+        await target.finish_merges()
+        follows = await target.store.read(changes.count, target.run)
+        in_use = {each.inventory for each in await target.store.read(changes.unfinished, str(target.repo.root))}
+        change = replace(target.change(self._job.claim.task), kind="command", follows=follows)
+        return await in_thread(around_commands.before, target.repo, self._job.workspace, change, in_use)
 
     def _file_before(self, repo: Repository, file: Path) -> tuple[Edit, ...]:
         assert self._job.workspace is not None
-        with suppress(OSError):  # here, as with a protected or huge file, the tool itself will refuse
+        with suppress(PermissionError, NotADirectoryError):  # as with a protected or huge file, the tool will refuse
             if not (
                 self._job.workspace.is_protected(file) or (file.exists() and file.stat().st_size > MAX_WHOLE_BYTES)
             ):
@@ -117,6 +148,28 @@ async def recover(target: Target, is_over: Callable[[str], bool]) -> None:
             await _keep_files(target, change.task)
 
 
+@asynccontextmanager
+async def keeping_spares(host: Host, job: Job) -> AsyncIterator[None]:
+    """Surrounds a root's claim. A root that waits has not ended, and its next command needs the same spares."""
+    yield
+    await _let_go(host, job)
+
+
+async def _let_go(host: Host, job: Job) -> None:
+    """Drop the run's spares, and those left by runs that were killed, cancelled or paused."""
+    if job.workspace is None or not (folder := spares_in(host.settings.home, job.workspace.root)).exists():
+        return
+    own = job.claim.run
+    with suppress(GitError, OSError):  # the next run here tries again
+        repo = (await open_target(host, own, job.request)).repo
+        async with file_lock(repo.root):
+            needed = {change.run for change in await host.store.read(changes.unfinished, str(repo.root))}
+            for run in {each.name for each in folder.iterdir()} - needed:
+                with suppress(NotFoundError):  # it is another ledger's
+                    if run == own or await host.store.read(views.status, run) not in RUN_ACTIVE:
+                        await in_thread(around_commands.let_go, repo, run)
+
+
 async def edits_so_far(target: Target, change: Change) -> tuple[tuple[Edit, ...], str]:
     """What an open change has come to, and for a command the tree that holds it. It records nothing."""
     repo = target.repo
@@ -126,36 +179,31 @@ async def edits_so_far(target: Target, change: Change) -> tuple[tuple[Edit, ...]
         (edit,) = change.edits
         after = await in_thread(repo.version, edit.path)
         return () if after == edit.before else (replace(edit, after=after),), ""
-    try:
-        tree = (await in_thread(survey, repo)).tree
-    except Unrecordable:
-        tree = change.tree
     meanwhile = await target.store.read(changes.made, target.run, None, change.follows)
-    return await in_thread(_command_edits, repo, change, tree, meanwhile), tree
+    ended = await in_thread(around_commands.after, repo, change, meanwhile)
+    return ended.edits, ended.tree
 
 
 async def _end(target: Target, change: Change, *, sure: bool) -> None:
-    async with file_lock(target.repo.root) if change.kind == "command" else nullcontext():
-        edits, tree = await edits_so_far(target, change)
-        if edits and tree:
-            await target.keep(change.tree, tree)
-        edits = tuple(replace(edit, sure=sure) for edit in edits)
-        await target.store.write(changes.end, replace(change, edits=edits, unseen=()))
+    if change.kind == "file":
+        edits = tuple(replace(edit, sure=sure) for edit in (await edits_so_far(target, change))[0])
+        await target.store.write(changes.end, replace(change, edits=edits))
+        return
+    async with file_lock(target.repo.root):
+        meanwhile = await target.store.read(changes.made, target.run, None, change.follows)
+        ended = await in_thread(around_commands.after, target.repo, change, meanwhile)
+        if ended.edits:
+            await target.keep(change.tree, ended.tree)
+        await in_thread(Spares(target.repo, target.run).keep, ended.swaps)
+        edits = tuple(replace(edit, sure=sure) for edit in ended.edits)
+        swaps = tuple(replace(swap, sure=sure and swap.sure) for swap in ended.swaps)
+        await target.store.write(changes.end, replace(ended, edits=edits, swaps=swaps, unseen=()))
 
 
-def _command_edits(repo: Repository, change: Change, tree: str, meanwhile: Collection[Change]) -> tuple[Edit, ...]:
-    """What differs since the command began, less what overlapping calls have recorded as theirs."""
-    recorded = {edit.path: edit.after for other in meanwhile for edit in other.edits}
-    unseen, edits = {repo.file(path) for path in change.unseen}, []
-    for edit in repo.edits(change.tree, tree):
-        file, before = repo.file(edit.path), recorded.get(edit.path, edit.before)
-        places = (file, *(folder for folder in file.parents if repo.root in folder.parents))
-        # A file that comes into sight or goes out of it, as when .gitignore changes, is neither made nor deleted.
-        came = before is None and not unseen.isdisjoint(places)
-        went = edit.after is None and file.is_file() and real(file) == file
-        if before != edit.after and file.is_relative_to(repo.root) and not (came or went):
-            edits.append(Edit(edit.path, before, edit.after))
-    return tuple(edits)
+def _looks_recordable(repo: Repository) -> bool:
+    """A quick look, since trying costs as much as recording."""
+    roomy = all(shutil.disk_usage(folder).free > ROOMY_BYTES for folder in (repo.objects, repo.folder))
+    return roomy and shutil.which("git", path=repo.env.get("PATH")) is not None
 
 
 async def _keep_files(target: Target, task: str) -> None:

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from relevo.changes import modes
 from relevo.domain import threads
 from relevo.domain.changes import Change, Edit
 from relevo.domain.results import Check
@@ -98,6 +99,7 @@ class Target:
         if (change := await self._prepared(planned, merged, message)) is None:
             return False
         await self.keep(merged.tree)
+        change = replace(change, modes=modes.to_be_deleted(self.repo, merged.edits))
 
         async def record_and_write() -> bool:
             await self.store.write(changes.begin, str(self.repo.root), change)

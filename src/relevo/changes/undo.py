@@ -1,18 +1,22 @@
-"""Taking a run's changes back out of the user's files, around whatever the user has done to them."""
+"""Taking a run's changes back out of the user's files, around whatever the user has done to them, and back in."""
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
+from relevo.changes import modes, swaps
 from relevo.changes.patches import settled
+from relevo.changes.spares import Spares
 from relevo.changes.target import Host, Target, in_thread
 from relevo.changes.worktrees import kept_in
-from relevo.domain.changes import Edit, Undone
-from relevo.domain.errors import UsageError
+from relevo.domain.changes import Change, Edit, Swap, Undone
+from relevo.domain.errors import RelevoError, UsageError
 from relevo.domain.lifecycle import RUN_ACTIVE
+from relevo.domain.text import line
 from relevo.domain.threads import to_the_end
 from relevo.ledger import changes, views
 from relevo.workspace.filelock import file_lock
@@ -20,40 +24,117 @@ from relevo.workspace.git import writing
 from relevo.workspace.git.merging import by_file, reverted
 from relevo.workspace.git.repository import Repository
 
+Step = TypeVar("Step", Edit, Swap)
+
 
 async def undo(host: Host, run: str, *, unsure_too: bool = False) -> Undone:
-    store = host.store
-    status, working = await store.read(views.status, run), await store.read(changes.being_worked_on, run)
-    if status in RUN_ACTIVE or working:
-        raise UsageError(f"Run {run} is still active. Let it end, or first: relevo cancel {run}")
-    if (target := await settled(host, run)) is None:
+    if (target := await _users_files(host, run)) is None:
         return Undone()
-    if target.branch:
-        raise UsageError(f"Run {run} changed none of your files. Its commits are on the branch {target.branch}.")
     async with file_lock(target.repo.root):
         return await to_the_end(_undo(target, unsure_too))
 
 
+async def redo(host: Host, run: str) -> tuple[str, ...]:
+    """Put back all that `undo` took out, or none of it, and return the files that changed."""
+    target = await _users_files(host, run)
+    if target is None or not any(step.undone for step in _steps(await host.store.read(changes.made, run))):
+        raise UsageError(f"Nothing of run {run} is undone. For a patch that was held back: relevo apply {run} TASK")
+    async with file_lock(target.repo.root):
+        return await to_the_end(_redo(target))
+
+
+async def _users_files(host: Host, run: str) -> Target | None:
+    store = host.store
+    status, working = await store.read(views.status, run), await store.read(changes.being_worked_on, run)
+    if status in RUN_ACTIVE or working:
+        raise UsageError(f"Run {run} is still active. Let it end, or first: relevo cancel {run}")
+    if (target := await settled(host, run)) and target.branch:
+        raise UsageError(f"Run {run} changed none of your files. Its commits are on the branch {target.branch}.")
+    return target
+
+
 async def _undo(target: Target, unsure_too: bool) -> Undone:
     repo, made = target.repo, await target.store.read(changes.made, target.run)
-    left = [edit for change in made for edit in change.edits if not edit.undone]
-    chosen = {edit for edit in left if edit.sure or unsure_too}
-    edits, clashes = await in_thread(_reversed, repo, [edit for edit in left if edit in chosen])
+    spares, left = Spares(repo, target.run), [step for step in _steps(made) if not step.undone]
+    chosen = [step for step in left if step.sure or unsure_too]
+
+    by_path = swaps.joined(step for step in chosen if isinstance(step, Swap))
+    wanted = [swaps.backwards(steps[-1]) for steps in by_path.values()]
+    swapped, clashes = await in_thread(swaps.possible, repo, spares, wanted)
+    await in_thread(swaps.make, repo, spares, swapped)
+
+    edits, edit_clashes = await in_thread(_reversed, repo, [step for step in chosen if isinstance(step, Edit)])
     saved = await in_thread(_save_copies, repo, edits, kept_in(repo.home, target.run))
-    await in_thread(writing.write, repo, edits)
+    made[-1:] = [replace(last, modes=(*last.modes, *modes.to_be_deleted(repo, edits))) for last in made[-1:]]
+    await in_thread(_write, repo, edits, made)
 
-    restored = {edit.path for edit in edits}  # not one that only lacks the change for now, as after `git stash`
-
-    def marked(edit: Edit) -> Edit:
-        return replace(edit, undone=True) if edit in chosen and edit.path in restored else edit
-
-    await target.store.write(changes.amend, [replace(change, edits=(*map(marked, change.edits),)) for change in made])
+    # Not a file that only lacks the change for now, as after `git stash`.
+    restored = {step.path for step in _both(edits, swapped)}
+    await _mark(target, made, {step for step in chosen if step.path in restored}, undone=True)
+    unsure = [step for step in left if not (step.sure or unsure_too or (isinstance(step, Swap) and step.lost))]
     return Undone(
-        restored=tuple(sorted(map(repo.name, restored))),
-        clashes=tuple(sorted(map(repo.name, clashes))),
-        unsure=tuple(sorted({repo.name(edit.path) for edit in left if edit not in chosen})),
+        restored=_names(repo, _both(edits, swapped)),
+        clashes=tuple(sorted(map(repo.name, clashes | edit_clashes))),
+        unsure=_names(repo, unsure),
         saved=saved,
+        lost=_names(repo, _lost(made)),
     )
+
+
+async def _redo(target: Target) -> tuple[str, ...]:
+    repo, made = target.repo, await target.store.read(changes.made, target.run)
+    spares, undone = Spares(repo, target.run), [step for step in _steps(made) if step.undone]
+    undoing = [Edit(step.path, step.after, step.before) for step in reversed(undone) if isinstance(step, Edit)]
+    edits, clashes = await in_thread(_reversed, repo, undoing)
+    wanted = [steps[-1] for steps in swaps.joined(step for step in undone if isinstance(step, Swap)).values()]
+    edited = {edit.path for edit in edits}  # those can be judged only once they are written
+    clashes |= (await in_thread(swaps.possible, repo, spares, [one for one in wanted if one.path not in edited]))[1]
+    if clashes:
+        names = line(", ".join(sorted(map(repo.name, clashes))), 1000)
+        raise RelevoError(f"Nothing was applied: the run's changes clash with later ones to {names}. Revert those.")
+    await in_thread(_write, repo, edits, made)
+    swapped, _ = await in_thread(swaps.possible, repo, spares, wanted, edited)
+    await in_thread(swaps.make, repo, spares, swapped)
+    await _mark(target, made, set(undone), undone=False)
+    return _names(repo, _both(edits, swapped))
+
+
+async def lost(host: Host, run: str) -> tuple[str, ...]:
+    """The files that were written over or deleted while a command ran, and of which no copy could be kept."""
+    gone = _lost(await host.store.read(changes.made, run))
+    target = await settled(host, run) if gone else None
+    return _names(target.repo, gone) if target else ()
+
+
+def _lost(made: Sequence[Change]) -> list[Swap]:
+    by_path = swaps.joined(swap for change in made for swap in change.swaps)
+    return [swap for steps in by_path.values() for swap in steps if swap.lost]
+
+
+def _both(edits: Sequence[Edit], swapped: Sequence[Swap]) -> list[Edit | Swap]:
+    return [*edits, *swapped]
+
+
+def _steps(made: Sequence[Change]) -> list[Edit | Swap]:
+    return [step for change in made for step in _both(change.edits, change.swaps)]
+
+
+def _names(repo: Repository, steps: Sequence[Edit | Swap]) -> tuple[str, ...]:
+    files = {step.path for step in steps if isinstance(step, Edit) or not swaps.is_folder(step)}
+    return tuple(sorted(map(repo.name, files)))
+
+
+async def _mark(target: Target, made: Sequence[Change], steps: Collection[Edit | Swap], *, undone: bool) -> None:
+    def marked(all_steps: tuple[Step, ...]) -> tuple[Step, ...]:
+        return tuple(replace(step, undone=undone) if step in steps else step for step in all_steps)
+
+    amended = [replace(change, edits=marked(change.edits), swaps=marked(change.swaps)) for change in made]
+    await target.store.write(changes.amend, amended)
+
+
+def _write(repo: Repository, edits: Sequence[Edit], made: Sequence[Change]) -> None:
+    with modes.restoring(repo, edits, {path: mode for change in made for path, mode in change.modes}):
+        writing.write(repo, edits)
 
 
 def _reversed(repo: Repository, made: Sequence[Edit]) -> tuple[list[Edit], set[bytes]]:

@@ -143,7 +143,9 @@ COMMANDS = {
         (RUN, _switch("--all", "also what changed during long commands, which may be yours")),
     ),
     "apply": Command(
-        "diff_undo_apply:apply", "apply a patch that was held back", (RUN, _value("task", "TASK", "its task"))
+        "diff_undo_apply:apply",
+        "put back what undo took out, or apply a held-back patch",
+        (RUN, _task("the task whose patch was held back")),
     ),
     "worker": Command("worker:worker", "claim tasks until stopped", WORKING),
     "serve": Command(

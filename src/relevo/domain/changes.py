@@ -17,6 +17,26 @@ class Edit(Struct, frozen=True, array_like=True):
     undone: bool = False
 
 
+class Stamp(Struct, frozen=True, array_like=True, gc=False):
+    """Tells the versions of a file apart without reading it. A folder has only its mode."""
+
+    mode: int
+    inode: int = 0
+    size: int = 0
+    modified: int = 0
+
+
+class Swap(Struct, frozen=True, array_like=True):
+    """A command's change to a file that no snapshot holds, such as an ignored or large one. It is kept whole."""
+
+    path: bytes
+    before: Stamp | None
+    after: Stamp | None
+    lost: bool = False  # what it held before could not be kept
+    sure: bool = True
+    undone: bool = False
+
+
 class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One writing call or one merge. It is recorded before it starts, and again when it is over."""
 
@@ -26,7 +46,10 @@ class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
     kind: Literal["file", "command", "merge"]
     private: bool = False  # the workspace had no repository, so the contents are in Relevo's own
     edits: tuple[Edit, ...] = ()
+    swaps: tuple[Swap, ...] = ()
+    modes: tuple[tuple[bytes, int], ...] = ()  # of edited files and their folders, for when they must be made again
     # While a command runs:
+    inventory: str = ""  # names the list of the files that its tree lacks
     tree: str = ""  # the files before it
     unseen: tuple[bytes, ...] = ()  # what existed then, but is not in that tree
     follows: int = 0  # how many of the run's changes were over by then
@@ -55,6 +78,7 @@ class Undone(Struct, frozen=True):
     clashes: tuple[str, ...] = ()  # left alone: you changed the same lines
     unsure: tuple[str, ...] = ()  # left alone: changed during a long command, so perhaps by you
     saved: str | None = None  # the folder with a copy of each file that was overwritten
+    lost: tuple[str, ...] = ()  # written over or deleted while a command ran, with no copy to bring back
 
 
 def object_of(version: str) -> str:

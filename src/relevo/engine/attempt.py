@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from relevo.agent import reports
-from relevo.changes import patches
+from relevo.changes import patches, recorder
 from relevo.changes.placement import Placement, choose_placement
 from relevo.domain.errors import AccountRefused, LedgerError, ProviderDown, RelevoError, UnreadableRow
 from relevo.domain.plan import OWN_AGENT, ROOT
@@ -25,7 +25,10 @@ async def attempt(runtime: Runtime, journal: Journal) -> Outcome:
     try:
         job = await _job(runtime, journal)
         placement = await choose_placement(runtime, job)
-        return await (_do_root if job.is_root else _do_task)(runtime, job, placement)
+        if not job.is_root:
+            return await _do_task(runtime, job, placement)
+        async with recorder.keeping_spares(runtime, job):
+            return await _do_root(runtime, job, placement)
     except AccountRefused as refused:
         await journal.halt_run(str(refused))
         raise

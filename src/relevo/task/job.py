@@ -1,7 +1,7 @@
 """All that a runner needs to do one claimed task."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +40,8 @@ class Job:
     watcher: Watcher
     # Why an answer is not the value that the caller's type asks for, beyond what its schema can say.
     output_fault: Callable[[str], str | None] | None = None
+    # Comes before each writing call has begun, so it can still wait for a person.
+    before_write: Callable[[Path], Awaitable[None]] | None = None
     # Surrounds each writing call, given the path that it locks: the placement records changes with it.
     around_write: Callable[[Path], AbstractAsyncContextManager[None]] = lambda path: nullcontext()
 
@@ -115,6 +117,8 @@ class Job:
     @asynccontextmanager
     async def writing(self, path: Path | None, call_id: str, *, shared: bool = False) -> AsyncIterator[None]:
         """Surrounds a call that may have an effect, so that it is locked, recorded and never repeated."""
+        if path and self.before_write:
+            await self.before_write(path)
         async with self.locked(path, call_id, shared=shared), self.around_write(path) if path else nullcontext():
             yield
 

@@ -3,9 +3,12 @@
 import shlex
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 
 from relevo.cli.output.printing import say, say_json, warn
 from relevo.cli.startup import anywhere
+
+MOST_NAMED = 50
 
 
 async def diff(arguments: Namespace) -> int:
@@ -38,13 +41,16 @@ async def undo(arguments: Namespace) -> int:
     if arguments.json:
         say_json(undone)
     else:
-        say("\n".join(f"Reverted {name}" for name in undone.restored) or "Nothing was reverted.")
-        if undone.saved:
-            warn(f"Copies of what was overwritten are in {undone.saved}")
-        for name in undone.clashes:
-            warn(f"Left {name} alone: it clashes with a change that was made since.")
-        for name in undone.unsure:
-            warn(f"Left a change to {name}: it was made while a command ran, so it may be yours.")
+        say(_each("Reverted {}", undone.restored) or "Nothing was reverted.")
+        notes = (
+            undone.saved and f"Copies of what was overwritten are in {undone.saved}",
+            _each("Left {} alone: it clashes with a change that was made since.", undone.clashes),
+            _each("Cannot bring back {}: it changed while a command ran, and no copy could be kept.", undone.lost),
+            _each("Left a change to {}: it was made while a command ran, so it may be yours.", undone.unsure),
+            f"To put the run's changes back: relevo apply {run.id}" if undone.restored else "",
+        )
+        for note in filter(None, notes):
+            warn(note)
         if undone.unsure:
             warn(f"To revert those too: relevo undo {run.id} --all")
     return 1 if undone.clashes else 0
@@ -56,5 +62,12 @@ async def apply(arguments: Namespace) -> int:
     if arguments.json:
         say_json({"changed": changed})
     else:
-        say("\n".join(f"Changed {name}" for name in changed) or "The files already have this patch.")
+        say(_each("Changed {}", changed) or "The files already have this patch.")
     return 0
+
+
+def _each(sentence: str, names: Sequence[str]) -> str:
+    lines = [sentence.format(name) for name in names[:MOST_NAMED]]
+    if len(names) > MOST_NAMED:
+        lines.append(f"The same goes for {len(names) - MOST_NAMED:,} more files, which --json names.")
+    return "\n".join(lines)

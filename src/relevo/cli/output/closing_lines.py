@@ -65,6 +65,8 @@ async def next_steps(relevo: Relevo, result: Result) -> list[Advice]:
             handle = await relevo.get(run)
             if await handle.has_changes():
                 steps.append(("See the changes", f"relevo diff {run}"))
+            if lost := await handle.lost():
+                steps.append(("Changed while a command ran, with no copy", line(", ".join(lost), 500)))
             if held := await handle.held_back():
                 steps.append(("See a held-back patch", f"relevo diff {run} {shlex.quote(held[0])}"))
     return steps

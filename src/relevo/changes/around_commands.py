@@ -1,0 +1,102 @@
+"""What a command changed in place, told from the files before it and after it."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from relevo.changes import modes
+from relevo.changes.spares import Before, Spares
+from relevo.domain.changes import Change, Edit, Swap
+from relevo.workspace import Workspace
+from relevo.workspace.git.repository import Repository
+from relevo.workspace.git.snapshots import MOST_FILE_BYTES
+from relevo.workspace.git.survey import Survey, survey
+from relevo.workspace.inventory import Files, Inventory, is_same
+from relevo.workspace.paths import real
+
+MOST_INVENTORIES = 8
+_inventories: dict[tuple[Path, str], Inventory] = {}  # by workspace and run
+
+
+def before(repo: Repository, workspace: Workspace, change: Change, in_use: Collection[str]) -> Change:
+    """The change with the files as they are now, each of which can be brought back from here on."""
+    found, key = survey(repo), (repo.root, change.run)
+    if key not in _inventories:
+        for oldest in list(_inventories)[: 1 - MOST_INVENTORIES]:
+            _inventories.pop(oldest, None)
+        _inventories[key] = _new_inventory(repo, workspace.private_paths)
+    own = frozenset(map(repo.path, workspace.protected_paths))
+    held = Before(_files(repo, change.run, found), found.large, own, found.modes)
+    return replace(change, tree=found.tree, unseen=found.ignored, inventory=Spares(repo, change.run).hold(held, in_use))
+
+
+def after(repo: Repository, change: Change, meanwhile: Collection[Change]) -> Change:
+    """The change with what differs since it began, less what overlapping calls have recorded as theirs."""
+    spares, found = Spares(repo, change.run), survey(repo)
+    held, files = spares.before(change.inventory), _files(repo, change.run, found)
+    edits = tuple(_edits(repo, change, held, found, meanwhile))
+
+    swaps = list(spares.swaps(held, files))
+    if change.inventory:
+        deleted, unseen = {edit.path for edit in edits if edit.after is None}, _Unseen(repo, change, held)
+        new = [path for path in found.large & files.keys() if path not in unseen]
+        earlier = repo.files(change.tree) if new else {}
+        swaps += (Swap(path, None, files[path]) for path in sorted(new) if path in deleted or path not in earlier)
+    edited = {edit.path for other in meanwhile for edit in other.edits}
+    swapped = {swap.path: swap.after for other in meanwhile for swap in other.swaps}
+    ours = (
+        replace(swap, before=swapped.get(swap.path, swap.before))
+        for swap in swaps
+        if not (swap.path in edited and swap.after) and not is_same(swapped.get(swap.path, swap.before), swap.after)
+    )
+    return replace(change, tree=found.tree, edits=edits, swaps=tuple(ours), modes=modes.among(held.modes, edits))
+
+
+def let_go(repo: Repository, run: str) -> None:
+    _inventories.pop((repo.root, run), None)
+    Spares(repo, run).let_go()
+
+
+class _Unseen:
+    """What existed before a command, but was not in its tree."""
+
+    def __init__(self, repo: Repository, change: Change, held: Before) -> None:
+        self._repo, self._files, self._outermost = repo, held.files, set(map(repo.file, change.unseen))
+
+    def __contains__(self, path: bytes) -> bool:
+        file = self._repo.file(path)
+        places = (file, *(folder for folder in file.parents if self._repo.root in folder.parents))
+        return path in self._files or not self._outermost.isdisjoint(places)
+
+
+def _edits(
+    repo: Repository, change: Change, held: Before, found: Survey, meanwhile: Collection[Change]
+) -> Iterator[Edit]:
+    recorded = {edit.path: edit.after for other in meanwhile for edit in other.edits}
+    unseen = _Unseen(repo, change, held)
+    for edit in repo.edits(change.tree, found.tree):
+        file, old = repo.file(edit.path), recorded.get(edit.path, edit.before)
+        if old == edit.after or not file.is_relative_to(repo.root):
+            continue
+        # A file that comes into sight or goes out of it, as when .gitignore changes, is neither made nor deleted.
+        if old is None and edit.path in unseen:
+            continue
+        if edit.after is not None or not file.is_file() or real(file) != file:
+            yield Edit(edit.path, old, edit.after)
+        elif edit.path in found.large:  # it has grown, and past what git can hold it goes on as a swap
+            new = repo.version(edit.path) if file.stat().st_size <= MOST_FILE_BYTES else None
+            if new != old:
+                yield Edit(edit.path, old, new)
+
+
+def _files(repo: Repository, run: str, found: Survey) -> Files:
+    inventory = _inventories.get((repo.root, run)) or _new_inventory(repo, ())
+    inside = b"" if repo.root == repo.top else repo.path(repo.root) + b"/"
+    paths = (*(path.rstrip(b"/") for path in found.ignored), *sorted(found.large), *found.nested)
+    return inventory.take(path for path in paths if path.startswith(inside))
+
+
+def _new_inventory(repo: Repository, private: Collection[Path]) -> Inventory:
+    skipped = {repo.path(path) for path in (repo.home, *private) if path.is_relative_to(repo.top)}
+    return Inventory(bytes(repo.top), skipped)

@@ -1,0 +1,204 @@
+"""Hard links to the files that no snapshot holds, so that what a command deletes can be brought back.
+
+A run's spares go when it ends. Those that were needed are kept for as long as the run is.
+"""
+
+import errno
+import hashlib
+import os
+import shutil
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from relevo.domain.changes import Stamp, Swap
+from relevo.workspace.git.repository import Repository
+from relevo.workspace.inventory import Files, is_installed, is_same, stamp_of
+from relevo.workspace.paths import real
+
+MOST_COPIED_BYTES = 200_000_000  # before one command
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class Before(Struct, frozen=True):
+    """What there was before a command, beside its tree."""
+
+    files: Files = {}
+    large: frozenset[bytes] = frozenset()
+    own: frozenset[bytes] = frozenset()  # the outermost ignored paths that are the user's, and no build's
+    modes: dict[bytes, int] = {}
+
+
+def spares_in(home: Path, root: Path) -> Path:
+    """Holds a folder for each run that has spares of this workspace."""
+    return home / "changes/spares" / hashlib.sha256(bytes(root)).hexdigest()[:16]
+
+
+class Spares:
+    def __init__(self, repo: Repository, run: str) -> None:
+        self._top, self._lists = bytes(repo.top).rstrip(b"/") + b"/", spares_in(repo.home, repo.root) / run
+        # A link cannot leave its file system, and a folder mounted into a container is not on the home folder's.
+        inside = repo.shared and repo.shared / "relevo" / run
+        self._places = [(self._lists / "files", repo.home / "changes/kept" / run)]
+        if inside and real(inside) == inside:
+            self._places.append((inside / "spares", inside / "kept"))
+
+    def hold(self, before: Before, in_use: Collection[str]) -> str:
+        """Give each file a spare, and return the name by which `before` is read again."""
+        data = msgspec.msgpack.encode(before)
+        name = f"{hashlib.sha256(data).hexdigest()[:16]}.list"
+        if not (self._lists / name).exists():
+            self._lists.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._make_spares(before)
+            for old in self._lists.glob("*.list"):
+                if old.name not in in_use:
+                    old.unlink()
+            (draft := self._lists / "draft").write_bytes(data)
+            draft.replace(self._lists / name)
+        return name
+
+    def before(self, name: str) -> Before:
+        """Empty for a command that began on another machine."""
+        file = self._lists / name
+        return msgspec.msgpack.decode(file.read_bytes(), type=Before) if file.is_file() else Before()
+
+    def swaps(self, before: Before, now: Files) -> Iterator[Swap]:
+        """What has been deleted, replaced or written over. Builds and logs write over their own, which is no news."""
+        for path, old in before.files.items():
+            if now.get(path) == old:
+                continue
+            new = stamp_of(self._top + path)
+            if is_same(old, new):
+                continue
+            spare = self._find(path, old, kept=False)
+            lost = not stat.S_ISDIR(old.mode) and not (spare and is_same(stamp_of(bytes(spare)), old))
+            is_own = path in before.large or (_is_below(path, before.own) and not is_installed(path))
+            if new is None or is_own or not lost:
+                yield Swap(path, old, new, lost, sure=new is None or path in before.large)
+
+    def keep(self, swaps: Iterable[Swap]) -> None:
+        """Keep their spares for `undo`. One that was written over before it was deleted is still better than none."""
+        names = {_name(swap.path, swap.before) for swap in swaps if swap.before and not (swap.lost and swap.after)}
+        for spares, kept in self._places if names else ():
+            for name in names & _names_in(spares):
+                kept.mkdir(parents=True, exist_ok=True, mode=0o700)
+                (spares / name).replace(kept / name)
+
+    def can_put(self, path: bytes, stamp: Stamp | None) -> bool:
+        return stamp is None or stat.S_ISDIR(stamp.mode) or self._find(path, stamp, kept=True) is not None
+
+    def take_out(self, path: bytes, stamp: Stamp) -> None:
+        """Move a file of the workspace among those that are kept."""
+        file = self._top + path
+        if stat.S_ISDIR(stamp.mode):
+            with suppress(OSError):  # it holds something else too
+                os.rmdir(file)  # noqa: PTH106
+            return
+        name, folders = _name(path, stamp), [kept for _, kept in self._places]
+        if old := self._find(path, stamp, kept=True):
+            old.unlink()
+        if not _link(file, folders, name):
+            _copy(file, folders[0] / name)
+        os.unlink(file)  # noqa: PTH108
+
+    def put_back(self, path: bytes, stamp: Stamp) -> None:
+        file = Path(os.fsdecode(self._top + path))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if stat.S_ISDIR(stamp.mode):
+            file.mkdir(exist_ok=True)
+            file.chmod(stat.S_IMODE(stamp.mode) | stat.S_IRWXU)
+        elif kept := self._find(path, stamp, kept=True):
+            shutil.move(kept, file)
+            if stat.S_ISREG(mode := file.lstat().st_mode) and mode != stamp.mode:
+                file.chmod(stat.S_IMODE(stamp.mode))
+
+    def let_go(self) -> None:
+        for folder in (*(spares for spares, _ in self._places), self._lists):
+            _remove(folder)
+
+    def discard(self) -> None:
+        self.let_go()
+        for _, kept in self._places:
+            _remove(kept)
+
+    def _make_spares(self, before: Before) -> None:
+        """A link changes with its file, so the first spare of a large file that git would take is a copy."""
+        folders, room = [spares for spares, _ in self._places], MOST_COPIED_BYTES
+        held = {name for folder in folders for name in _names_in(folder)}
+        copied = self._lists / "copied"
+        copied.mkdir(exist_ok=True)
+        for path, stamp in before.files.items():
+            if stat.S_ISDIR(stamp.mode) or (name := _name(path, stamp)) in held:
+                continue
+            file, fits = self._top + path, stamp.size <= room
+            is_first = fits and path in before.large and not (copied / _key(path)).exists()
+            try:
+                if (is_first or not _link(file, folders, name)) and fits:
+                    _copy(file, folders[0] / name)
+                    room -= max(stamp.size, 4096)
+                if is_first:
+                    (copied / _key(path)).touch()
+            except OSError as error:  # a file that has just gone, or that cannot be read, has no spare
+                if error.errno in _FULL and not _link(file, folders, name):
+                    raise
+
+    def _find(self, path: bytes, stamp: Stamp, *, kept: bool) -> Path | None:
+        name = _name(path, stamp)
+        folders = (folder for place in self._places for folder in (place[1:] if kept else place))
+        return next((folder / name for folder in folders if os.path.lexists(f"{folder}/{name}")), None)
+
+
+def _names_in(folder: Path) -> set[str]:
+    return set(os.listdir(folder) if folder.exists() else ())  # noqa: PTH208
+
+
+def _key(path: bytes) -> str:
+    return hashlib.sha256(path).hexdigest()[:20]
+
+
+def _name(path: bytes, stamp: Stamp) -> str:
+    return f"{_key(path)}-{stamp.size}-{stamp.modified}"
+
+
+def _link(file: bytes, folders: list[Path], name: str) -> bool:
+    """Into the first of the folders that takes it."""
+    for folder in folders:
+        try:
+            try:
+                os.link(file, f"{folder}/{name}", follow_symlinks=False)
+            except FileNotFoundError:
+                folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+                os.link(file, f"{folder}/{name}", follow_symlinks=False)
+        except OSError as error:
+            if error.errno in _FULL:
+                raise
+        else:
+            return True
+    return False
+
+
+def _copy(file: bytes, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    draft = copy.with_name("draft")
+    draft.unlink(missing_ok=True)
+    try:
+        shutil.copy2(os.fsdecode(file), draft, follow_symlinks=False)
+        draft.replace(copy)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _is_below(path: bytes, folders: Collection[bytes]) -> bool:
+    while path and path not in folders:
+        path = path.rpartition(b"/")[0]
+    return bool(path)
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        folder.parent.rmdir()

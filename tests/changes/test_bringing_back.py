@@ -1,0 +1,222 @@
+import errno
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from support.provider import call
+from support.repos import LINES, commit, edit, files, git, later, meanwhile, shell, writer
+from support.sandbox import path_without_bubblewrap  # noqa: F401
+
+from relevo.changes import around_commands, recorder, spares
+from relevo.domain.errors import RelevoError, UsageError
+from relevo.workspace.git import snapshots
+from relevo.workspace.git.program import GitError
+from relevo.workspace.sandbox import probe
+
+
+@pytest.fixture(autouse=True)
+def commands_are_brief(monkeypatch):
+    monkeypatch.setattr(recorder, "BRIEF_SECONDS", 600)
+
+
+@pytest.fixture
+def landlock_alone(site, monkeypatch, path_without_bubblewrap):  # noqa: F811
+    candidates = probe._candidates
+    monkeypatch.setattr(probe, "_candidates", lambda env: [one for one in candidates(env) if not one.namespaces])
+    site.env["PATH"] = path_without_bubblewrap
+
+
+def modes(site):
+    inside = (path for path in site.workspace.rglob("*") if path.relative_to(site.workspace).parts[0] != ".git")
+    return {path: path.lstat().st_mode for path in inside}
+
+
+def a_checkout_in_use(site):
+    commit(site, {".gitignore": "*.csv\nout/\nprivate/\n", "a.txt": "committed"})
+    site.write("a.txt", "not committed")
+    site.write("out/model.ckpt", "the only copy").chmod(0o600)
+    site.write("out/empty/.keep", "").unlink()
+    (site.workspace / "out/latest").symlink_to("model.ckpt")
+    site.write("large.bin", os.urandom(2_100_000))
+    site.write("keys/id.pem", "decoy").chmod(0o600)
+    (site.workspace / "keys").chmod(0o700)
+    site.write("lib/.gitignore", "local\n"), site.write("lib/local", "mine"), site.write("lib/b.txt", "b")
+    for words in ("init", "-q"), ("add", "."), ("commit", "-qm", "Never pushed"):
+        git(site, *words, cwd=site.workspace / "lib")
+
+
+async def deletes_and_is_undone(site, provider, command):
+    before, modes_before = files(site.workspace), modes(site)
+    provider.on("[root]", shell(command), "Done.")
+    await site.run()
+    after = files(site.workspace)
+    assert not {"out/model.ckpt", "large.bin", "keys/id.pem", "lib/local"} & after.keys()
+    for _ in range(2):
+        undone = await later(site, "undo")
+        assert (undone.clashes, undone.unsure, undone.lost) == ((), (), ())
+        assert files(site.workspace) == before and modes(site) == modes_before
+        assert git(site, "log", "--format=%s", cwd=site.workspace / "lib") == "Never pushed"
+        await later(site, "apply")
+        assert files(site.workspace) == after and not (site.workspace / "lib").exists()
+    assert not list(site.home.glob("changes/spares/*/*"))
+
+
+async def test_all_that_a_command_deletes_comes_back(site, provider):
+    a_checkout_in_use(site)
+    await deletes_and_is_undone(site, provider, "git clean -ffdxq")
+
+
+@pytest.mark.parametrize("command", ["git reset -q --hard; git clean -ffdxq", "rm -rf *"])
+async def test_under_landlock_alone_what_is_protected_comes_back_too(site, provider, landlock_alone, command):
+    a_checkout_in_use(site)
+    site.write("private/notes", "mine"), site.write("data.csv", "1,2")
+    await deletes_and_is_undone(site, provider, command)
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+async def test_relevos_home_may_be_on_another_file_system(site, provider, in_git):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as home:
+        site.env["RELEVO_HOME"], site.home = home, Path(home)
+        commit(site, {".gitignore": "out/\n"}) if in_git else site.write(".gitignore", "out/\n")
+        inode = site.write("out/model.ckpt", "the only copy").stat().st_ino
+        provider.on("[root]", shell("rm -r out"), "Done.")
+        await site.run()
+        assert (await later(site, "undo")).restored == ("out/model.ckpt",)
+        assert site.read("out/model.ckpt") == "the only copy" and (Path(home) / "changes").exists()
+        assert not in_git or (site.workspace / "out/model.ckpt").stat().st_ino == inode
+
+
+async def test_a_file_saved_between_commands_has_a_spare_and_one_deleted_then_stays_deleted(site, provider):
+    commit(site, {".gitignore": "out/\n"})
+    old = site.write("out/old", "old")
+    second = meanwhile(lambda: (old.unlink(), site.write("out/new", "new")), shell("rm -r out"))
+    provider.on("[root]", shell("true"), second, "Done.")
+    await site.run()
+    assert (await later(site, "undo")).restored == ("out/new",)
+
+
+async def test_a_newer_file_in_its_place_is_not_replaced(site, provider):
+    commit(site, {".gitignore": "out/\n"})
+    site.write("out/a", "old")
+    provider.on("[root]", shell("rm -r out"), "Done.")
+    await site.run()
+    site.write("out/a", "newer")
+    assert (await later(site, "undo")).clashes == ("out/a",) and site.read("out/a") == "newer"
+
+
+async def test_a_large_database_is_copied_once_and_never_into_git(site, provider):
+    commit(site, {"a.txt": "a"})
+    database = site.write("shop.db", data := os.urandom(10_000_000))
+    provider.on("[root]", *(shell(f"echo {number} >> shop.db") for number in range(10)), "Done.")
+    await site.run()
+    size = lambda folder: sum(path.stat().st_size for path in folder.rglob("*"))  # noqa: E731
+    assert size(site.workspace / ".git") < 1_000_000 and size(site.home / "changes") < 11_000_000
+    assert (await later(site, "undo")).lost == () and database.read_bytes() == data
+    assert await later(site, "apply") == ("shop.db",) and database.read_bytes().endswith(b"8\n9\n")
+
+
+async def test_a_file_that_grows_large_and_one_made_large_are_undone(site, provider):
+    commit(site, {"a.txt": "a"})
+    site.write("log", "short")
+    provider.on("[root]", shell("truncate -s 3M log new"), shell("echo x >> log; echo x >> new"), "Done.")
+    await site.run()
+    assert (await later(site, "undo")).restored == ("log", "new")
+    assert site.read("log") == "short" and not (site.workspace / "new").exists()
+    assert await later(site, "apply") == ("log", "new") and site.read("log").endswith("\0x\n")
+
+
+async def test_too_many_untracked_files_for_a_snapshot_still_come_back(site, provider, monkeypatch):
+    monkeypatch.setattr(snapshots, "SMALL_FILES", 2)
+    for name in "abcde":
+        site.write(name, name)
+    before = files(site.workspace)
+    provider.on("[root]", shell("rm a e; echo more >> d"), "Done.")
+    await site.run()
+    assert (await later(site, "undo")).restored == ("a", "d", "e") and files(site.workspace) == before
+
+
+async def test_an_overwritten_ignored_file_is_named_and_a_log_is_not(site, provider, landlock_alone):
+    commit(site, {".gitignore": "*.csv\n*.log\n"})
+    site.write("data.csv", "1,2"), site.write("app.log", "start")
+    provider.on("[root]", shell("echo gone > data.csv; echo more >> app.log"), "Done.")
+    await site.run()
+    assert await later(site, "lost") == (await later(site, "undo", unsure_too=True)).lost == ("data.csv",)
+    assert "with no copy: data.csv" in site.cli("show", "last").stdout
+
+
+@pytest.fixture
+def full_disk(site, monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    commit(site, {".gitignore": "out/\n"})
+    site.write("out/a", "mine")
+    monkeypatch.setattr(spares.os, "link", refuse)
+    monkeypatch.setattr(recorder, "ROOMY_BYTES", shutil.disk_usage(site.workspace).total)
+
+
+async def test_on_a_full_disk_an_unattended_command_is_refused(site, provider, full_disk):
+    provider.on("[root]", shell("rm out/a"), "Done.")
+    await site.run(unattended=True)
+    assert site.read("out/a") == "mine" and "No space left" in str(await later(site, "transcript"))
+
+
+async def test_on_a_full_disk_a_person_is_asked_once(site, provider, full_disk):
+    provider.on("[root]", shell("rm out/a"), shell("touch b"), "Done.")
+    async with site.relevo() as relevo:
+        run = await relevo.start("[root]")
+        (question,) = (await run.result()).questions
+        assert "No space left" in question.text and site.read("out/a") == "mine"
+        await relevo.answer(question.id, "yes")
+        assert (await (await run.resume()).result()).status == "complete"
+        assert "unrecorded" in [event.type async for event in run.events()]
+    assert sorted(files(site.workspace)) == [".gitignore", "b"]
+
+
+async def test_a_command_whose_record_fails_keeps_its_result_and_can_be_undone(site, provider, monkeypatch):
+    def fail(*arguments):
+        raise GitError("git update-index failed")
+
+    commit(site, {".gitignore": "out/\n"})
+    site.write("out/a", "mine"), site.write("notes", "mine")
+    provider.on("[root]", shell("rm out/a notes; echo it $((1 + 1))"), "Done.")
+    with monkeypatch.context() as patched:
+        patched.setattr(around_commands, "after", fail)
+        await site.run()
+    assert "it 2" in str(await later(site, "transcript"))
+    assert (await later(site, "undo", unsure_too=True)).restored == ("notes", "out/a")
+
+
+async def test_apply_puts_back_around_later_edits_with_the_modes(site, provider):
+    commit(site, {"a.txt": LINES})
+    made = shell("umask 077; mkdir keys; echo decoy > keys/id; echo : > run; chmod 750 run")
+    provider.on("[root]", edit("a.txt", "line 1.", "FIRST"), made, "Done.")
+    await site.run()
+    with pytest.raises(UsageError, match="Nothing of run"):
+        await later(site, "apply")
+    before = modes(site)
+    await later(site, "undo")
+    site.write("a.txt", LINES.replace("line 20.", "mine"))
+    assert site.cli("apply", "last").stdout == "Changed a.txt\nChanged keys/id\nChanged run\n"
+    assert site.read("a.txt") == LINES.replace("line 20.", "mine").replace("line 1.", "FIRST") and modes(site) == before
+
+
+async def test_apply_changes_nothing_if_any_file_clashes(site, provider):
+    commit(site, {"a.txt": "one\n"})
+    provider.on("[root]", edit("a.txt", "one", "two"), call("write_file", path="b.txt", content="b"), "Done.")
+    await site.run()
+    await later(site, "undo")
+    site.write("a.txt", "mine\n")
+    with pytest.raises(RelevoError, match=r"later ones to a\.txt"):
+        await later(site, "apply")
+    assert files(site.workspace) == {"a.txt": (b"mine\n", False)}
+
+
+async def test_a_private_file_that_a_patch_deleted_comes_back_private(site, provider):
+    commit(site, {"key.pem": "decoy"})
+    (key := site.workspace / "key.pem").chmod(0o600)
+    provider.on("[fix]", shell("rm key.pem"), "Done.")
+    await site.run("", plan=[writer("fix")])
+    assert (await later(site, "undo")).restored == ("key.pem",) and key.stat().st_mode & 0o777 == 0o600
