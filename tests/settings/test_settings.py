@@ -100,8 +100,12 @@ def test_a_fault_names_its_place_and_cause(desk, text, message):
     assert found.startswith(str(path)) and message in found
 
 
-def test_a_variable_that_names_no_setting_is_left_alone(desk):
-    assert desk.settings({"RELEVO_MODELS": "for another program"}).options == desk.settings().options
+def test_a_variable_that_names_no_setting_is_named_once_without_its_value(desk, caplog):
+    env = {"RELEVO_MAX_COSTS": "1234", "relevo_max_turns": "1234", "RELEVO_EMPTY": "", "RELEVO_RETRY_SECONDS": "1"}
+    for _ in range(2):
+        assert desk.settings(env).options == desk.settings().options
+    assert sorted(message.split()[2] for message in caplog.messages) == ["RELEVO_MAX_COSTS", "relevo_max_turns"]
+    assert "1234" not in caplog.text
 
 
 def test_a_pipe_in_place_of_the_file_does_not_hang(desk):

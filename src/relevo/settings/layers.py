@@ -1,7 +1,9 @@
 """The sources of settings. Each gives only the keys that it sets, checked and typed."""
 
+import logging
 import os
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +72,9 @@ def from_file(folder: Path | None, base: Path, env: Mapping[str, str]) -> Layer:
 
 
 def from_variables(env: Mapping[str, str]) -> Layer:
+    for variable in env.keys() - _VARIABLES.keys() - {"RELEVO_HOME"}:
+        if variable.upper().startswith("RELEVO_") and env[variable].strip():
+            _name_unknown(variable)
     layer: Layer = {}
     for variable, key in _VARIABLES.items():
         if not (text := env.get(variable, "").strip()):
@@ -80,6 +85,13 @@ def from_variables(env: Mapping[str, str]) -> Layer:
         except Fault as fault:
             raise UsageError(printable(f"the variable {variable} ({key}) {fault.problem}")) from None
     return _tidy(layer, Path(), env)
+
+
+@cache  # settings are loaded many times in one process
+def _name_unknown(variable: str) -> None:
+    """It may be a misspelt limit, or belong to another program."""
+    words = f"The variable {variable} names no setting, and is ignored. Check its spelling, or unset it."
+    logging.getLogger("relevo").warning(printable(words))
 
 
 def from_overrides(overrides: Mapping[str, object], env: Mapping[str, str], struct: type = Options) -> Layer:
