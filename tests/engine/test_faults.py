@@ -8,9 +8,10 @@ from support.provider import call, calls
 from support.repos import commit, git, writer
 from support.site import named, task
 
-from relevo import RelevoError, tool
+from relevo import RelevoError
 from relevo.engine.worker import Worker
 from relevo.ledger import claims
+from relevo.models.conversation import Wire
 
 BROKEN_WORKER = """
 import sys
@@ -35,6 +36,27 @@ async def test_a_task_that_cannot_be_read_fails_alone(fleet, provider, change):
         result = await run.result()
     assert [each.status for each in result.tasks] == ["failed", "succeeded", "blocked"]
     assert result.gaps[0].cause == "unreadable" and "upgrade" in result.gaps[0].reason
+
+
+async def test_a_task_that_cannot_be_read_fails_though_it_waits_for_another(fleet, provider):
+    provider.on("", "Done.")
+    async with fleet.relevo() as relevo:
+        run = await relevo.start(plan=[task("first"), task("bad", depends_on=["first"])], detach=True)
+        await damage(relevo, "UPDATE tasks SET state = '[' WHERE name = 'bad'")
+        await relevo.worker()
+        assert [each.status for each in (await run.result()).tasks] == ["succeeded", "failed"]
+
+
+async def test_a_question_that_cannot_be_read_hides_no_other_and_can_be_answered(fleet, provider):
+    provider.on("", call("ask_human", question="Which?"), "Done.")
+    async with fleet.relevo() as relevo:
+        run = await relevo.start(plan=[task("bad"), task("good")])
+        await run.result()
+        await damage(relevo, "UPDATE questions SET body = '[' WHERE task = 'bad'")
+        bad, good = await relevo.questions()
+        assert "cannot be read" in bad.text and good.text == "Which?"
+        await relevo.answer(good.id, "That.", detach=True)
+        assert (await (await relevo.answer(bad.id, "no")).result()).status == "complete"
 
 
 @pytest.mark.parametrize("change", ["requests SET body = '{\"text\": 1}'", "runs SET state = '['"])
@@ -88,14 +110,13 @@ async def test_a_loop_that_dies_ends_the_worker_command_with_its_traceback(site)
     assert list((site.home / "workers").iterdir()) == []
 
 
-async def test_a_timeout_of_the_works_own_is_not_the_runs_time_limit(site, provider):
-    @tool(read_only=True)
-    async def slow() -> str:
-        """Time out."""
+async def test_a_timeout_of_the_works_own_is_not_the_runs_time_limit(site, provider, monkeypatch):
+    async def time_out(*_, **__):
         raise TimeoutError
 
-    provider.on("", call("slow"), "Went on.")
-    assert (await site.run(tools=[slow])).answer == "Went on."
+    monkeypatch.setattr(Wire, "send", time_out)
+    result = await site.run()
+    assert result.status == "failed" and "TimeoutError" in result.error
 
 
 @pytest.mark.parametrize("options", [{}, {"branch": "work"}])

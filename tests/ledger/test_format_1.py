@@ -2,6 +2,8 @@
 
 import json
 import re
+import sqlite3
+from contextlib import closing
 
 import msgspec
 import pytest
@@ -73,6 +75,15 @@ def advice(text):
 
 def statuses(result):
     return {each.name: each.status for each in result.tasks}
+
+
+async def test_damaged_rows_do_not_stop_the_migration(site):
+    await frozen.thaw(FOLDER / "0001-sqlite.json.xz", site, None)
+    with closing(sqlite3.connect(site.home / "ledger.sqlite")) as ledger, ledger:
+        ledger.execute("UPDATE questions SET body = '{'")
+        ledger.execute("UPDATE tasks SET state = 'null' WHERE status = 'failed'")
+    async with site.relevo() as relevo:
+        assert {"cannot be read" in question.text for question in await relevo.questions()} == {True}
 
 
 async def test_each_run_reads_as_the_release_printed_it(old):

@@ -126,7 +126,7 @@ async def _unblock(run: LockedRun, task: TaskRow) -> None:
     for dependent in await _dependents(run, task):
         if dependent.status == "pending":
             dependent.state.unmet -= 1
-            if not dependent.state.unmet:
+            if not dependent.state.unmet or dependent.unreadable:  # claiming it then fails it
                 await run.move(dependent, "ready")
 
 

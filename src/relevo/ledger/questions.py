@@ -5,14 +5,17 @@ import secrets
 import msgspec
 from msgspec.structs import asdict, replace
 
-from relevo.domain.errors import NotFoundError, UsageError
+from relevo.domain.errors import NotFoundError, UnreadableRow, UsageError
 from relevo.domain.results import Approval, Question
 from relevo.domain.runs import Claim
 from relevo.domain.text import line
 from relevo.ledger import graph
-from relevo.ledger.rows import to_json
+from relevo.ledger.rows import reader, to_json
 from relevo.ledger.run_lock import fenced, locked
-from relevo.ledger.store import Tx
+from relevo.ledger.store import Row, Tx
+
+_SELECT = "SELECT id, run, task, body FROM questions"
+_read = reader(Question, "question")
 
 
 async def ask(tx: Tx, claim: Claim, call: str, asked: str | Approval, options: tuple[str, ...]) -> str | None:
@@ -31,10 +34,10 @@ async def ask(tx: Tx, claim: Claim, call: str, asked: str | Approval, options: t
 
 
 async def find(tx: Tx, question_id: str) -> Question:
-    row = await tx.one("SELECT body FROM questions WHERE id = $1", question_id)
+    row = await tx.one(f"{_SELECT} WHERE id = $1", question_id)
     if row is None:
         raise NotFoundError(f"There is no question {question_id!r}. See a run's open questions with: relevo show RUN")
-    return msgspec.json.decode(row[0], type=Question)
+    return _shown(row)
 
 
 async def answer(tx: Tx, question: Question, text: str) -> None:
@@ -49,8 +52,16 @@ async def answer(tx: Tx, question: Question, text: str) -> None:
 
 async def unanswered(tx: Tx, run: str | None = None) -> tuple[Question, ...]:
     if run is None:
-        rows = await tx.all("SELECT body FROM questions WHERE answer IS NULL")
+        rows = await tx.all(f"{_SELECT} WHERE answer IS NULL")
     else:
-        rows = await tx.all("SELECT body FROM questions WHERE run = $1 AND answer IS NULL", run)
-    found = (msgspec.json.decode(body, type=Question) for (body,) in rows)
-    return tuple(sorted(found, key=lambda question: question.asked))
+        rows = await tx.all(f"{_SELECT} WHERE run = $1 AND answer IS NULL", run)
+    return tuple(sorted(map(_shown, rows), key=lambda question: question.asked))
+
+
+def _shown(row: Row) -> Question:
+    """One that cannot be read must not hide the others, nor leave its task with no way to go on."""
+    question_id, run, task, body = row
+    try:
+        return _read(body)
+    except UnreadableRow as error:
+        return Question(question_id, run, task, "question", f"{error} Or answer no.", ("no",), 0)

@@ -12,6 +12,7 @@ from relevo.ledger.store import Tx
 
 Body = dict[str, Any]
 PAGE = 2000
+DAMAGE = ValueError, LookupError, TypeError, AttributeError, zlib.error  # such a row stays as it is
 
 _LIMITS: dict[LimitName, str] = {
     "cost": r"the limit of \$([\d.e+-]+)",
@@ -40,12 +41,13 @@ async def upgrade(tx: Tx) -> None:
     while rows := await tx.all(sql, *after):
         states = []
         for row in rows:
-            with suppress(ValueError, zlib.error):  # a damaged row stays as it is, and fails only its own task
+            with suppress(*DAMAGE):
                 states.append((row[0], row[1], to_json(await _state(tx, *row))))
         await tx.many("UPDATE tasks SET state = $3 WHERE run = $1 AND name = $2", states)
         after = rows[-1][0], rows[-1][1]
     for id, body in await tx.all("SELECT id, body FROM questions WHERE answer IS NULL"):
-        await tx.execute("UPDATE questions SET body = $2 WHERE id = $1", id, to_json(_question(json.loads(body))))
+        with suppress(*DAMAGE):
+            await tx.execute("UPDATE questions SET body = $2 WHERE id = $1", id, to_json(_question(json.loads(body))))
 
 
 async def _state(tx: Tx, run: str, name: str, status: str, retry_at: float | None, body: str) -> Body:
