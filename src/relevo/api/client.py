@@ -171,7 +171,7 @@ class Relevo:
         return await self.runtime.store.read(questions.unanswered)
 
     async def question(self, question: str) -> Question:
-        return await self.runtime.store.read(questions.find, clean(question))
+        return await self.runtime.store.read(questions.find, question)
 
     async def answer(self, question: str, text: str, *, detach: bool = False) -> Run:
         """Record the answer. Unless `detach`, this process then works on the run; if it cannot, the answer stays."""

@@ -17,7 +17,6 @@ from relevo.domain.overview import Standing
 from relevo.domain.plan import ROOT
 from relevo.domain.results import Event, Gap, Result
 from relevo.domain.runs import Request
-from relevo.domain.text import clean
 from relevo.engine.foreground import Foreground
 from relevo.engine.steering import reopen, safe_text
 from relevo.ledger import artifacts, overview, runs, transcripts, views
@@ -165,6 +164,6 @@ class Run:
         return self
 
     async def _require(self, task: str) -> str:
-        if not await self._store.read(views.parts, self.id, [clean(task)]):
+        if not await self._store.read(views.parts, self.id, [task]):
             raise NotFoundError(f"Run {self.id} has no task {task!r}. See its tasks with: relevo show {self.id}")
         return task

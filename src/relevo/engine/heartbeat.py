@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from relevo.domain.errors import LedgerError, RelevoError
 from relevo.domain.results import WorkerInfo
+from relevo.domain.threads import in_own_thread
 from relevo.ledger import open_store, workers
 from relevo.settings import Settings
 
@@ -18,15 +19,15 @@ BEATS_PER_LEASE = 5
 class Heartbeat:
     def __init__(self, settings: Settings, worker: WorkerInfo, on_fault: Callable[[Exception], object]) -> None:
         self._settings, self._worker, self._on_fault = settings, worker, on_fault
-        self._folder = settings.home / "workers"
+        lock = workers.lock_file(settings.home, worker.id)
         try:
             settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            self._lock = os.open(self._folder / worker.id, os.O_CREAT | os.O_RDWR, 0o600)
+            lock.parent.mkdir(mode=0o700, exist_ok=True)
+            self._lock = os.open(lock, os.O_CREAT | os.O_RDWR, 0o600)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
         except OSError as error:
             raise LedgerError(
-                f"{self._folder} cannot be written: {error.strerror}. Check the disk, or set RELEVO_HOME."
+                f"{lock.parent} cannot be written: {error.strerror}. Check the disk, or set RELEVO_HOME."
             ) from None
         self._leaving = threading.Event()
         # Its own thread and connection, so that no work, however long it blocks, can cost the worker its lease.
@@ -35,19 +36,14 @@ class Heartbeat:
 
     def has_died(self, worker: str) -> bool:
         """Whether that worker ran on this machine and its process is gone."""
-        try:
-            with (self._folder / worker).open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError:
-            return False
-        return True
+        return workers.lives_here(self._settings.home, worker) is False
 
     def forget(self, worker: str) -> None:
-        (self._folder / worker).unlink(missing_ok=True)
+        workers.lock_file(self._settings.home, worker).unlink(missing_ok=True)
 
     async def leave(self) -> None:
         self._leaving.set()
-        await asyncio.to_thread(self._heart.join, 2)
+        await in_own_thread(self._heart.join, 2)
         os.close(self._lock)
 
     def _beat_until_left(self) -> None:

@@ -15,7 +15,6 @@ from relevo.domain.plan import TaskSpec
 from relevo.domain.reasons import Reason
 from relevo.domain.results import Event, Result, Session, TaskResult
 from relevo.domain.runs import Outcome, Request
-from relevo.domain.text import clean
 from relevo.domain.usage import Usage
 from relevo.domain.verdict import Part
 from relevo.ledger import questions, workers
@@ -40,7 +39,7 @@ async def resolve(tx: Tx, given: str, workspace: Path | None = None) -> str:
     """The id of the run that `given` names: an id, a unique prefix of one, or `last`, by preference the workspace's."""
     if given == "last":
         newest = "SELECT id FROM runs {} ORDER BY created DESC LIMIT 1"
-        rows = await tx.all(newest.format("WHERE workspace = $1"), clean(str(workspace))) if workspace else []
+        rows = await tx.all(newest.format("WHERE workspace = $1"), str(workspace)) if workspace else []
         rows = rows or await tx.all(newest.format(""))
     elif re.fullmatch("[0-9a-f]+", prefix := given.lower()):
         rows = await tx.all("SELECT id FROM runs WHERE id >= $1 AND id < $2 LIMIT 2", prefix, prefix + "g")
@@ -57,7 +56,7 @@ async def resolve(tx: Tx, given: str, workspace: Path | None = None) -> str:
 
 async def resolve_session(tx: Tx, given: str, workspace: Path | None = None) -> str:
     """The session that `given` names: by its own id, or by any of its runs."""
-    if await tx.one("SELECT 1 FROM sessions WHERE id = $1", clean(given)):
+    if await tx.one("SELECT 1 FROM sessions WHERE id = $1", given):
         return given
     try:
         return await session_of(tx, await resolve(tx, given, workspace))

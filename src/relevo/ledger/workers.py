@@ -1,5 +1,8 @@
 """Workers and their leases. One lease covers all of a worker's tasks, so a heartbeat is one small write."""
 
+import fcntl
+from pathlib import Path
+
 import msgspec
 
 from relevo.domain.results import WorkerInfo
@@ -22,6 +25,22 @@ async def forget(tx: Tx, worker: str, *, unless_leased: bool = False) -> None:
 def holds(tx: Tx, seen: float, expires: float) -> bool:
     """After an outage every lease starts again, so that the first worker back does not rob the others."""
     return expires + max(0, tx.since - seen) > tx.now if expires else False
+
+
+def lock_file(home: Path, worker: str) -> Path:
+    return home / "workers" / worker
+
+
+def lives_here(home: Path, worker: str) -> bool | None:
+    """Whether its process holds its lock file, as even a frozen one does. None if it ran elsewhere."""
+    try:
+        with lock_file(home, worker).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        return None
+    return False
 
 
 async def last_seen(tx: Tx, run: str) -> float:

@@ -1,6 +1,5 @@
 """Turning texts into vectors: on this machine with fastembed, or at Ollama or OpenAI."""
 
-import asyncio
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from relevo.domain.errors import RelevoError, UsageError
 from relevo.domain.text import line
+from relevo.domain.threads import in_own_thread
 from relevo.models import failures, ollama
 from relevo.models.providers import locate
 from relevo.settings import Settings
@@ -36,7 +36,7 @@ class Embeddings:
     async def embed(self, texts: Sequence[str]) -> tuple[list[Vector], int | None]:
         """The vectors, and the tokens that a provider counted for them."""
         if self._endpoint is None:
-            return await asyncio.to_thread(self._embed_here, texts), None
+            return await in_own_thread(self._embed_here, texts), None
         from relevo.models.http import Http
 
         endpoint, http = self._endpoint, Http(SILENCE_SECONDS)

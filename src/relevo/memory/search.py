@@ -1,6 +1,5 @@
 """Searching one workspace's results by meaning, after indexing those that are new."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ from msgspec import Struct
 from relevo.domain.errors import NotFoundError, UsageError, needs_extra
 from relevo.domain.lifecycle import TaskStatus
 from relevo.domain.text import clean
+from relevo.domain.threads import in_own_thread
 from relevo.ledger import Store, views
 from relevo.ledger.recall import ended_runs
 from relevo.memory.embeddings import Embeddings, Vector
@@ -52,7 +52,7 @@ async def load() -> None:
     """Import the index, which is slow, off the event loop."""
     if not (find_spec("qdrant_client") and find_spec("fastembed")):
         raise needs_extra("Memory", "memory")
-    await asyncio.to_thread(import_module, "relevo.memory.index")
+    await in_own_thread(import_module, "relevo.memory.index")
 
 
 class Memory:

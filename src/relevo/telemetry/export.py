@@ -1,6 +1,5 @@
 """Sending spans by OTLP, with ids that every process can work out from the run's own."""
 
-import asyncio
 import hashlib
 import logging
 import threading
@@ -16,6 +15,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.util.re import parse_env_headers
+
+from relevo.domain.threads import in_own_thread
 
 CLOSING_SECONDS = 3
 Attributes = Mapping[str, str | int | float | bool | tuple[str, ...] | None]
@@ -85,7 +86,7 @@ class Exporter:
         """Send what is left, but give up at the first failure, or after a moment's silence."""
         self._settled.clear()
         threading.Thread(target=self._shut_down, name="relevo-telemetry", daemon=True).start()
-        if not await asyncio.to_thread(self._settled.wait, CLOSING_SECONDS):
+        if not await in_own_thread(self._settled.wait, CLOSING_SECONDS):
             self._warn()
 
     def _shut_down(self) -> None:

@@ -3,7 +3,6 @@
 What SQL cannot say is the `upgrade(tx)` of `migrations/format<N>.py`, which follows the SQL of its number.
 """
 
-import fcntl
 import logging
 import os
 import re
@@ -62,7 +61,7 @@ async def _upgrade(tx: Tx, home: Path, file: Path | None) -> Path | None:
 async def _refuse_beside_workers(tx: Tx, home: Path, version: int) -> None:
     live = []
     for worker, seen, expires in await tx.all("SELECT id, seen, expires FROM workers ORDER BY id"):
-        here = _lives_here(home, worker)
+        here = workers.lives_here(home, worker)
         if workers.holds(tx, seen, expires) if here is None else here:
             live.append(worker)
     if live:
@@ -72,18 +71,6 @@ async def _refuse_beside_workers(tx: Tx, home: Path, version: int) -> None:
             f" {', '.join(live[:MOST_NAMED])}{more} (each name starts with its host and process id)."
             " Let it finish or stop it with Ctrl-C or SIGTERM, then try again. Its runs can go on afterwards."
         )
-
-
-def _lives_here(home: Path, worker: str) -> bool | None:
-    """Whether its process holds its lock file, as even a frozen one does. None if it ran elsewhere."""
-    try:
-        with (home / "workers" / worker).open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except OSError:
-        return None
-    return False
 
 
 def _copy(file: Path, version: int) -> Path:
