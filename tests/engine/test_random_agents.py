@@ -14,15 +14,14 @@ from relevo.domain.lifecycle import RUN_ENDED, TRANSITIONS
 
 NAMES = ("ann", "bob", "cat")
 CHECK = "! grep -qs BAD *.txt"
-CEILING = 70_000
 KILLS = 2
 
 
 class Play:
     """A reply depends only on the seed, the agent and its turn, so a call that is made again gets the same one."""
 
-    def __init__(self, site, seed):
-        self.site, self.seed, self.lock = site, seed, threading.Lock()
+    def __init__(self, site, seed, ceiling):
+        self.site, self.seed, self.ceiling, self.lock = site, seed, ceiling, threading.Lock()
         self.process, self.kills, self.saves = None, set(), []
 
     def reply(self, request):
@@ -71,7 +70,7 @@ class Play:
             print(text, file=file)
 
     def to_the_end(self):
-        dice, command = random.Random(self.seed), ["run", "[root] Go.", "--max-tokens", str(CEILING)]
+        dice, command = random.Random(self.seed), ["run", "[root] Go.", "--max-tokens", str(self.ceiling)]
         while True:
             with self.lock:
                 self.process = self.site.spawn(*command, stdout=subprocess.DEVNULL)
@@ -80,21 +79,32 @@ class Play:
             if result["status"] in RUN_ENDED:
                 return result
             for question in result["questions"][1:]:
-                self.site.cli("answer", question["id"], dice.choice(["yes", "no"]), "--detach", status=4)
+                answering = self.site.spawn("answer", question["id"], dice.choice(["yes", "no"]), "--detach")
+                assert answering.wait(60) in (0, 4)  # 4 while its task has another question open
             asked = result["questions"][:1]
             command = ["answer", asked[0]["id"], dice.choice(["yes", "no"])] if asked else ["resume", "last"]
 
 
-@pytest.mark.parametrize("seed", range(3))
-async def test_the_promises_hold_whatever_agents_reply(fleet, provider, seed):
+@pytest.mark.parametrize(
+    ("seed", "ceiling", "reaches"),
+    [
+        (1, 400_000, {"merged", "lease-expired", "answered"}),
+        (4, 400_000, {"held back", "reopened"}),
+        (0, 30_000, {"limit"}),
+    ],
+)
+async def test_the_promises_hold_whatever_agents_reply(fleet, provider, seed, ceiling, reaches):
     commit(fleet, {"shared.txt": LINES, "mine.txt": ""})
-    play = Play(fleet, seed)
+    play = Play(fleet, seed, ceiling)
     for name in "root", *NAMES:
         provider.on(f"[{name}]", play.reply)
     result = play.to_the_end()
 
     async with fleet.relevo() as relevo:
-        events = [event async for event in (await relevo.get("last")).events()]
+        run = await relevo.get("last")
+        events = [event async for event in run.events()]
+        reached = {event.type for event in events} | {gap["cause"] for gap in result["gaps"]}
+        reached |= {"held back"} if await run.held_back() else set()
     statuses = defaultdict(lambda: "pending")
     for event in events:
         if move := TRANSITIONS.get(event.type):
@@ -106,5 +116,6 @@ async def test_the_promises_hold_whatever_agents_reply(fleet, provider, seed):
 
     texts = "\n".join(path.read_text() for path in fleet.workspace.glob("*.txt"))
     assert "BAD" not in texts, "a patch landed without its check"
-    assert provider.billed <= result["usage"]["total_tokens"] <= CEILING
+    assert provider.billed <= result["usage"]["total_tokens"] <= ceiling
     assert set(play.saves) <= set(texts.splitlines()), "a save of the user's was lost"
+    assert reaches <= reached, "this seed no longer tests what it was chosen for"
