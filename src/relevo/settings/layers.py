@@ -10,7 +10,7 @@ from typing import Any
 from relevo.domain.errors import UsageError
 from relevo.domain.options import OPTIONS, Options, flag
 from relevo.settings.documents import child, error_at, files_in, printable, read_text, toml_document
-from relevo.settings.shapes import Fault, fields_of
+from relevo.settings.shapes import Fault, UnknownKey, fields_of
 from relevo.settings.values import Config, Memory
 
 Layer = dict[str, Any]
@@ -61,8 +61,8 @@ def from_file(folder: Path | None, base: Path, env: Mapping[str, str]) -> Layer:
     with document.checking():
         try:
             layer = fields_of(document.data, Options, Config)
-        except Fault as fault:
-            if len(fault.place) > 1 and fault.place[-1] in _KEYS and fault.problem.startswith("is not a known key"):
+        except UnknownKey as fault:
+            if len(fault.place) > 1 and fault.place[-1] in _KEYS:
                 problem = "is not a key of this table: remove it, or move it above the first [table]"
                 raise Fault(fault.place, problem) from None
             raise

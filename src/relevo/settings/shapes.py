@@ -39,6 +39,10 @@ class Fault(Exception):
         return "".join(parts).removeprefix(".")
 
 
+class UnknownKey(Fault):
+    pass
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
@@ -61,7 +65,7 @@ def fields_of(data: object, *structs: type, place: Place = ()) -> dict[str, Any]
     given = {}
     for key, value in data.items():
         if key not in shapes:
-            raise Fault((*place, str(key)), f"is not a known key: {suggestion(str(key), shapes)}")
+            raise UnknownKey((*place, str(key)), f"is not a known key: {suggestion(str(key), shapes)}")
         null = isinstance(value, Bare) and value in NULLS and not isinstance(shapes[key], types.StrType)
         if value is not None and not (null and value):  # a key left blank is a fault: its value may be a # comment
             given[str(key)] = _fit(value, shapes[key], (*place, key))
