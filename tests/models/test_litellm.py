@@ -73,7 +73,7 @@ async def test_a_worker_that_lacks_the_key_says_so_and_is_not_billed(monkeypatch
     assert (error.kind, error.billed) == ("final", False) and "Set MISTRAL_API_KEY" in str(error)
 
 
-async def test_the_library_is_first_imported_off_the_event_loop(provider, monkeypatch):
+async def test_the_library_is_first_imported_off_the_event_loop(site, provider, monkeypatch):
     def noting(name):
         threads.append(threading.current_thread())
         return import_module(name)
@@ -84,4 +84,6 @@ async def test_the_library_is_first_imported_off_the_event_loop(provider, monkey
     for use in (lambda models: models.acheck(MODEL), lambda models: begin(models, MODEL).send(100)):
         litellm._library.cache_clear()
         await use(Models(provider.env))
-    assert len(threads) == 2 and threading.current_thread() not in threads
+    litellm._library.cache_clear()
+    await site.run(model=MODEL)
+    assert len(threads) == 3 and threading.current_thread() not in threads

@@ -235,11 +235,11 @@ class Relevo:
         """What the flows would make of this request."""
         return narrow(self._flows(), clean(text), flow or self.settings.options.flow)
 
-    def model(self, name: str | None = None) -> str:
+    async def model(self, name: str | None = None) -> str:
         """The root's model: `name`, or the one that a run would choose. UsageError if it could not be called."""
         models = self.runtime.models
         name = name or self.settings.options.model or models.default_model()
-        models.check(name)
+        await models.acheck(name)
         return name
 
     async def limits(self) -> Limits:

@@ -1,6 +1,5 @@
 """Turning what a user asks for into a run. Everything that can be refused is refused here, before anything is spent."""
 
-import asyncio
 import hashlib
 import secrets
 from collections.abc import Mapping, Sequence
@@ -104,7 +103,7 @@ async def _tasks(runtime: Runtime, site: Site, text: str, plan: Plan | None) -> 
         from relevo.plans.loading import load_plan
 
         source = Path(plan) if isinstance(plan, (str, Path)) else plan
-        tasks = await asyncio.to_thread(load_plan, source, site.root, site.roles, runtime.runners, runtime.env)
+        tasks = await in_thread(load_plan, source, site.root, site.roles, runtime.runners, runtime.env)
     elif options.agent not in (None, OWN_AGENT):
         role = "researcher" if options.read_only else "developer"
         tasks = (

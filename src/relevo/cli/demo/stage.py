@@ -14,6 +14,7 @@ from pathlib import Path
 from relevo.cli.demo.script import PYTHON
 from relevo.domain.errors import RelevoError
 from relevo.domain.text import line
+from relevo.domain.threads import in_thread
 
 DRAIN_SECONDS = 3
 _PASSED = ("HOME", "LANG", "LC_", "TMPDIR", "PYTHON", "LD_LIBRARY_PATH", "PG")  # the starts of variables' names
@@ -64,9 +65,7 @@ class Stage:
         if git := shutil.which("git"):
             author = "-c", "user.name=Relevo", "-c", "user.email=demo@relevo.invalid"
             for arguments in ("init", "-q"), ("add", "."), (*author, "commit", "-qm", "Add the prices"):
-                await asyncio.to_thread(
-                    subprocess.run, [git, *arguments], cwd=self.project, env=self.env, capture_output=True
-                )
+                await in_thread(subprocess.run, [git, *arguments], cwd=self.project, env=self.env, capture_output=True)
 
     async def start_worker(self) -> Process:
         command = sys.executable, "-m", "relevo", "worker", "--queue", self.queue

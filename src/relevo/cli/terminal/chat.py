@@ -158,7 +158,7 @@ class Chat:
             say(f"What was overwritten is kept in {undone.saved}", "dim")
 
     async def _model(self, name: str) -> None:
-        model = self._relevo.model(name or self._options.get("model"))
+        model = await self._relevo.model(name or self._options.get("model"))
         if name:
             self._options["model"] = model
         self._screen.say(f"The model is {'now ' * bool(name)}{model}")
@@ -183,7 +183,7 @@ async def _greet(relevo: Relevo, screen: Screen, session: Session | None) -> Non
     given, model, trouble = relevo.settings.options, "", ""
     limits = wording.limits(given)
     try:
-        model = given.agent or relevo.model()
+        model = given.agent or await relevo.model()
         limits = wording.limits(await relevo.limits())
     except UsageError as error:
         trouble = str(error) if model else f"{error}. /model P/NAME chooses one here."
