@@ -128,7 +128,7 @@ async def test_a_file_that_grows_large_and_one_made_large_are_undone(site, provi
 
 
 async def test_too_many_untracked_files_for_a_snapshot_still_come_back(site, provider, monkeypatch):
-    monkeypatch.setattr(snapshots, "SMALL_FILES", 2)
+    monkeypatch.setattr(snapshots, "SMALL", snapshots.SMALL._replace(files=2))
     for name in "abcde":
         site.write(name, name)
     before = files(site.workspace)

@@ -98,7 +98,7 @@ async def test_commands_that_overlap_are_recorded_once(site, start, commands_are
 
 
 async def test_a_file_that_only_comes_into_sight_is_not_deleted(site, provider, commands_are_brief, monkeypatch):
-    monkeypatch.setattr(snapshots, "SMALL_FILE_BYTES", 100)
+    monkeypatch.setattr(snapshots, "SMALL", snapshots.SMALL._replace(each_bytes=100))
     commit(site, {".gitignore": "out/\n", "out/mine": "mine"})
     site.write("notes", "mine"), site.write("large", "x" * 200)
     provider.on("[root]", shell("echo notes > .gitignore; truncate -s 50 large"), "Done.")

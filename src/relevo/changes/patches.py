@@ -17,7 +17,7 @@ from relevo.task.transcript import MOST_EVIDENCE
 from relevo.workspace import read_secrets
 from relevo.workspace.filelock import file_lock
 from relevo.workspace.git.merging import by_file, merge, net
-from relevo.workspace.git.worktree import remove_folder
+from relevo.workspace.mirror import remove
 
 
 class Summary(NamedTuple):
@@ -132,7 +132,7 @@ async def discard(host: Host, run: str) -> None:
         await in_thread(Spares(target.repo, run).discard)
         await in_thread(target.repo.release, run)
     for folder in worktrees.folder_of(host.settings.home, run), worktrees.kept_in(host.settings.home, run):
-        await in_thread(remove_folder, folder)
+        await in_thread(remove, folder)
     await host.store.write(changes.forget, run)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace as with_fields
@@ -10,18 +11,29 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from relevo.changes.installs import Installs
 from relevo.changes.target import Target, in_thread
 from relevo.domain.changes import Work
 from relevo.domain.errors import LeaseLost, RelevoError
+from relevo.domain.text import ends, line
 from relevo.domain.threads import to_the_end
 from relevo.ledger import changes
 from relevo.task.commands import approve_unconfined, feedback
 from relevo.task.job import Job
 from relevo.workspace import Finished, Workspace
+from relevo.workspace.dependencies import NAMES_ITS_FOLDER, aim_files
 from relevo.workspace.filelock import file_lock
 from relevo.workspace.git.merging import has_markers, merge
 from relevo.workspace.git.repository import Repository
-from relevo.workspace.git.worktree import Worktree, move_into, remove_folder
+from relevo.workspace.git.snapshots import folders_of
+from relevo.workspace.git.worktree import Worktree
+from relevo.workspace.mirror import Written, remove
+from relevo.workspace.overlay import Overlay
+from relevo.workspace.paths import real
+
+READERS_BYTES = 0  # a reader writes nothing, so it is lent all that can be
+_NO_WORK = Work(0, "", "")
+_failed_installs: dict[Path, Finished] = {}  # by the root of each clean worktree that is in use
 
 
 class _Start(msgspec.Struct):
@@ -30,7 +42,8 @@ class _Start(msgspec.Struct):
     task: str
     work: Work
     prepared: str  # the tree after the setup command, whose output is no part of the work
-    ignored: list[bytes]  # at that time
+    ignored: list[bytes]  # what had been written by then
+    began: int = 0  # and that time
 
 
 def folder_of(home: Path, run: str) -> Path:
@@ -48,18 +61,17 @@ def ignored_of(target: Target, task: str) -> Path:
 
 @asynccontextmanager
 async def reusing(job: Job, target: Target) -> AsyncIterator[None]:
-    """The agent's files are kept this long for its checks, which then write only those that differ."""
-    try:
-        yield
-    finally:
-        await in_thread(Worktree(target.repo, _spare(job, target)).remove)
+    """Surrounds a claim. Once its work has landed, the packages and caches that were kept for it are dropped."""
+    yield
+    if (kept := ignored_of(target, job.claim.task)).exists() and not (await _last_work(job, target) or _NO_WORK).patch:
+        await in_thread(Overlay(kept).drop_what_tools_made, target.repo.top)
 
 
 @asynccontextmanager
 async def claimed(job: Job, target: Target) -> AsyncIterator[Job]:
-    """The job, in a worktree. However it ends, the work is saved and the worktree removed."""
-    claim, repo = job.claim, target.repo
-    worktree = Worktree(repo, folder_of(repo.home, target.run) / _slug(claim.task))
+    """The job, in a worktree. However it ends, the work is saved and the worktree goes back to the pool."""
+    claim = job.claim
+    worktree = _worktree(job, target, _slug(claim.task))
 
     @asynccontextmanager
     async def around_write(path: Path) -> AsyncIterator[None]:
@@ -73,51 +85,58 @@ async def claimed(job: Job, target: Target) -> AsyncIterator[Job]:
 
     try:
         async with _guarding(target, worktree):
-            if claim.number < (await _last_work(job, target) or Work(0, "", "")).claim:
+            if claim.number < (await _last_work(job, target) or _NO_WORK).claim:
                 raise LeaseLost
             await _clear(target, worktree)
             work = await _starting_work(job, target)
-            await in_thread(worktree.create, work.tree, work.base, target.branch)
-        workspace = _workspace(job, worktree)
+            await in_thread(worktree.create, work.tree, work.base, _most_bytes(job))
+        # Codex has a sandbox of its own, which mounts nothing.
+        workspace, not_installed = await _prepared(job, target, worktree, may_mount=job.spec.agent != "codex")
+        if not_installed:
+            notice = f"The installed packages are older than the lock file. {ends(not_installed.output, 200, 800)}"
+            workspace = with_fields(workspace, notice=f"{workspace.notice}\n{notice}".strip())
         if failed := await set_up(job, workspace):
             raise RelevoError(feedback("the setup command", job.settings.setup_command or "", failed)[0])
-        await in_thread(_begin, worktree, claim.task, work, bool(job.settings.setup_command))
-        if (kept := ignored_of(target, claim.task)).exists():
-            await in_thread(workspace.borrow)
-            await in_thread(move_into, kept, worktree.top)
-            await in_thread(remove_folder, kept)
+        ran_commands = bool(job.settings.setup_command) or _installs_of(target).exists()
+        await in_thread(_begin, worktree, claim.task, work, Overlay(ignored_of(target, claim.task)), ran_commands)
         yield with_fields(job, workspace=workspace, around_write=around_write)
-    finally:
-        await to_the_end(_leave(target, worktree, _spare(job, target)))
-
-
-@asynccontextmanager
-async def clean(job: Job, target: Target, tree: str, use: str) -> AsyncIterator[Workspace]:
-    """A worktree with that tree and nothing else. A task has one at a time for each `use`."""
-    worktree = Worktree(target.repo, folder_of(target.repo.home, target.run) / f"{_slug(job.claim.task)}-{use}")
-    try:
-        async with _guarding(target, worktree):
-            await in_thread(worktree.remove)
-            await in_thread(worktree.create, tree, tree, target.branch, _spare(job, target))
-        yield _workspace(job, worktree)
     finally:
         await to_the_end(_leave(target, worktree))
 
 
+@asynccontextmanager
+async def clean(job: Job, target: Target, tree: str, use: str) -> AsyncIterator[Workspace]:
+    """A worktree with that tree and nothing of any task's. A task has one at a time for each `use`."""
+    worktree = _worktree(job, target, f"{_slug(job.claim.task)}-{use}")
+    try:
+        async with _guarding(target, worktree):
+            await in_thread(worktree.remove)
+            await in_thread(worktree.create, tree, tree, _most_bytes(job))
+        workspace, not_installed = await _prepared(job, target, worktree)
+        if not_installed:
+            _failed_installs[workspace.root] = not_installed
+        yield workspace
+    finally:
+        _failed_installs.pop(worktree.root, None)
+        await to_the_end(_leave(target, worktree))
+
+
 async def set_up(job: Job, workspace: Workspace) -> Finished | None:
-    """Run the setup command, and return it if it failed. It runs agents' code, so it gets no more than they do."""
+    """Run the setup command, and return it, or an install before it, if that failed. Both run agents' code."""
+    if failed := _failed_installs.get(workspace.root):
+        return failed
     if not (command := job.settings.setup_command) or workspace.read_only:
         return None
     await approve_unconfined(job, command)
-    finished = await with_fields(workspace, checkout=None).run(command, timeout=job.check_seconds)
+    finished = await workspace.run(command, timeout=job.check_seconds)
     return None if finished.exit_code == 0 else finished
 
 
 async def unsaved(target: Target) -> dict[str, Work]:
     """By task, the work in the worktrees that killed processes left. It records nothing."""
     found = {}
-    for marker in sorted(folder_of(target.repo.home, target.run).glob("[!o]*/start")):  # not the spares, `old-…`
-        worktree = Worktree(target.repo, marker.parent)
+    for marker in sorted(folder_of(target.repo.home, target.run).glob("[!o]*/start")):  # not those being removed
+        worktree = Worktree(target.repo, marker.parent, target.branch)
         try:
             async with _guarding(target, worktree):
                 if marker.exists() and worktree.hold():
@@ -132,7 +151,7 @@ async def sweep(target: Target) -> bool:
     """Save and remove the worktrees that killed processes left. False if one is still in use."""
     folder, free = folder_of(target.repo.home, target.run), True
     for path in sorted(folder.glob("*")):
-        worktree = Worktree(target.repo, path)
+        worktree = Worktree(target.repo, path, target.branch)
         try:
             async with _guarding(target, worktree):
                 if worktree.hold():
@@ -170,11 +189,68 @@ async def _starting_work(job: Job, target: Target) -> Work:
     return work
 
 
-def _begin(worktree: Worktree, task: str, work: Work, was_set_up: bool) -> None:
-    prepared, ignored = (worktree.snapshot(), worktree.ignored()) if was_set_up else (work.tree, [])
+async def _prepared(
+    job: Job, target: Target, worktree: Worktree, *, may_mount: bool = True
+) -> tuple[Workspace, Finished | None]:
+    """The worktree as a workspace with its packages, and the install that failed, if one did."""
+    assert job.workspace is not None
+    repo = target.repo
+    lent = tuple(repo.top / path for path in worktree.lent)
+    workspace = with_fields(
+        job.workspace, root=worktree.root, checkout=repo.root, history=repo.shared, lent=lent, notice=_notice(worktree)
+    )
+    aimed = not (may_mount and await workspace.is_mounted())
+    await in_thread(_aim if aimed else _make_mount_points, worktree)
+    if workspace.read_only:
+        return workspace, None
+    return workspace, await Installs(_installs_of(target), worktree).bring_in(job, workspace, aimed=aimed)
+
+
+def _aim(worktree: Worktree) -> None:
+    """Commands see the worktree at its own path, so what names the checkout must name that instead."""
+    top, checkout = worktree.top, worktree.repo.top
+    naming = [*filter(NAMES_ITS_FOLDER.search, worktree.copied.paths()), *worktree.copied.links]
+    worktree.aimed = worktree.not_indexed(naming)
+    aim_files(top, worktree.aimed, checkout, top)
+    for path in _free(worktree):
+        (top / path).symlink_to(checkout / path)
+
+
+def _make_mount_points(worktree: Worktree) -> None:
+    for path in _free(worktree):
+        if (worktree.repo.top / path).is_dir():
+            (worktree.top / path).mkdir()
+        else:
+            (worktree.top / path).touch()
+
+
+def _free(worktree: Worktree) -> list[str]:
+    """What is lent, but for where the tree has put something else."""
+    places = {path: worktree.top / path for path in worktree.lent}
+    return [path for path, at in places.items() if at.parent.is_dir() and real(at) == at and not at.exists()]
+
+
+def _notice(worktree: Worktree) -> str:
+    def names(paths: list[str]) -> str:
+        return line(", ".join(worktree.repo.name(os.fsencode(path)) for path in paths), 1000)
+
+    lent = f"These are too large to copy, so they are read-only, and only commands see them: {names(worktree.lent)}."
+    emptied = f"These caches are too large to copy, so they start empty: {names(worktree.emptied)}."
+    return " ".join(text for text, paths in ((lent, worktree.lent), (emptied, worktree.emptied)) if paths)
+
+
+def _begin(worktree: Worktree, task: str, work: Work, kept: Overlay, ran_commands: bool) -> None:
+    """Note how the worktree was handed over, then give the task back the ignored files that it had."""
+    prepared, given = work.tree, [*worktree.aimed, *worktree.lent]
+    if ran_commands:
+        prepared, given = worktree.snapshot(), worktree.written().made
+    kept.delete_from(worktree.top)
+    start = _Start(task, work, prepared, list(map(os.fsencode, given)), worktree.now())
     draft = worktree.folder / "draft"
-    draft.write_bytes(msgspec.json.encode(_Start(task, work, prepared, list(map(os.fsencode, ignored)))))
+    draft.write_bytes(msgspec.json.encode(start))
     draft.replace(worktree.folder / "start")
+    kept.lay_over(worktree.top, paths=worktree.not_indexed(kept.files()))
+    remove(kept.folder)
 
 
 def _start_of(worktree: Worktree) -> _Start:
@@ -191,34 +267,51 @@ def _work_in(worktree: Worktree, start: _Start) -> Work:
 async def _save(target: Target, worktree: Worktree) -> _Start:
     start = _start_of(worktree)
     work = await in_thread(_work_in, worktree, start)
+    await in_thread(Installs(_installs_of(target), worktree).note, [edit.path for edit in work.patch])
     await target.keep(work.tree)
     await target.store.write(changes.save_work, target.run, start.task, work)
     return start
 
 
-async def _clear(target: Target, worktree: Worktree, spare: Path | None = None) -> None:
-    if not worktree.folder.name.startswith("old-") and (worktree.folder / "start").exists():
-        await in_thread(_set_aside, worktree, await _save(target, worktree), target)
-    await in_thread(worktree.remove, spare)
+async def _clear(target: Target, worktree: Worktree) -> None:
+    """Save and remove a worktree that another claim left. Its process may live, so it is not used again."""
+    await _rescue(target, worktree)
+    await in_thread(worktree.remove)
 
 
-def _set_aside(worktree: Worktree, start: _Start, target: Target) -> None:
-    """Keep what no patch holds: ignored files that commands made, and commits."""
-    kept = ignored_of(target, start.task)
-    for path in worktree.ignored():
-        if {os.fsencode(each) for each in (path, *path.parents)}.isdisjoint(start.ignored):
-            move_into(worktree.top / path, kept / path)
-    if worktree.has_commits():
-        move_into(worktree.top / ".git", kept.with_name(f"commits-{start.work.claim}.git"))
-
-
-async def _leave(target: Target, worktree: Worktree, spare: Path | None = None) -> None:
+async def _leave(target: Target, worktree: Worktree) -> None:
     try:
         async with _guarding(target, worktree):
             if worktree.is_ours:
-                await _clear(target, worktree, spare)
+                await in_thread(worktree.give_back, await _rescue(target, worktree))
     finally:
         worktree.let_go()
+
+
+async def _rescue(target: Target, worktree: Worktree) -> Written | None:
+    """Save the work, if a task has had this worktree, and return all that was written in it."""
+    if worktree.folder.name.startswith("old-") or not (worktree.folder / "start").exists():
+        return None
+    return await in_thread(_set_aside, worktree, await _save(target, worktree), target)
+
+
+def _set_aside(worktree: Worktree, start: _Start, target: Target) -> Written:
+    """Keep what no patch holds: what the task did to ignored files, and its commits."""
+    kept, given = ignored_of(target, start.task), set(start.ignored)
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    if worktree.has_commits():
+        remove(commits := kept.with_name(f"commits-{start.work.claim}.git"))
+        shutil.move(worktree.top / ".git", commits)
+
+    def is_own(path: str) -> bool:
+        name = os.fsencode(path)
+        if given.isdisjoint((name, *folders_of(name))):
+            return True
+        return 0 < start.began <= (worktree.top / path).lstat().st_ctime_ns
+
+    outside = worktree.outside_the_tree(written := worktree.written())
+    Overlay(kept).take(worktree.top, outside._replace(made=list(filter(is_own, outside.made))))
+    return written
 
 
 @asynccontextmanager
@@ -230,13 +323,19 @@ async def _guarding(target: Target, worktree: Worktree) -> AsyncIterator[None]:
         yield
 
 
-def _workspace(job: Job, worktree: Worktree) -> Workspace:
+def _worktree(job: Job, target: Target, name: str) -> Worktree:
     assert job.workspace is not None
-    return with_fields(job.workspace, root=worktree.root, checkout=worktree.repo.root, history=worktree.repo.shared)
+    folder = folder_of(target.repo.home, target.run) / name
+    return Worktree(target.repo, folder, target.branch, for_reader=job.workspace.read_only)
 
 
-def _spare(job: Job, target: Target) -> Path:
-    return folder_of(target.repo.home, target.run) / f"old-{_slug(job.claim.task)}-{job.claim.number}"
+def _most_bytes(job: Job) -> float:
+    assert job.workspace is not None
+    return READERS_BYTES if job.workspace.read_only else job.settings.worktree_gigabytes * 10**9
+
+
+def _installs_of(target: Target) -> Path:
+    return kept_in(target.repo.home, target.run) / "installs"
 
 
 def _slug(task: str) -> str:

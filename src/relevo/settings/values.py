@@ -62,6 +62,7 @@ class Config(Struct, frozen=True, kw_only=True):
     retention_days: Days = 30
     test_command: str | None = None
     setup_command: str | None = None
+    worktree_gigabytes: Annotated[float, Meta(ge=0)] = 2
     unmetered: bool = False
     allow: tuple[Text, ...] = ()
     models: dict[str, GivenFacts] = field(default_factory=dict)

@@ -27,6 +27,8 @@ def system_prompt(job: Job) -> str:
     parts = [job.role.prompt, prompt("subagent")] if job.role else [prompt("root")]
     if job.workspace and job.workspace.read_only:
         parts.append("The workspace is read-only.")
+    if job.workspace and job.workspace.notice:
+        parts.append(job.workspace.notice)
     if job.request.options.unattended:
         parts.append(prompt("unattended"))
     if job.site.instructions:

@@ -1,15 +1,12 @@
-"""Lending a worktree the checkout's ignored dependencies, in such a way that they run the worktree's code."""
+"""Where a worktree cannot be shown at the checkout's path: aiming its installs at its own code instead."""
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from threading import Lock
 
-from relevo.workspace.ignored import NODE_CACHES, kept_ignored
-from relevo.workspace.paths import home, matches, real, repository
-from relevo.workspace.toolchains import link
+from relevo.workspace.paths import home, matches, real
 
 # Where tools keep Python environments that are not on PATH, under the home folder.
 ENVIRONMENTS = (
@@ -21,88 +18,60 @@ ENVIRONMENTS = (
     "Library/Caches/pypoetry/virtualenvs/*",
     ".pyenv/versions/*",
 )
+# The files in which installers and build systems write the folder that they ran in.
+NAMES_ITS_FOLDER = re.compile(
+    r"""(?:^|/)(?:
+        \.?bin/[^/]+ | [^/]+-packages/[^/]+(?:\.pth|\.egg-link) | [^/]+-packages/[^/]*editable[^/]*\.py
+        | direct_url\.json | CMakeCache\.txt | CMakeFiles/.+\.(?:make|cmake|txt|d) | [^/]+\.(?:cmake|ninja|la)
+        | Makefile | config\.status | libtool
+    )$""",
+    re.VERBOSE,
+)
+MOST_BYTES = 20_000_000
 
 
-class Loan:
-    """What one worktree borrows. Both paths are top folders of their repository."""
+def aim_files(top: Path, paths: Iterable[str], old: Path, new: Path) -> None:
+    """In those links and text files below `top`, replace the folder `old` with `new`. Their times stay."""
+    either = b"|".join(map(re.escape, sorted(map(bytes, (old, new)), key=len, reverse=True)))  # one can hold the other
+    pattern = re.compile(rb"(?:%b)(?![\w.-])" % either)
+    for file in (top / path for path in paths):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            status = file.lstat()
+            if file.is_symlink():
+                if (target := file.readlink()).is_relative_to(old) and real(file.parent) == file.parent:
+                    file.unlink()
+                    file.symlink_to(new / target.relative_to(old))
+                continue
+            text = file.read_bytes() if file.is_file() and status.st_size < MOST_BYTES else b""
+            if bytes(old) in text and b"\0" not in text and real(file) == file:
+                file.write_bytes(pattern.sub(lambda _: bytes(new), text))
+                os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
 
-    def __init__(self, root: Path, checkout: Path, env: Mapping[str, str]) -> None:
-        self.worktree, self.checkout = repository(root), repository(checkout)
-        self.lent = {self.checkout / path for path in kept_ignored(self.checkout, env) if path.name != ".relevo"}
-        self.in_place = [path for path in self.lent if not path.is_symlink()]
-        self._lock, self._commands = Lock(), 0
 
-    def _twin(self, path: Path) -> Path:
-        return self.worktree / path.relative_to(self.checkout)
+class Aim:
+    """The variables of a worktree's commands. Both paths are top folders of their repository."""
 
-    def covers(self, path: Path) -> bool:
-        """Whether `path` in the worktree stands for something lent."""
-        return any(real(path).is_relative_to(self._twin(lent)) for lent in self.lent)
-
-    def aim(self, path: Path) -> Path:
-        """`path`, or its counterpart in the worktree if it is the checkout's own code."""
-        found = real(path)
-        is_code = found.is_relative_to(self.checkout) and self.lent.isdisjoint((found, *found.parents))
-        return self._twin(found) if is_code and not found.is_relative_to(self.worktree) else path
-
-    @contextmanager
-    def linked(self) -> Iterator[None]:
-        """Links to single files last only while commands run: an edit to .gitignore would expose them to git."""
-        files = {path for path in self.lent if not (os.access(path, os.F_OK) and path.is_dir())}
-        with self._lock:
-            self._commands += 1
-            for path in self.lent:
-                if path in files:
-                    link(self._twin(path), self.aim(real(path)))
-                else:
-                    self._link_folder(path)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._commands -= 1
-                for path in () if self._commands else files:
-                    if (twin := self._twin(path)).is_symlink() and twin.readlink() == self.aim(real(path)):
-                        twin.unlink()
-
-    def _link_folder(self, folder: Path) -> None:
-        """A real folder that ignores itself and holds links: a pattern such as `.venv/` does not match a link."""
-        twin = self._twin(folder)
-        if real(twin) != twin or twin.exists() or not os.access(folder, os.R_OK):
-            return
-        twin.mkdir(parents=True)
-        (twin / ".gitignore").write_text("*\n")
-        entries = [entry for entry in folder.iterdir() if entry.name not in NODE_CACHES]
-        for entry in entries:
-            if folder.name == "node_modules" and entry.name.startswith(("@", ".bin")) and entry.is_dir():
-                entries += entry.iterdir()  # workspace packages and their programs are linked from here
-            else:
-                link(self._twin(entry), self.aim(real(entry)))
-
-    def redirects(self, folder: Path | None = None) -> Iterator[tuple[Path, Path]]:
-        """Links that make the checkout's own path show the worktree, around what is lent."""
-        folder = folder or self.checkout
-        mounted = {*self.in_place, self.checkout / ".git"}
-        holders = {parent for path in (*mounted, self.worktree) for parent in path.parents}
-        for entry in self._twin(folder).iterdir():
-            if (path := folder / entry.name) in holders:
-                yield from self.redirects(path) if entry.is_dir() else ()
-            elif path not in mounted:
-                yield path, entry
+    def __init__(self, worktree: Path, checkout: Path) -> None:
+        self.worktree, self.checkout = worktree, checkout
 
     def variables(self, env: Mapping[str, str], command: str, temp: Path) -> dict[str, str]:
-        """Search paths that put the worktree's code before the checkout's."""
+        """Search paths that lead to the worktree's code, also from environments outside it."""
         editable = [path for site in self._site_folders(env, command) for path in self._editable_paths(site, temp)]
-        changed = {name: self._aim_all(env[name]) for name in ("PATH", "PYTHONPATH", "NODE_PATH") if env.get(name)}
+        names = "PATH", "PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "CARGO_TARGET_DIR"
+        changed = {name: self._aim_all(env[name]) for name in names if env.get(name)}
         if editable:
             paths = [changed.get("PYTHONPATH"), *dict.fromkeys(map(str, editable))]
             changed["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        if any(path.name == ".venv" for path in self.lent):
-            changed["UV_NO_SYNC"] = "1"  # uv would install the worktree into the user's environment
-        return changed
+        return changed | {"pnpm_config_verify_deps_before_run": "false"}  # at another path it would install again
+
+    def _aim(self, path: Path) -> Path:
+        found = real(path)
+        if found.is_relative_to(self.checkout) and not found.is_relative_to(self.worktree):
+            return self.worktree / found.relative_to(self.checkout)
+        return path
 
     def _aim_all(self, paths: str) -> str:
-        aimed = (str(self.aim(Path(path))) if path.startswith("/") else path for path in paths.split(os.pathsep))
+        aimed = (str(self._aim(Path(path))) if path.startswith("/") else path for path in paths.split(os.pathsep))
         return os.pathsep.join(aimed)
 
     def _site_folders(self, env: Mapping[str, str], command: str) -> list[Path]:
@@ -110,7 +79,7 @@ class Loan:
         active = [env[name] for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT") if name in env]
         on_path = [Path(folder).parent for folder in env.get("PATH", "").split(os.pathsep)]
         usual = [found for pattern in ENVIRONMENTS for found in matches(home(env), pattern)]
-        prefixes = dict.fromkeys(map(real, [*self.lent, *named, *active, *on_path, *usual]))
+        prefixes = dict.fromkeys(map(real, [self.worktree / ".venv", *named, *active, *on_path, *usual]))
         return [site for prefix in prefixes for site in matches(prefix, "lib/python*/*-packages")]
 
     def _editable_paths(self, site: Path, temp: Path) -> Iterator[Path]:
@@ -124,7 +93,7 @@ class Loan:
                         (temp / "editable").mkdir(exist_ok=True)
                         (temp / "editable" / f"{imported[1]}.py").write_bytes(os.fsencode(aimed))
                         yield temp / "editable"
-                elif (path := self.aim(site / line.strip())) != site / line.strip():
+                elif (path := self._aim(site / line.strip())) != site / line.strip() and line.startswith("/"):
                     yield path
 
 

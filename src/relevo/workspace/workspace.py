@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from relevo.domain.errors import ToolError
 from relevo.domain.secrets import Secrets
 from relevo.domain.threads import in_thread
-from relevo.workspace.dependencies import Loan
+from relevo.workspace.dependencies import Aim
 from relevo.workspace.environment import command_variables
 from relevo.workspace.ignored import kept_ignored
 from relevo.workspace.paths import git_folder, home, real, repository
@@ -49,6 +49,8 @@ class Workspace:
     hidden: tuple[Path, ...] = ()  # Relevo's own folders, which no command sees
     checkout: Path | None = None  # when root is in a worktree: the user's folder that it stands for
     history: Path | None = None  # then also the user's git folder, whose objects the worktree borrows
+    lent: tuple[Path, ...] = ()  # then also what the checkout has that is too large to copy
+    notice: str = ""  # what its agent must know about how it differs from the checkout
     read_only: bool = False
     allow_network: bool = False
     allow_write: tuple[Path, ...] = ()
@@ -74,7 +76,9 @@ class Workspace:
 
     def is_protected(self, path: Path) -> bool:
         """Whether changing `path` needs approval, because `diff` would not show it."""
-        return self._protection.covers(path) or bool(self._loan and self._loan.covers(self.root / path))
+        return self._protection.covers(path) or any(
+            map((self.root / path).is_relative_to, map(self.own_path, self.lent))
+        )
 
     @property
     def protected_paths(self) -> list[Path]:
@@ -86,7 +90,7 @@ class Workspace:
         return [path for path, access in self._system.items() if access is Access.NONE and self.root in path.parents]
 
     def package_folders(self) -> list[Path]:
-        """The protected folders that installing a package would change. A worktree only borrows them."""
+        """The protected folders that installing a package would change. A worktree has its own."""
         return [] if self.read_only else self._protection.packages()
 
     @contextmanager
@@ -95,11 +99,6 @@ class Workspace:
         with self._environment("", temp, mounted=False) as env:
             env |= toolchain_variables(self._variables, self._toolchains, temp, self.allow_network)
             yield self._policy(temp, self.allow_network, mounted=False), env
-
-    def borrow(self) -> None:
-        """Link the checkout's ignored folders into a worktree now, and not when its first command runs."""
-        with self._linked():
-            pass
 
     async def run(
         self, command: str | Sequence[str], *, timeout: float, network: bool = False, stdin: str | None = None
@@ -141,7 +140,7 @@ class Workspace:
         """A checkout that holds the worktree or the home folder cannot be covered."""
         if not (sandbox and sandbox.namespaces and (checkout := self._checkout_top)):
             return False
-        if self._loan and self._loan.lent:  # its links into the checkout would lead to themselves
+        if any(self.own_path(path).is_symlink() for path in self.lent):  # such a link would lead to itself
             return False
         needed = self.root, real(self.cache), home(self.env), real(tempfile.gettempdir())
         return not any(path.is_relative_to(checkout) for path in needed)
@@ -169,23 +168,18 @@ class Workspace:
             policy = replace(policy, protected=[])
         return sandbox.confine(Launch(argv, cwd, env), policy), policy, watch
 
-    def _linked(self) -> AbstractContextManager[None]:
-        return self._loan.linked() if self._loan else nullcontext()
-
     @contextmanager
     def _environment(self, command: str, temp: Path, *, mounted: bool) -> Iterator[dict[str, str]]:
-        if mounted:
-            yield self._variables
-            return
-        with self._linked():
-            yield self._variables | (self._loan.variables(self.env, command, temp) if self._loan else {})
+        env = dict(self._variables)
+        if self._checkout_top and not mounted:
+            env |= Aim(self._repository[0], self._checkout_top).variables(self._variables, command, temp)
+        yield env
 
     def _policy(self, temp: Path, network: bool, *, mounted: bool) -> Policy:
         rules = self._system
         if self._checkout_top:  # with the checkout's code out of sight, testing it by mistake fails loudly
             rules[self._checkout_top] = Access.NONE
-        if self._loan:
-            rules |= {path: Access.READ for path in self._loan.in_place if path not in rules}
+        rules |= {path: Access.READ for path in self.lent if path not in rules}
         for path in self._repository:
             if not path.is_relative_to(self.root):
                 rules.setdefault(path, Access.READ)
@@ -198,7 +192,7 @@ class Workspace:
         policy = Policy(rules, network, protected)
         if not (mounted and self._checkout_top):
             return policy
-        return at_checkout(policy, self._repository[0], self._checkout_top, self.history, temp.parent)
+        return at_checkout(policy, self._repository[0], self._checkout_top, self.history, temp.parent, self.lent)
 
     @cached_property
     def _checkout_top(self) -> Path | None:
@@ -231,10 +225,6 @@ class Workspace:
     @cached_property
     def _variables(self) -> dict[str, str]:
         return command_variables(self.env, self.secrets, self.pass_env)
-
-    @cached_property
-    def _loan(self) -> Loan | None:
-        return Loan(self.root, real(self.checkout), self._variables) if self.checkout else None
 
     @cached_property
     def _toolchains(self) -> Path:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 from relevo.domain.errors import UsageError
+from relevo.workspace.git.conversions import uses_lfs
 from relevo.workspace.git.program import GitError, terminated
 from relevo.workspace.git.repository import Repository
 
@@ -46,12 +47,14 @@ def advance(repo: Repository, branch: str, new: str) -> bool:
 
 
 def check_unfiltered(repo: Repository, paths: Sequence[bytes]) -> None:
-    """Refuse files that need a filter. None is run, so git-crypt's would be committed in clear, and LFS's whole."""
+    """Refuse files that need a filter. Only Git LFS's is run, so git-crypt's would be committed in clear."""
     found = repo.refs("check-attr", "-z", "--stdin", "filter", stdin=terminated(paths)).split(b"\0")[:-1]
     for name, path in dict(zip(map(os.fsdecode, found[2::3]), found[::3], strict=True)).items():
+        if name == "lfs" and uses_lfs(repo):
+            continue
         if name != "unspecified" and repo.refs.lookup("config", "--bool", f"filter.{name}.required") == "true":
             raise GitError(
-                f"{repo.name(path)} needs git's {name} filter to be committed, and --branch runs none."
+                f"{repo.name(path)} needs git's {name} filter to be committed, and --branch does not run it."
                 " Take the patch from relevo diff, or run without --branch."
             )
 

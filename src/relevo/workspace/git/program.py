@@ -1,6 +1,7 @@
 """The one place that starts git, so that it runs no program of the user's and sees few of their variables."""
 
 import os
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,6 +20,7 @@ _SETTINGS = """
 """
 _COMMAND = (*GIT, *(word for setting in _SETTINGS.split() for word in ("-c", setting)))
 _PASSED = ("PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+_TRIES = 3
 
 
 class GitError(ToolError):
@@ -72,8 +74,14 @@ class Git:
             raise GitError(f"git could not be started in {self.folder} ({error.strerror}). Is it installed?") from None
 
     def attempt(self, *words: str | Path, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
-        with self.start(*words) as process:
-            output, errors = process.communicate(stdin)
+        """Git dies of SIGBUS when a file that it has mapped is cut short, so then it is tried again."""
+        for _ in range(_TRIES):
+            with self.start(*words) as process:
+                output, errors = process.communicate(stdin)
+            if process.returncode != -signal.SIGBUS:
+                break
+            if index := self.env.get("GIT_INDEX_FILE"):  # never the user's
+                Path(f"{index}.lock").unlink(missing_ok=True)
         return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
 
     def __call__(self, *words: str | Path, stdin: bytes = b"") -> bytes:
@@ -90,8 +98,8 @@ class Git:
         done = self.attempt(*words)
         return None if done.returncode else os.fsdecode(done.stdout).strip()
 
-    def records(self, *words: str | Path) -> list[bytes]:
-        return self(*words).split(b"\0")[:-1]
+    def records(self, *words: str | Path, stdin: bytes = b"") -> list[bytes]:
+        return self(*words, stdin=stdin).split(b"\0")[:-1]
 
 
 def terminated(records: Iterable[bytes]) -> bytes:

@@ -10,12 +10,15 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from relevo.domain.changes import Edit, Version, object_of
 from relevo.workspace.files import shown
 from relevo.workspace.git.program import Git, terminated
 from relevo.workspace.paths import git_folder, real, repository
+from relevo.workspace.paths import home as home_folder
+from relevo.workspace.sandbox.policy import Access, system_rules
 
 FILE, PROGRAM, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 _EXACT_BYTES = "* -text -filter -ident -working-tree-encoding\n"
@@ -29,7 +32,11 @@ class Repository:
         shared, theirs = git_folder(top), Git.of(top, env)
         if private is None:
             usable = shared is not None and shutil.which("git", path=env.get("PATH"))
-            private = not usable or (top != root and theirs.lookup("check-ignore", root) is not None)
+            # A repository of dotfiles around the workspace is not the workspace's own, nor is one that ignores it.
+            private = not usable or (
+                top != root
+                and (home_folder(env).is_relative_to(top) or theirs.lookup("check-ignore", root) is not None)
+            )
         self.root, self.home, self.env = root, real(home), env
         self.shared = None if private else shared  # the user's git folder
         self.top = top if self.shared else root
@@ -42,6 +49,12 @@ class Repository:
         self.refs = theirs if self.shared else self.git
         if not self.folder.exists():
             self._create()
+
+    @cached_property
+    def closed(self) -> list[bytes]:
+        """Credentials and Relevo's own data below the top. No snapshot or worktree holds them."""
+        hidden = [path for path, access in system_rules(self.env).items() if access is Access.NONE]
+        return [self.path(path) for path in (self.home, *hidden) if self.top in path.parents]
 
     def _create(self) -> None:
         self.folder.parent.mkdir(parents=True, exist_ok=True)
@@ -133,7 +146,7 @@ class Repository:
             git = self.git.at(folder, folder / "index")
             git("read-tree", base or "--empty")
             git("update-index", "-z", "--index-info", stdin=lines)
-            return git.text("write-tree")
+            return git.text("write-tree", "--missing-ok")  # a partial clone lacks some files' contents
 
     def patch(self, edits: Sequence[Edit], *, binary: bool) -> bytes:
         if not edits:

@@ -3,27 +3,23 @@
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from relevo.workspace.git.program import Git, GitError, terminated
-from relevo.workspace.git.repository import SUBMODULE, Repository
+from relevo.workspace.git.repository import FILE, LINK, PROGRAM, Repository
 from relevo.workspace.paths import git_folder
 
 MOST_FILE_BYTES = 100_000_000
-MOST_UNTRACKED_FILES = 50_000
-MOST_UNTRACKED_BYTES = 1_000_000_000
-SMALL_FILE_BYTES, SMALL_FILES, SMALL_TOTAL_BYTES = 2_000_000, 20_000, 200_000_000  # of untracked files
+BUSY_SECONDS = 2
+_ADD = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
 # Never anyone's work, even where the project forgets to ignore them.
 CACHES = ("__pycache__/", "*.pyc", ".*_cache/", ".hypothesis/", ".coverage", ".DS_Store", ".relevo-*.tmp")
 _DEPENDENCIES = (".venv/", "venv/", "node_modules/", ".tox/", ".env", ".env.local")
-
-
-class Unrecordable(GitError):
-    """The folder holds too much to take a snapshot of."""
 
 
 class _Found(NamedTuple):
@@ -31,55 +27,96 @@ class _Found(NamedTuple):
     tracked: bool
 
 
+class _Limits(NamedTuple):
+    """On the untracked files of one kind of snapshot."""
+
+    stamps: str  # an index from last time, so that only changed files are read
+    each_bytes: int
+    files: int
+    total_bytes: int
+
+
+WHOLE = _Limits("stamps", MOST_FILE_BYTES, 50_000, 1_000_000_000)
+SMALL = _Limits("small-stamps", 2_000_000, 20_000, 200_000_000)
+
+
 def snapshot(repo: Repository, also: Collection[bytes] = ()) -> str:
     """The user's files that git does not ignore, and the paths in `also` even if it does."""
-    return _snapshot(repo, _sizes(repo, repo.top, _listed(repo, repo.refs)), also)
+    return _snapshot(repo, WHOLE, also)[0]
 
 
 def small_snapshot(repo: Repository) -> tuple[str, set[bytes], list[bytes]]:
     """A snapshot that is cheap to take again and again; the paths in it; and those left out for their size."""
-    sizes = _sizes(repo, repo.top, _listed(repo, repo.refs))
-    small = {path: found for path, found in sizes.items() if found.tracked and found.size <= MOST_FILE_BYTES}
-    untracked = sorted((found.size, path) for path, found in sizes.items() if not found.tracked)
-    room = SMALL_TOTAL_BYTES
-    for size, path in untracked[:SMALL_FILES]:
-        room -= size
-        if size <= SMALL_FILE_BYTES and room >= 0:
-            small[path] = sizes[path]
-    return _snapshot(repo, small, ()), set(small), [path for path in sizes if path not in small]
+    return _snapshot(repo, SMALL)
 
 
-def _snapshot(repo: Repository, sizes: dict[bytes, _Found], also: Collection[bytes]) -> str:
-    untracked = [size for size, tracked in sizes.values() if not tracked and size <= MOST_FILE_BYTES]
-    if len(untracked) > MOST_UNTRACKED_FILES or sum(untracked) > MOST_UNTRACKED_BYTES:
-        raise Unrecordable(
-            f"{repo.top} holds over {MOST_UNTRACKED_FILES:,} files or {MOST_UNTRACKED_BYTES // 10**9} GB that git"
-            " neither tracks nor ignores. Name them in .gitignore, or use --no-worktrees."
-        )
-    paths = {path for path, found in sizes.items() if found.size <= MOST_FILE_BYTES}
-    paths.update(_sizes(repo, repo.top, dict.fromkeys(also, True)))
-    known = repo.folder / "stamps"  # an index from last time, so that only changed files are read
+def _snapshot(repo: Repository, limits: _Limits, also: Collection[bytes] = ()) -> tuple[str, set[bytes], list[bytes]]:
+    listed = _listed(repo, repo.refs) | dict.fromkeys(also, True)
+
+    def take(git: Git) -> tuple[str, set[bytes], list[bytes]]:
+        known, unchanged = _indexed(git)
+        same = {path for path in unchanged if listed.get(path)}.difference(_closed(repo, unchanged))
+        found = dict(_existing(repo, repo.top, {path: listed[path] for path in listed.keys() - same}))
+        large = _too_much(found, limits)
+        paths = same.union(found).difference(large)
+        _update(git, paths, known, unchanged)
+        return git.text("write-tree"), paths, large
+
     with repo.scratch() as folder:
         index = folder / "index"
         with suppress(FileNotFoundError):
-            shutil.copy2(known, index)
+            shutil.copy2(repo.folder / limits.stamps, index)
         try:
-            tree = _write_tree(repo.git.at(repo.top, index), paths)
+            taken = take(repo.git.at(repo.top, index))
         except GitError:  # git may have pruned what that index names
             index.unlink(missing_ok=True)
-            tree = _write_tree(repo.git.at(repo.top, index), paths)
+            taken = take(repo.git.at(repo.top, index))
         with suppress(FileNotFoundError):  # git writes none for an empty folder
-            index.replace(known)
-    return tree
+            index.replace(repo.folder / limits.stamps)
+    return taken
 
 
 def worktree_snapshot(repo: Repository, git: Git, also: Collection[bytes]) -> str:
-    return _write_tree(git, _sizes(repo, git.folder, _listed(repo, git) | dict.fromkeys(also, True)).keys())
+    """The files of its index, those that are new and not ignored, and the paths in `also`."""
+    known, unchanged = _indexed(git)
+    new = _listed(repo, git, "--others")
+    for path in left_out(repo, new):  # an edit to .gitignore must not put the user's ignored files in a patch
+        del new[path]
+    found = dict(_existing(repo, git.folder, dict.fromkeys((*new, *(known - unchanged), *also), True)))
+    # On a branch a submodule is one entry, which a file inside it must not replace.
+    wanted = {path for path in found if unchanged.isdisjoint(folders_of(path))}
+    _update(git, wanted | unchanged, known, unchanged)
+    return git.text("write-tree", "--missing-ok")
+
+
+def left_out(repo: Repository, paths: Iterable[bytes]) -> list[bytes]:
+    """Those of the paths that the user has, but that their snapshot does not hold."""
+    if not (theirs := [path for path in paths if os.path.lexists(repo.file(path))]):
+        return []
+    held = set(repo.git.at(repo.top, repo.folder / WHOLE.stamps).records("ls-files", "-z"))
+    if not (unheld := [path for path in theirs if path not in held]):
+        return []
+    outermost = {path.rstrip(b"/") for path in (*ignored(repo), *_snapshot_would_drop(repo))}
+    return [path for path in unheld if not outermost.isdisjoint((path, *folders_of(path)))]
+
+
+def _snapshot_would_drop(repo: Repository) -> list[bytes]:
+    return _too_much(dict(_existing(repo, repo.top, _listed(repo, repo.refs, "--others"))), WHOLE)
+
+
+def _closed(repo: Repository, paths: Iterable[bytes]) -> list[bytes]:
+    closed = tuple(path + b"/" for path in repo.closed)
+    return [path for path in paths if (path + b"/").startswith(closed)] if closed else []
+
+
+def folders_of(path: bytes) -> Iterator[bytes]:
+    while path := path.rpartition(b"/")[0]:
+        yield path
 
 
 def ignored(repo: Repository) -> tuple[bytes, ...]:
     """The outermost of the user's paths that a snapshot leaves out by name."""
-    paths = repo.refs.records("ls-files", "-z", "--others", "--ignored", "--directory", *_excluding(repo))
+    paths = repo.refs.records("ls-files", "-z", "--others", "--ignored", "--directory", *excluding(repo))
     holders = {path[: place + 1] for path in paths for place, byte in enumerate(path[:-1]) if byte == ord("/")}
     return tuple(path for path in paths if path not in holders)
 
@@ -89,32 +126,37 @@ def excluded(repo: Repository) -> list[Path]:
     return [file] if file.is_file() else []
 
 
-def _excluding(repo: Repository) -> list[str]:
+def excluding(repo: Repository) -> list[str]:
     patterns = CACHES if repo.shared else (*CACHES, *_DEPENDENCIES)
     files = [f"--exclude-from={path}" for path in excluded(repo)]
     return ["--exclude-standard", *files, *(f"--exclude={pattern}" for pattern in patterns)]
 
 
-def _listed(repo: Repository, git: Git) -> dict[bytes, bool]:
+def _listed(repo: Repository, git: Git, *kinds: str) -> dict[bytes, bool]:
     """Each path, and whether git tracks it."""
-    records = git.records("ls-files", "-z", "-t", "--cached", "--others", *_excluding(repo))
+    records = git.records("ls-files", "-z", "-t", *(kinds or ("--cached", "--others")), *excluding(repo))
     return {record[2:].rstrip(b"/"): not record.startswith(b"?") for record in records}
 
 
-def _sizes(repo: Repository, folder: Path, listed: dict[bytes, bool]) -> dict[bytes, _Found]:
-    return dict(_existing(repo, bytes(folder) + b"/", b"", listed))
+def _indexed(git: Git) -> tuple[set[bytes], set[bytes]]:
+    """The paths in the index, and those of them that have not been written since."""
+    known = set(git.records("ls-files", "-z"))
+    return known, known.difference(git.records("diff-files", "-z", "--name-only", "--ignore-submodules"))
 
 
-def _existing(repo: Repository, top: bytes, prefix: bytes, listed: dict[bytes, bool]) -> Iterator[tuple[bytes, _Found]]:
-    own = bytes(repo.home) + b"/"
+def _existing(
+    repo: Repository, folder: Path, listed: dict[bytes, bool], prefix: bytes = b""
+) -> Iterator[tuple[bytes, _Found]]:
+    top, closed = bytes(folder) + b"/", set(_closed(repo, (prefix + name for name in listed)))
 
     @cache
-    def is_in_place(folder: bytes) -> bool:
-        whole = (top + folder).rstrip(b"/")
-        return os.path.realpath(whole) == whole and (top.startswith(own) or not (whole + b"/").startswith(own))
+    def is_in_place(inner: bytes) -> bool:
+        whole = (top + inner).rstrip(b"/")
+        return os.path.realpath(whole) == whole
 
     for name, tracked in listed.items():
-        path = prefix + name
+        if (path := prefix + name) in closed:
+            continue
         try:
             status = os.lstat(top + path)
         except OSError:
@@ -125,14 +167,47 @@ def _existing(repo: Repository, top: bytes, prefix: bytes, listed: dict[bytes, b
         if stat.S_ISLNK(mode) or (stat.S_ISREG(mode) and (mode & 0o444 == 0o444 or os.access(top + path, os.R_OK))):
             yield path, _Found(status.st_size, tracked)
         elif stat.S_ISDIR(mode) and git_folder(inner := Path(os.fsdecode(top + path))):
-            yield from _existing(repo, top, path + b"/", _listed(repo, Git.of(inner, repo.env)))
+            yield from _existing(repo, folder, _listed(repo, Git.of(inner, repo.env)), path + b"/")
 
 
-def _write_tree(git: Git, paths: Collection[bytes]) -> str:
-    entries = [record.split(b"\t", 1) for record in git.records("ls-files", "-z", "--stage")]
-    submodules = tuple(path + b"/" for facts, path in entries if facts.startswith(SUBMODULE.encode()))  # on a branch
-    if gone := [path for _, path in entries if path not in paths and path + b"/" not in submodules]:
+def _too_much(found: dict[bytes, _Found], limits: _Limits) -> list[bytes]:
+    """Huge files, and the largest untracked ones where together they pass the limits."""
+    large = [path for path, each in found.items() if each.tracked and each.size > MOST_FILE_BYTES]
+    untracked, total = sorted((each.size, path) for path, each in found.items() if not each.tracked), 0
+    for number, (size, path) in enumerate(untracked):
+        total += size
+        if size > limits.each_bytes or number >= limits.files or total > limits.total_bytes:
+            large.append(path)
+    return large
+
+
+def _update(git: Git, paths: set[bytes], known: set[bytes], unchanged: set[bytes]) -> None:
+    """Make the index hold these files as they are now."""
+    if gone := known - paths:
         git("update-index", "-z", "--force-remove", "--stdin", stdin=terminated(gone))
-    present = terminated(sorted(path for path in paths if not path.startswith(submodules)))
-    git("update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=present)
-    return git.text("write-tree")
+    if not (changed := sorted(paths - unchanged)):
+        return
+    began = time.time()
+    if git.attempt(*_ADD, stdin=terminated(changed)).returncode:
+        busy = {path for path in changed if _changed_at(git.folder / os.fsdecode(path)) > began - BUSY_SECONDS}
+        git(*_ADD, stdin=terminated(path for path in changed if path not in busy))
+        git("update-index", "-z", "--replace", "--index-info", stdin=terminated(_entries(git, busy)))
+
+
+def _changed_at(file: Path) -> float:
+    with suppress(OSError):
+        return file.lstat().st_ctime
+    return time.time()
+
+
+def _entries(git: Git, paths: Iterable[bytes]) -> Iterator[bytes]:
+    """Index entries for files that change while git reads them, which it cannot bear. We read those for it."""
+    for path in paths:
+        file = git.folder / os.fsdecode(path)
+        with suppress(OSError):
+            if file.is_symlink():
+                mode, data, option = LINK, os.fsencode(file.readlink()), "--no-filters"
+            else:
+                mode = PROGRAM if file.stat().st_mode & stat.S_IXUSR else FILE
+                data, option = file.read_bytes(), f"--path={os.fsdecode(path)}"
+            yield f"{mode} {git.text('hash-object', '-w', '--stdin', option, stdin=data)}\t".encode() + path

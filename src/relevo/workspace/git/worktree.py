@@ -1,70 +1,146 @@
-"""A folder with one tree's files, and a small repository of its own that borrows the user's history."""
+"""A private copy of the checkout with one tree's files, and a small repository that borrows the user's history."""
 
 import fcntl
 import os
 import secrets
 import shutil
-import stat
-from collections.abc import Container
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
-from relevo.workspace.git import branches
+from relevo.workspace.git import branches, conversions, pool
 from relevo.workspace.git.program import Git, terminated
 from relevo.workspace.git.repository import Repository
-from relevo.workspace.git.snapshots import CACHES, excluded, worktree_snapshot
-from relevo.workspace.ignored import NODE_CACHES, kept_ignored
+from relevo.workspace.git.snapshots import CACHES, excluded, excluding, folders_of, ignored, left_out, worktree_snapshot
+from relevo.workspace.mirror import Mirror, Survey, Written, remove
 
-MOST_SPARES = 4  # or a long queue of patches would fill the disk
+SMALL_BYTES = 1_000_000  # what is smaller is always copied
+MANY_FILES = 100  # git reads each newly copied file whenever it looks, until its index is refreshed
+_POOLED = ("files", "index", "copied")
 
 
 class Worktree:
     """`folder` holds the files and, out of a command's reach, what Relevo knows about them."""
 
-    def __init__(self, repo: Repository, folder: Path) -> None:
-        self.repo, self.folder = repo, folder
+    def __init__(self, repo: Repository, folder: Path, branch: str | None = None, *, for_reader: bool = False) -> None:
+        self.repo, self.folder, self.branch = repo, folder, branch
         self.top = folder / "files" / repo.top.name
         self.root = self.top / repo.root.relative_to(repo.top)
-        self._git, self._written = repo.git.at(self.top, folder / "index"), folder / "written"
+        self.lent: list[str] = []  # too large to copy, so shown read-only
+        self.emptied: list[str] = []  # caches that are too large to copy
+        self.aimed: list[str] = []  # the files that may have been made to name the worktree
+        self.differing: list[bytes] = []  # the tree's files that are not as the checkout has them
+        self.copied = Survey({}, {}, [], [])
+        self._mirror, self._written = Mirror(repo.top, self.top, folder), folder / "written"
+        kind = ("-branch" if branch else "") + ("-readers" if for_reader else "")  # so that they do not undo each other
+        self._pool = pool.pool_of(repo.home, repo.folder.name + kind)
         self._held: int | None = None
 
-    def create(self, tree: str, base: str, branch: str | None, spare: Path | None = None) -> None:
+    @cached_property
+    def _git(self) -> Git:
+        """A branch's trees hold files as they are committed. All others hold them byte for byte."""
+        git = conversions.converting(self.repo, self.folder / "git") if self.branch else self.repo.git
+        return git.at(self.top, self.folder / "index")
+
+    def create(self, tree: str, base: str, most_bytes: float) -> None:
         """Git in the worktree shows `tree` as uncommitted work on `base`."""
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        if not (pool.take(self._pool, self.folder) and self._mirror.load()):
+            remove(self.folder)
+            self.folder.mkdir(mode=0o700)
+        self.hold()
+        self.copied = self._mirror.survey(map(os.fsdecode, self.repo.closed), only={".git": "modules"})
+        self._make_room(most_bytes)
+        self._check_out(tree, refresh=self._mirror.update(self.copied) > MANY_FILES)
+        self.root.mkdir(parents=True, exist_ok=True)
+        self._add_history(tree, base)
+
+    def _make_room(self, most_bytes: float) -> None:
+        """Leave out the largest of what git ignores, until the rest fits."""
+        found, top = self.copied, self.repo.top
+        if (total := sum(found.sizes.values())) <= most_bytes or self._mirror.can_clone():
+            return
+        sizes = {path: found.size_of(top, path) for path in (os.fsdecode(p.rstrip(b"/")) for p in ignored(self.repo))}
+        for path in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if total <= most_bytes or sizes[path] < SMALL_BYTES:
+                break
+            # uv tags a virtual environment too, but no build would fill that again.
+            is_cache = (top / path / "CACHEDIR.TAG").exists() and not (top / path / "pyvenv.cfg").exists()
+            found.leave_out(path, keep_folder=is_cache)
+            (self.emptied if is_cache else self.lent).append(path)
+            total -= sizes[path]
+
+    def _check_out(self, tree: str, *, refresh: bool) -> None:
+        """Turn the checkout's files into the tree's. Only those that differ are written, and get the present time."""
+        git = self._git
+        git("read-tree", "-i", "--reset", tree)
+        if self.branch:
+            self._mark_sparse()
+        if refresh:
+            git.attempt("update-index", "-q", "--ignore-submodules", "--refresh")
+        found = git.records("ls-files", "-z", "-t", "--modified", "--others", *excluding(self.repo))
+        self.differing = [record[2:] for record in found if record.startswith(b"C")]
+        extra = {record[2:].rstrip(b"/") for record in found if record.startswith(b"?")}
+        forced = self.repo.refs.records("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+        extra |= set(forced) - self._indexed() if forced else set()
+        for path in extra.difference(left_out(self.repo, extra)):
+            self._delete(path)
+        if self.differing:
+            if self.branch:
+                self._fetch(self.differing)
+            git("checkout-index", "-f", "-u", "-z", "--stdin", stdin=terminated(self.differing))
+
+    def _delete(self, path: bytes) -> None:
+        remove(self.top / os.fsdecode(path))
+        with suppress(OSError):
+            for folder in folders_of(path):
+                (self.top / os.fsdecode(folder)).rmdir()
+
+    def _mark_sparse(self) -> None:
+        """What a sparse checkout leaves out is not in the worktree either, and yet stays in its trees."""
+        absent, marked = _skipped(self.repo.refs), _skipped(self._git)
+        self._mark("--no-skip-worktree", marked - absent)
+        if absent - marked:
+            self._mark("--skip-worktree", (absent - marked) & self._indexed())
+        self._mark("--no-skip-worktree", self._present(absent & self._indexed()) if absent else [])
+
+    def _present(self, paths: Iterable[bytes]) -> list[bytes]:
+        return [path for path in paths if os.path.lexists(bytes(self.top) + b"/" + path)]
+
+    def _mark(self, flag: str, paths: Iterable[bytes]) -> None:
+        if lines := terminated(paths):
+            self._git("update-index", flag, "-z", "--stdin", stdin=lines)
+
+    def _fetch(self, paths: list[bytes]) -> None:
+        """A partial clone gets a file's contents when its own git first asks for them."""
+        if any(self.repo.objects.glob("pack/*.promisor")):
+            wanted, entries = set(paths), (each.split(b"\t", 1) for each in self._git.records("ls-files", "-z", "-s"))
+            names = b"".join(facts.split()[1] + b"\n" for facts, path in entries if path in wanted)
+            self.repo.refs.attempt("cat-file", "--batch-check", stdin=names)
+
+    def _add_history(self, tree: str, base: str) -> None:
         repo, own = self.repo, self.top / ".git"
         assert repo.shared is not None
-        self.folder.mkdir(parents=True, mode=0o700)
-        self.hold()
-        if spare:
-            self._take_over(spare, tree)
-        self.root.mkdir(parents=True, exist_ok=True)
-        head = branches.head(repo, branch)
+        head = branches.head(repo, self.branch)
         if head is None or branches.tree_of(repo, head) != base:
             head = branches.commit(repo, base, head, "Uncommitted work")
         repo.init(own, head)
         (own / "objects/info/alternates").write_bytes(bytes(repo.objects) + b"\n")
         names = "refs/heads", "refs/tags", "refs/remotes"
         (own / "packed-refs").write_bytes(repo.refs("for-each-ref", "--format=%(objectname) %(refname)", *names))
-        patterns = [*(path.read_bytes() for path in excluded(repo)), *map(str.encode, CACHES)]
+        lent = (b"/" + os.fsencode(path) for path in self.lent)
+        patterns = [*(path.read_bytes() for path in excluded(repo)), *map(str.encode, CACHES), *lent]
         (own / "info/exclude").write_bytes(b"\n".join(patterns))
         with suppress(FileNotFoundError):
             shutil.copy(repo.shared / "shallow", own)
-        self._git("read-tree", "--reset", "-u", tree)
-        (self.folder / "made").touch()
-        if tree == base:
-            shutil.copy2(self.folder / "index", own)
-        else:
-            repo.git.at(self.top, own / "index")("read-tree", base)
-
-    def _take_over(self, spare: Path, tree: str) -> None:
-        """Start from a used worktree's files: those of `tree` that nothing has touched since git wrote them."""
-        try:
-            made = (spare / "made").stat().st_ctime_ns
-            for name in "files", "index":
-                (spare / name).rename(self.folder / name)
-            _strip(bytes(self.top), b"", self.repo.files(tree), made)
-        except OSError:  # there is none, or a command has locked a folder in it
-            remove_folder(self.folder / "files")
-            (self.folder / "index").unlink(missing_ok=True)
+        if self.branch:
+            conversions.follow_attributes(repo, own)
+            for key, value in conversions.users_settings(repo):
+                repo.git("config", "--file", own / "config", key, value)
+        shutil.copy2(self.folder / "index", own)
+        if tree != base:
+            self._git.at(self.top, own / "index")("read-tree", "-i", "--reset", base)
 
     def hold(self) -> bool:
         """Mark it as in use, until it is removed or this process ends. False if it already is, or is gone."""
@@ -96,60 +172,67 @@ class Worktree:
 
     def snapshot(self) -> str:
         (self.folder / "index.lock").unlink(missing_ok=True)  # left by a kill
+        if self.branch:
+            self._mark("--no-skip-worktree", self._present(_skipped(self._git)))
         written = self._written.read_bytes().split(b"\0")[:-1] if self._written.exists() else []
         return worktree_snapshot(self.repo, self._git, written)
 
-    def ignored(self) -> list[Path]:
-        """Its ignored files that are in no snapshot, apart from build output and what it borrows."""
-        found = kept_ignored(self.top, Git.of(self.top, self.repo.env).at(self.top, self.folder / "index").env)
-        own = []
-        for path in found:
-            if not os.path.lexists(self.repo.top / path):
-                own.append(path)
-            elif (folder := self.top / path).is_dir() and not folder.is_symlink():  # new files beside the lent ones
-                found += [
-                    path / each.name for each in folder.iterdir() if each.name not in (".gitignore", *NODE_CACHES)
-                ]
-        return own
+    def now(self) -> int:
+        """A time that is after every write so far, and no later than the next."""
+        return self._mirror.next_tick()
+
+    def written(self) -> Written:
+        """All that differs from the copy of the checkout."""
+        if self._mirror.load():
+            return self._mirror.written()
+        # With no record, as in a worktree that an earlier release made, only what the checkout lacks is its own.
+        files = self._files_in(each.name for each in self.top.iterdir() if each.name != ".git")
+        own = [path for path in files if not (os.path.lexists(self.repo.top / path) or path.endswith("/.gitignore"))]
+        return Written(own, [])
+
+    def outside_the_tree(self, written: Written) -> Written:
+        """The part that no snapshot holds, file by file."""
+        made = [path for path in written.made if path.partition("/")[0] != ".git"]
+        files = self.not_indexed(list(self._files_in(made)))
+        return Written(files, list(map(os.fsdecode, left_out(self.repo, map(os.fsencode, written.removed)))))
+
+    def not_indexed(self, paths: list[str]) -> list[str]:
+        indexed = self._indexed() if paths else set()
+        return [path for path in paths if os.fsencode(path) not in indexed]
+
+    def _indexed(self) -> set[bytes]:
+        return set(self._git.records("ls-files", "-z"))
+
+    def _files_in(self, paths: Iterable[str]) -> Iterator[str]:
+        for path in paths:
+            if (file := self.top / path).is_symlink() or file.is_file():
+                yield path
+            elif file.is_dir() and os.access(file, os.R_OK | os.X_OK):
+                yield from self._files_in(f"{path}/{each.name}" for each in file.iterdir())
 
     def has_commits(self) -> bool:
         return any((self.top / ".git/objects").glob("??/*"))
 
-    def remove(self, spare: Path | None = None) -> None:
-        """It is renamed first, so that half a worktree is never mistaken for a whole one. `spare` keeps it."""
+    def give_back(self, written: Written | None = None) -> None:
+        """Take out all that was written, and leave the rest in the pool."""
+        (self.folder / "start").unlink(missing_ok=True)
+        with suppress(OSError):  # what cannot be cleaned is removed
+            if self._mirror.load():
+                self._mirror.reset(written or self._mirror.written())
+                for path in (*self.folder.iterdir(), *self.top.parent.iterdir()):
+                    if path != self.top and not (path.parent == self.folder and path.name in _POOLED):
+                        remove(path)
+                self.let_go()
+                pool.give(self._pool, self.folder)
+        self.remove()
+        pool.expire(self.repo.home)
+
+    def remove(self) -> None:
+        """It is renamed first, so that half a worktree is never mistaken for a whole one."""
         with suppress(FileNotFoundError):
-            if spare and len(list(spare.parent.glob("old-*"))) < MOST_SPARES:
-                self.folder.rename(spare)
-            else:
-                remove_folder(self.folder.rename(self.folder.with_name(f"old-{secrets.token_hex(4)}")))
+            remove(self.folder.rename(self.folder.with_name(f"old-{secrets.token_hex(4)}")))
         self.let_go()
 
 
-def _strip(folder: bytes, prefix: bytes, wanted: Container[bytes], made: int) -> None:
-    for entry in list(os.scandir(folder)):
-        if entry.is_dir(follow_symlinks=False):
-            _strip(entry.path, prefix + entry.name + b"/", wanted, made)
-            with suppress(OSError):
-                os.rmdir(entry)  # noqa: PTH106 (Path takes no bytes)
-        elif prefix + entry.name not in wanted or entry.stat(follow_symlinks=False).st_ctime_ns >= made:
-            os.unlink(entry)  # noqa: PTH108
-
-
-def move_into(source: Path, target: Path) -> None:
-    """Move a file or a folder's contents, where nothing is in the way."""
-    if not os.path.lexists(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(source, target)
-    elif all(path.is_dir() and not path.is_symlink() for path in (source, target)):
-        for entry in list(source.iterdir()):
-            move_into(entry, target / entry.name)
-
-
-def remove_folder(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    for parent, names, _ in os.walk(folder):  # what is left is read-only, as some toolchains make it
-        for path in (Path(parent, name) for name in names):
-            with suppress(OSError):
-                if not path.is_symlink():
-                    path.chmod(stat.S_IRWXU)
-    shutil.rmtree(folder, ignore_errors=True)
+def _skipped(git: Git) -> set[bytes]:
+    return {record[2:] for record in git.records("ls-files", "-z", "-t") if record.startswith(b"S")}

@@ -1,7 +1,7 @@
 """Showing a worktree at its checkout's own path, so that editable installs and absolute paths lead into it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,7 +12,9 @@ from relevo.workspace.sandbox.policy import Access, Policy
 ALTERNATES = ".git/objects/info/alternates", ".git/modules/**/objects/info/alternates"
 
 
-def at_checkout(policy: Policy, worktree: Path, checkout: Path, history: Path | None, scratch: Path) -> Policy:
+def at_checkout(
+    policy: Policy, worktree: Path, checkout: Path, history: Path | None, scratch: Path, lent: Sequence[Path] = ()
+) -> Policy:
     """The worktree stays at its own path too. Both are top folders, and commands cannot write to `scratch`."""
 
     def twin(path: Path) -> Path:
@@ -26,6 +28,8 @@ def at_checkout(policy: Policy, worktree: Path, checkout: Path, history: Path | 
         for file, copy in _redirected(worktree, history, scratch):
             rules[file], sources[file], sources[twin(file)] = Access.READ, copy, copy
     rules |= {twin(path): access for path, access in rules.items() if path.is_relative_to(worktree)}
+    for path in lent:  # the checkout's own shows through
+        rules[path], sources[path] = Access.READ, path
     protected = [*policy.protected, *(twin(path) for path in policy.protected if path.is_relative_to(worktree))]
     return replace(policy, rules=rules, protected=protected, sources=sources)
 

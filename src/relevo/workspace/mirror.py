@@ -1,0 +1,266 @@
+"""A private copy of a folder. Bringing it up to date, or ridding it of what was written, costs only what differs."""
+
+import ctypes
+import fcntl
+import marshal
+import os
+import shutil
+import stat
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+_FICLONE = 0x40049409
+_STALE = 0  # the stamp of what must be copied again
+
+# For each folder, written "" or "a/b/", its entries' stamps. A write changes a file's; a folder's is minus its mode.
+Listing = dict[str, dict[str, int]]
+
+
+class Survey(NamedTuple):
+    folders: Listing
+    sizes: dict[str, int]  # of the files directly in each folder
+    too_new: list[tuple[str, str]]  # a second write in the same tick of the clock would leave the same stamp
+    links: list[str]
+
+    def paths(self) -> Iterator[str]:
+        return (folder + name for folder, stamps in self.folders.items() for name in stamps)
+
+    def size_of(self, top: Path, path: str) -> int:
+        if f"{path}/" in self.sizes:
+            return sum(size for folder, size in self.sizes.items() if folder.startswith(f"{path}/"))
+        with suppress(OSError):
+            return (top / path).lstat().st_size
+        return 0
+
+    def leave_out(self, path: str, *, keep_folder: bool = False) -> None:
+        for folder in [folder for folder in self.folders if folder.startswith(f"{path}/")]:
+            del self.folders[folder]
+        folder, name = _split(path)
+        if keep_folder:
+            self.folders[f"{path}/"] = {}
+        else:
+            self.folders.get(folder, {}).pop(name, None)
+
+
+class Written(NamedTuple):
+    """What was done to a copy. A new or removed folder stands for all in it."""
+
+    made: list[str]  # new or changed
+    removed: list[str]
+
+
+class Mirror:
+    """`top` is the copy, and `folder` holds the record of it."""
+
+    def __init__(self, source: Path, top: Path, folder: Path) -> None:
+        self.source, self.top, self._record, self._clock = source, top, folder / "copied", folder / "clock"
+        self._theirs: Listing = {}  # the source, as it was copied
+        self._ours: Listing = {}
+        self._clones = True
+
+    def load(self) -> bool:
+        """False if there is no record."""
+        try:
+            self._theirs, self._ours = marshal.loads(self._record.read_bytes())
+        except (OSError, ValueError, EOFError):
+            return False
+        return True
+
+    def survey(self, skipped: Iterable[str], only: Mapping[str, str]) -> Survey:
+        """The source as it is now. Of each top folder in `only`, just that one entry is wanted."""
+        found, now, waiting = Survey({}, {}, [], []), self._now(), [""]
+        left_out: dict[str, set[str]] = {}
+        for folder, name in map(
+            _split, (*skipped, *(name for name in only if not (self.source / name / only[name]).is_dir()))
+        ):
+            left_out.setdefault(folder, set()).add(name)
+        while waiting:
+            folder = waiting.pop()
+            stamps, size = {}, 0
+            for name, status in _statuses(f"{self.source}/{folder}"):
+                if not stat.S_ISREG(status.st_mode):
+                    if stat.S_ISDIR(status.st_mode):
+                        stamps[name] = -status.st_mode
+                        continue
+                    found.links.append(folder + name)
+                stamps[name], size = status.st_ctime_ns + status.st_ino, size + status.st_size
+                if status.st_ctime_ns >= now:
+                    found.too_new.append((folder, name))
+            for name in left_out.get(folder, ()):
+                stamps.pop(name, None)
+            if kept := only.get(folder[:-1]):
+                stamps, size = {name: stamp for name, stamp in stamps.items() if name == kept}, 0
+            found.folders[folder], found.sizes[folder] = stamps, size
+            waiting += [f"{folder}{name}/" for name, stamp in stamps.items() if stamp < 0]
+        return found
+
+    def can_clone(self) -> bool:
+        """Whether a copy of the source's files takes no space."""
+        sample = next((each for each in self.source.iterdir() if each.is_file() and not each.is_symlink()), None)
+        trial = self._clock.with_name("trial")
+        try:
+            return sample is not None and _clone(str(sample), str(trial))
+        finally:
+            trial.unlink(missing_ok=True)
+
+    def update(self, found: Survey) -> int:
+        """Make the copy, which nothing has written since `reset`, hold what was found. Returns the files copied."""
+        self.top.mkdir(parents=True, exist_ok=True)
+        self._record.unlink(missing_ok=True)
+        copied = 0
+        changed = [folder for folder, stamps in found.folders.items() if stamps != self._theirs.get(folder)]
+        for folder in changed:  # outer ones come first
+            copied += self._update_folder(folder, found.folders[folder])
+        for folder in changed:
+            with suppress(OSError):
+                status = (self.source / folder).stat()
+                os.utime(self.top / folder, ns=(status.st_atime_ns, status.st_mtime_ns))
+        for folder, name in found.too_new:
+            if name in found.folders.get(folder, ()):
+                found.folders[folder][name] = _STALE
+        self._theirs, self._ours = found.folders, {folder: self._ours[folder] for folder in found.folders}
+        self._save()
+        self.next_tick()  # so that the next write to any of them shows
+        return copied
+
+    def next_tick(self) -> int:
+        last = self._now()
+        while (now := self._now()) == last:
+            time.sleep(0.001)
+        return now
+
+    def written(self) -> Written:
+        made, removed, waiting = [], [], [""]
+        while waiting:
+            folder = waiting.pop()
+            was, path = self._ours.get(folder, {}), f"{self.top}/{folder}"
+            if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+                with suppress(OSError):
+                    Path(path).chmod(stat.S_IRWXU)
+            now = {
+                name: -status.st_mode if stat.S_ISDIR(status.st_mode) else status.st_ctime_ns + status.st_ino
+                for name, status in _statuses(path)
+            }
+            kept = {name for name, stamp in now.items() if stamp < 0 and was.get(name, 0) < 0}
+            waiting += [f"{folder}{name}/" for name in kept]
+            if now != was:
+                made += [folder + name for name, stamp in now.items() if stamp != was.get(name) and name not in kept]
+                removed += [folder + name for name in was.keys() - now.keys()]
+                for name in kept:
+                    if now[name] != was[name]:
+                        Path(path, name).chmod(stat.S_IMODE(-was[name]))
+        return Written(made, removed)
+
+    def reset(self, written: Written) -> None:
+        """Take out what was written, and note what the next `update` must copy again."""
+        for path in (*written.made, *written.removed):
+            remove(self.top / path)
+            if os.path.lexists(self.top / path):
+                raise OSError(0, "It could not be removed", str(self.top / path))
+            folder, name = _split(path)
+            self._forget(folder, name)
+            self._theirs[folder][""] = _STALE  # the folder's own time has changed
+        self._save()
+
+    def _update_folder(self, folder: str, wanted: dict[str, int]) -> int:
+        was, ours, copied = self._theirs.setdefault(folder, {}), self._ours.setdefault(folder, {}), 0
+        for name in [name for name, stamp in ours.items() if wanted.get(name) != was.get(name)]:
+            if not (ours[name] < 0 and wanted.get(name, 0) < 0):
+                remove(self.top / folder / name)
+                self._forget(folder, name)
+        for name, stamp in wanted.items():
+            if stamp == was.get(name):
+                continue
+            source, copy = f"{self.source}/{folder}{name}", f"{self.top}/{folder}{name}"
+            if stamp < 0:
+                Path(copy).mkdir(exist_ok=True)
+                Path(copy).chmod(stat.S_IMODE(-stamp) | stat.S_IRWXU)
+                ours[name] = -os.lstat(copy).st_mode
+            elif self._copy(source, copy):
+                status = os.lstat(copy)
+                ours[name], copied = status.st_ctime_ns + status.st_ino, copied + 1
+        return copied
+
+    def _copy(self, source: str, copy: str) -> bool:
+        """False for what has gone, cannot be read, or is a socket or the like."""
+        try:
+            status = os.lstat(source)
+            if stat.S_ISLNK(status.st_mode):
+                os.symlink(os.readlink(source), copy)  # noqa: PTH115, PTH211 (Path would tidy it)
+            elif not stat.S_ISREG(status.st_mode):
+                return False
+            else:
+                self._clones = self._clones and _clone(source, copy)
+                if not self._clones:
+                    shutil.copyfile(source, copy)
+                os.chmod(copy, stat.S_IMODE(status.st_mode))  # noqa: PTH101
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+            remove(Path(copy))
+            return False
+        os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
+        return True
+
+    def _forget(self, folder: str, name: str) -> None:
+        self._theirs[folder].pop(name, None)
+        if self._ours[folder].pop(name, 0) < 0:
+            for inner in [each for each in self._ours if each.startswith(f"{folder}{name}/")]:
+                del self._ours[inner], self._theirs[inner]
+
+    def _save(self) -> None:
+        self._record.write_bytes(marshal.dumps((self._theirs, self._ours)))
+
+    def _now(self) -> int:
+        """By the file system's clock, which is coarser than ours."""
+        self._clock.touch()
+        return self._clock.stat().st_ctime_ns
+
+
+def _statuses(folder: str) -> Iterator[tuple[str, os.stat_result]]:
+    try:
+        handle = os.open(folder.rstrip("/"), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:
+        return
+    try:
+        with os.scandir(handle) as entries:
+            for entry in entries:
+                try:  # noqa: SIM105 (suppress would slow the walk by a third)
+                    yield entry.name, entry.stat(follow_symlinks=False)
+                except OSError:
+                    pass
+    finally:
+        os.close(handle)
+
+
+def _split(path: str) -> tuple[str, str]:
+    folder, slash, name = path.rpartition("/")
+    return folder + slash, name
+
+
+def _clone(source: str, copy: str) -> bool:
+    if sys.platform == "darwin":
+        return bool(ctypes.CDLL(None).clonefile(os.fsencode(source), os.fsencode(copy), 0) == 0)
+    with suppress(OSError), Path(source).open("rb") as original, Path(copy).open("wb") as clone:
+        fcntl.ioctl(clone, _FICLONE, original.fileno())
+        return True
+    return False
+
+
+def remove(path: Path) -> None:
+    """A file, a link or a folder, if it is there."""
+    if path.is_symlink() or not path.is_dir():
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.unlink()
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.chmod(stat.S_IRWXU)
+    for parent, names, _ in os.walk(path):  # what is left is read-only, as some toolchains make it
+        for inner in (Path(parent, name) for name in names):
+            with suppress(OSError):
+                if not inner.is_symlink():
+                    inner.chmod(stat.S_IRWXU)
+    shutil.rmtree(path, ignore_errors=True)
