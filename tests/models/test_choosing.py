@@ -26,15 +26,15 @@ OPUS, SONNET, HAIKU = "anthropic/claude-opus-5-6", "anthropic/claude-sonnet-5-6"
         ),
     ],
 )
-def test_an_unusable_model_is_refused_with_the_fix(model, env, words):
+async def test_an_unusable_model_is_refused_with_the_fix(model, env, words):
     with pytest.raises(UsageError, match=words):
-        Models(env).check(model)
+        await Models(env).check(model)
 
 
-def test_without_the_extra_other_providers_say_how_to_get_it(monkeypatch):
+async def test_without_the_extra_other_providers_say_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "litellm", None)
     with pytest.raises(UsageError, match=r"'bedrock' is not .* anthropic, openai, .* `litellm` extra"):
-        Models({}).check("bedrock/x")
+        await Models({}).check("bedrock/x")
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ import asyncio, sys
 from relevo.domain.providers import GivenFacts
 from relevo.models import Models
 models = Models({"OPENAI_API_KEY": "k"}, redis_url="redis://unused")
-models.check("openai/x")
+asyncio.run(models.check("openai/x"))
 asyncio.run(models.facts("openai/x", GivenFacts(context_window=9000, input_price=1, output_price=1)))
 asyncio.run(models.admit("openai/x", 1))
 print(*{"genai_prices", "aiohttp", "limits", "litellm", "redis"} & set(sys.modules))

@@ -59,12 +59,12 @@ async def test_a_time_out_may_be_billed_and_a_failure_to_connect_is_not(provider
         assert (error.kind, error.billed) == ("transient", billed)
 
 
-def test_unknown_providers_and_missing_keys_are_named(monkeypatch):
+async def test_unknown_providers_and_missing_keys_are_named(monkeypatch):
     monkeypatch.delenv("MISTRAL_API_KEY", raising=False)
     for model, words in (("opnai/x", "'opnai' is not a known provider"), ("mistral/x", "Set MISTRAL_API_KEY")):
         with pytest.raises(UsageError, match=words):
-            Models({}).check(model)
-    Models({"MISTRAL_API_KEY": "k"}).check("mistral/x")
+            await Models({}).check(model)
+    await Models({"MISTRAL_API_KEY": "k"}).check("mistral/x")
 
 
 async def test_a_worker_that_lacks_the_key_says_so_and_is_not_billed(monkeypatch):
@@ -81,7 +81,7 @@ async def test_the_library_is_first_imported_off_the_event_loop(site, provider, 
     threads = []
     monkeypatch.setattr(litellm, "import_module", noting)
     provider.on("", Answer("Hello."))
-    for use in (lambda models: models.acheck(MODEL), lambda models: begin(models, MODEL).send(100)):
+    for use in (lambda models: models.check(MODEL), lambda models: begin(models, MODEL).send(100)):
         litellm._library.cache_clear()
         await use(Models(provider.env))
     litellm._library.cache_clear()

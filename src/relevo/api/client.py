@@ -239,7 +239,7 @@ class Relevo:
         """The root's model: `name`, or the one that a run would choose. UsageError if it could not be called."""
         models = self.runtime.models
         name = name or self.settings.options.model or models.default_model()
-        await models.acheck(name)
+        await models.check(name)
         return name
 
     async def limits(self) -> Limits:

@@ -85,7 +85,7 @@ async def _model(settings: Settings | None, env: Mapping[str, str]) -> Finding:
     models = Models(env)
     try:
         model = (settings and settings.options.model) or models.default_model()
-        await models.acheck(model)
+        await models.check(model)
         facts = await models.facts(model, settings.models.get(model) if settings else None)
     except RelevoError as error:
         return _finding("model", "broken", str(error))

@@ -22,14 +22,14 @@ async def with_models(runtime: Runtime, site: Site, request: Request) -> Request
     models, options = runtime.models, request.options
     rootless = options.subagent_model[-1] if options.subagent_model and not request.has_root_agent else None
     model = options.model or rootless or models.default_model()
-    await models.acheck(model)
+    await models.check(model)
     reading = options.subagent_model or models.chain(model, writes=False)
     writing = options.subagent_model or models.chain(model, writes=True)
     of_roles = [role.model for role in site.roles.values() if role.model and role.agent in (None, OWN_AGENT)]
     facts = {}
     for name in dict.fromkeys([model, *reading, *writing, *request.task_models, *of_roles]):
         if name not in of_roles:
-            await models.acheck(name)
+            await models.check(name)
         facts[name] = await models.facts(name, site.settings.models.get(name))
     options = replace(options, model=model)
     return replace(request, options=options, facts=facts, reading_chain=reading, writing_chain=writing)

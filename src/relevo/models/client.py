@@ -51,8 +51,14 @@ class Models:
 
             self._rates = rates.Rates(self._limits, redis_url)
 
-    def check(self, model: str) -> None:
+    async def check(self, model: str) -> None:
         """Raise UsageError if a call to this model could not even be tried."""
+        if model not in self._endpoints and locate(model, self._env).wire == "litellm":
+            await in_own_thread(self._check, model)  # LiteLLM takes seconds to import
+        else:
+            self._check(model)
+
+    def _check(self, model: str) -> None:
         if model not in self._endpoints:
             endpoint = locate(model, self._env)
             if endpoint.wire == "litellm":
@@ -61,13 +67,6 @@ class Models:
             if not ready and (endpoint.wire != "litellm" or litellm.needs_key(endpoint)):
                 raise UsageError(f"{model} needs a key. Set {endpoint.key_variable}, or choose another model")
             self._endpoints[model] = endpoint
-
-    async def acheck(self, model: str) -> None:
-        """`check` for a running event loop, which it would stop for as long as LiteLLM takes to import."""
-        if model not in self._endpoints and locate(model, self._env).wire == "litellm":
-            await in_own_thread(self.check, model)
-        else:
-            self.check(model)
 
     def default_model(self) -> str:
         return default_model(self._env)
@@ -84,7 +83,7 @@ class Models:
         endpoint = self._endpoints.get(model) or locate(model, self._env)
         if endpoint.wire == "litellm":
             return Chat(endpoint, partial(self._stream_by_litellm, model), system, tools)
-        self.check(model)
+        self._check(model)
         if ollama.is_local(endpoint):
             return ollama.Ollama(endpoint, self._http, system, tools)
         return WIRES[endpoint.wire](endpoint, self._http.stream, system, tools)
@@ -121,7 +120,7 @@ class Models:
 
     async def _stream_by_litellm(self, model: str, _path: str, body: bytes, reply: PartialReply) -> None:
         try:
-            await self.acheck(model)
+            await self.check(model)
         except UsageError as error:
             raise ModelError(str(error)) from None  # which frees the call's reservation
         await litellm.stream(self._silence, body, reply)
