@@ -1,6 +1,8 @@
 """Which tools an agent gets: built-in ones, the user's own and MCP servers', held to its role and the run's flows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +14,7 @@ from relevo.domain.runs import Request
 from relevo.ledger import Store
 from relevo.settings import Settings
 from relevo.settings.tool_names import covers
+from relevo.task.job import Job
 from relevo.tools.builtin import builtin_tools
 from relevo.tools.tool import Tool
 from relevo.workspace import Workspace
@@ -52,7 +55,7 @@ class Toolbox:
 
             tools["recall"] = recall_tool(store, request, settings, self._env)
         if any(covers(server, name) or covers(name, server) for server in servers for name in wanted):
-            tools = await self._served(settings, workspace) | tools
+            tools = await self._mcp(settings, workspace).tools() | tools
         may_write = not request.options.read_only and (role is None or role.access == "write")
 
         def allowed(tool: Tool) -> bool:
@@ -67,15 +70,26 @@ class Toolbox:
 
         return {name: tool for name, tool in (tools | self._own).items() if allowed(tool)}
 
+    @asynccontextmanager
+    async def serving(self, job: Job) -> AsyncIterator[Job]:
+        """In a worktree, the job with MCP servers of its own, so that what they write is part of its patch."""
+        workspace = job.workspace
+        if not (workspace and workspace.checkout and job.settings.mcp and job.tools):
+            yield job
+            return
+        async with self._mcp(job.settings, workspace).working_in(workspace) as moved:
+            granted = {name: tool for name, tool in moved.items() if name in job.tools and name not in self.names}
+            yield replace(job, tools={**job.tools, **granted})
+
     async def close(self) -> None:
         for servers in self._servers.values():
             await servers.aclose()
 
-    async def _served(self, settings: Settings, workspace: Workspace | None) -> dict[str, Tool]:
+    def _mcp(self, settings: Settings, workspace: Workspace | None) -> "McpServers":
         from relevo.tools.mcp import McpServers
 
         folder = (workspace.checkout or workspace.root) if workspace else None
         key = folder, msgspec.json.encode(settings.mcp)
         if key not in self._servers:
             self._servers[key] = McpServers(settings.mcp, self._env, folder)
-        return await self._servers[key].tools()
+        return self._servers[key]

@@ -4,10 +4,11 @@ import asyncio
 import hashlib
 import json
 import logging
+import os
 import re
 import tempfile
-from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -20,6 +21,7 @@ from relevo.domain.secrets import Secrets
 from relevo.domain.text import clean, line
 from relevo.settings import McpServer
 from relevo.tools.tool import NAME_LENGTH, Arguments, Tool, always, never
+from relevo.workspace import Workspace
 
 try:
     from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
@@ -31,6 +33,8 @@ except ImportError:
 START_SECONDS = 60
 CALL_SECONDS = 120
 PROBE_SECONDS = 10
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".rb", ".jar")
+_PATH = re.compile(r"(?P<lead>(?:--[\w-]+=)?(?:\w+:/*(?=/))?)(?P<path>/.*)")  # also as --root=/a or file:///a
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # or its tracebacks would land in the user's terminal
 
@@ -39,6 +43,7 @@ class McpServers:
     def __init__(self, servers: Mapping[str, McpServer], env: Mapping[str, str], cwd: Path | None) -> None:
         self._servers = [_Server(name, settings, env, cwd) for name, settings in sorted(servers.items())]
         self._tools: dict[str, Tool] | None = None
+        self._origins: dict[str, tuple[_Server, types.Tool]] = {}
         self._lock = asyncio.Lock()
 
     async def tools(self) -> dict[str, Tool]:
@@ -52,9 +57,19 @@ class McpServers:
                         raise outcome
                     for offered in sorted(server.offered, key=lambda each: each.name):
                         name = _name(f"{server.name}_{offered.name}", tools)
-                        tools[name] = _tool(name, offered, server)
+                        tools[name], self._origins[name] = _tool(name, offered, server), (server, offered)
                 self._tools = tools
             return dict(self._tools)
+
+    @asynccontextmanager
+    async def working_in(self, worktree: Workspace) -> AsyncIterator[dict[str, Tool]]:
+        """The tools of the stdio servers, served from a worktree. Each starts there when it is first called."""
+        own = {server: server.twin_in(worktree) for server in self._servers if not server.settings.url}
+        try:
+            origins = self._origins.items()
+            yield {name: _tool(name, offered, own[server]) for name, (server, offered) in origins if server in own}
+        finally:
+            await asyncio.gather(*(server.close() for server in own.values()))
 
     async def aclose(self) -> None:
         await asyncio.gather(*(server.close() for server in self._servers))
@@ -70,6 +85,12 @@ class _Server:
         self._holder: asyncio.Task[str] | None = None
         self._lock = asyncio.Lock()
         self._calls = 0
+        self._worktree: Workspace | None = None
+
+    def twin_in(self, worktree: Workspace) -> "_Server":
+        twin = _Server(self.name, self.settings, self._env, self._cwd)
+        twin._worktree = worktree
+        return twin
 
     async def connect(self) -> Client:
         async with self._lock:
@@ -94,7 +115,7 @@ class _Server:
             raise ToolError(str(error)) from None
         self._calls += 1
         try:
-            result = await asyncio.wait_for(client.call_tool(name, arguments), CALL_SECONDS)
+            result = await asyncio.wait_for(client.call_tool(name, self._mapped(arguments)), CALL_SECONDS)
         except (TimeoutError, MCPError, ValueError) as error:
             cause = line(str(error), 1000) or f"no answer in {CALL_SECONDS} s"
             advice = "If the call changes anything, its outcome is unknown: look before you repeat it."
@@ -138,17 +159,37 @@ class _Server:
             await stack.enter_async_context(http)
             return streamable_http_client(self.settings.url, http_client=http, keep_open_on_network_error=True)
         env = {name: self._env[name] for name in DEFAULT_INHERITED_ENV_VARS if name in self._env}
-        env |= self._expanded(self.settings.env)
-        program = StdioServerParameters(
-            command=self.settings.command or "", args=list(self.settings.args), env=env, cwd=self._cwd
-        )
-        return stdio_client(program, log)
+        env |= self._mapped(self._expanded(self.settings.env))
+        args = [self._code(word) or self._mapped(word) for word in map(self._expand, self.settings.args)]
+        command = self.settings.command or ""
+        if self._worktree and "/" in command:
+            command = str((self._cwd or Path()) / command)
+        cwd = self._worktree.root if self._worktree else self._cwd
+        return stdio_client(StdioServerParameters(command=command, args=args, env=env, cwd=cwd), log)
+
+    def _code(self, word: str) -> str | None:
+        """A server is in no sandbox, so its script is the checkout's, and not the copy that an agent can edit."""
+        if self._worktree and self._cwd and word.endswith(_SCRIPTS) and os.access(self._cwd / word, os.R_OK):
+            return str(self._cwd / word)
+        return None
+
+    def _mapped(self, value: Any) -> Any:
+        """The value, with each path into the checkout made to lead into the worktree."""
+        if isinstance(value, dict):
+            return {key: self._mapped(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(self._mapped, value))
+        if self._worktree and isinstance(value, str) and (found := _PATH.fullmatch(value)):
+            path = Path(os.path.normpath(found["path"]))
+            return value if (own := self._worktree.own_path(path)) == path else f"{found['lead']}{own}"
+        return value
 
     def _expanded(self, values: Mapping[str, str]) -> dict[str, str]:
+        return {name: self._expand(value) for name, value in values.items()}
+
+    def _expand(self, text: str) -> str:
         try:
-            return {
-                name: re.sub(r"\$\{(\w+)}", lambda found: self._env[found[1]], value) for name, value in values.items()
-            }
+            return re.sub(r"\$\{(\w+)}", lambda found: self._env[found[1]], text)
         except KeyError as missing:
             raise UsageError(f"the variable {missing.args[0]} is not set") from None
 
