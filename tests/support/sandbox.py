@@ -77,3 +77,12 @@ async def machine(request, monkeypatch, path_without_bubblewrap):
         machine = Machine(Path(folder), mode, path)
         assert await machine.workspace().confinement() == {"bare": "landlock"}.get(mode, mode)
         yield machine
+
+
+@pytest.fixture(params=["namespaces", "bare"])
+def mounts(request, monkeypatch):
+    """For a site's runs in this process: whether the sandbox has namespaces, or is Landlock alone."""
+    candidates = probe._candidates
+    if request.param == "bare":
+        monkeypatch.setattr(probe, "_candidates", lambda env: [one for one in candidates(env) if not one.namespaces])
+    return request.param == "namespaces"

@@ -4,9 +4,11 @@ from msgspec import Struct
 
 from relevo import changes
 from relevo.domain.errors import LedgerError, NotFoundError, RelevoError, UsageError
+from relevo.domain.threads import in_thread
 from relevo.engine.runtime import Runtime
 from relevo.ledger import retention
 from relevo.memory.cleanup import forget
+from relevo.workspace.git import pool
 
 SESSIONS_AT_ONCE = 200  # so that other processes can write in between
 
@@ -33,6 +35,7 @@ async def collect(runtime: Runtime, days: float, *, dry_run: bool) -> Collected:
     for first in range(0, len(going), SESSIONS_AT_ONCE):
         removed += await store.write(retention.remove, going[first : first + SESSIONS_AT_ONCE], cutoff)
     await store.tidy()
+    await in_thread(pool.expire, runtime.settings.home)
     try:
         await forget(runtime.settings, runtime.env, removed)
     except RelevoError as error:

@@ -46,11 +46,11 @@ async def read_file(
 
 def _locking_its_file(writer: Tool) -> Tool:
     def lock(arguments: Arguments, context: ToolContext) -> Path:
-        root = context.require_workspace().root
+        workspace = context.require_workspace()
         try:
-            return files.inside(root, arguments["path"])
+            return workspace.locate(arguments["path"])
         except ToolError:
-            return root  # the call itself says why it is refused
+            return workspace.root  # the call itself says why it is refused
 
     return replace(writer, lock=lock)
 
@@ -91,7 +91,7 @@ async def list_files(context: ToolContext, pattern: str = "") -> str:
     workspace = context.require_workspace()
     root = workspace.root
     if pattern.startswith(("/", "..")):
-        pattern = "./" + files.relative(root, files.inside(root, pattern))
+        pattern = "./" + files.relative(root, workspace.locate(pattern))
     private = tuple(files.relative(root, path) + "/" for path in workspace.private_paths)
     names = [name for name in await find(workspace, pattern) if not f"{name}/".startswith(private)]
     names.sort(key=lambda name: name.count("/"))
@@ -156,7 +156,7 @@ async def _write(path: str, change: Callable[[files.Content, bool], bytes], cont
 
 
 def _reachable(workspace: Workspace, path: str) -> Path:
-    file = files.inside(workspace.root, path)
+    file = workspace.locate(path)
     if any(map(file.is_relative_to, workspace.private_paths)):
         raise ToolError(f"{path} holds credentials or Relevo's own data, which no tool may use.")
     return file

@@ -8,7 +8,7 @@ from relevo.domain.text import line
 from relevo.tools.commands import DEFAULT_SECONDS, execute, report
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import tool
-from relevo.workspace import Workspace, files
+from relevo.workspace import Workspace
 from relevo.workspace.git.program import GIT
 
 _GIT = (
@@ -47,7 +47,7 @@ async def git(
     commit, colon, file = revision.partition(":")
     if revision and not re.fullmatch(_REVISION, commit):
         raise ToolError(f"{line(revision)} is not a revision. Give a commit, a branch or a range.")
-    name = str(files.inside(workspace.root, file if colon else path).relative_to(workspace.root))
+    name = str(workspace.locate(file if colon else path).relative_to(workspace.root))
     subject = [f"{commit}:./{name}", "--"] if colon else [*filter(None, [commit]), "--", f"./{name}"]
     if (found := await workspace.run([*_GIT, "rev-parse"], timeout=DEFAULT_SECONDS)).exit_code != 0:
         raise ToolError(line(found.output))  # outside a repository, diff would compare any two files

@@ -15,8 +15,10 @@ from msgspec.structs import replace
 from relevo.domain.errors import ToolError
 from relevo.domain.secrets import Secrets
 from relevo.domain.threads import in_thread
+from relevo.workspace import files
 from relevo.workspace.dependencies import Aim
 from relevo.workspace.environment import command_variables
+from relevo.workspace.git.conversions import lfs_scratch
 from relevo.workspace.ignored import kept_ignored
 from relevo.workspace.paths import git_folder, home, real, repository
 from relevo.workspace.protection import Protection
@@ -73,6 +75,10 @@ class Workspace:
         if checkout is None or path.is_relative_to(top) or not path.is_relative_to(checkout):
             return path
         return top / path.relative_to(checkout)
+
+    def locate(self, path: str) -> Path:
+        """The file that a tool's argument names. In a worktree, commands print the checkout's paths for it."""
+        return files.inside(self.root, str(self.own_path(Path(path))) if self.checkout and path[:1] == "/" else path)
 
     def is_protected(self, path: Path) -> bool:
         """Whether changing `path` needs approval, because `diff` would not show it."""
@@ -160,6 +166,10 @@ class Workspace:
             if self.root in path.parents:  # or a command could make it, and write the user's settings
                 path.mkdir(parents=True, exist_ok=True)
         policy = self._policy(temp, network, mounted=mounted)
+        if self.checkout and not network:  # uv would build a copied project again, with tools that it cannot fetch
+            env |= {"UV_NO_SYNC": "1"} if (self.root / ".venv").is_dir() else {}
+        if sandbox.namespaces and policy.access_to(self._repository[0] / ".git") is not Access.WRITE:
+            env |= lfs_scratch(env, temp)
         guarded = policy.protected if sandbox.namespaces else []
         unguarded = [path for path in self.protected_paths if path not in guarded and path not in policy.rules]
         watch = ProtectedPaths(unguarded, self.cache)

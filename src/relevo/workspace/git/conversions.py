@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,16 @@ _LFS = {
 def uses_lfs(repo: Repository) -> bool:
     configured = repo.refs.lookup("config", "--get-regexp", r"^filter\.lfs\.(process|clean)$")
     return bool(configured and shutil.which("git-lfs", path=repo.env.get("PATH")))
+
+
+def lfs_scratch(env: Mapping[str, str], temp: Path) -> dict[str, str]:
+    """Variables for commands that cannot write to .git, where Git LFS stores a file even for `git status`."""
+    number = int(count) if (count := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+    return {
+        "GIT_CONFIG_COUNT": str(number + 1),
+        f"GIT_CONFIG_KEY_{number}": "lfs.storage",
+        f"GIT_CONFIG_VALUE_{number}": str(temp / "lfs"),
+    }
 
 
 def converting(repo: Repository, folder: Path) -> Git:

@@ -20,7 +20,7 @@ _SETTINGS = """
 """
 _COMMAND = (*GIT, *(word for setting in _SETTINGS.split() for word in ("-c", setting)))
 _PASSED = ("PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
-_TRIES = 3
+_TRIES = 5
 
 
 class GitError(ToolError):

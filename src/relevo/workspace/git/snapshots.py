@@ -16,7 +16,7 @@ from relevo.workspace.paths import git_folder
 
 MOST_FILE_BYTES = 100_000_000
 BUSY_SECONDS = 2
-_ADD = ("update-index", "-z", "--add", "--remove", "--replace", "--stdin")
+FEW_FILES = 10  # each busy one takes a process
 # Never anyone's work, even where the project forgets to ignore them.
 CACHES = ("__pycache__/", "*.pyc", ".*_cache/", ".hypothesis/", ".coverage", ".DS_Store", ".relevo-*.tmp")
 _DEPENDENCIES = (".venv/", "venv/", "node_modules/", ".tox/", ".env", ".env.local")
@@ -188,10 +188,21 @@ def _update(git: Git, paths: set[bytes], known: set[bytes], unchanged: set[bytes
     if not (changed := sorted(paths - unchanged)):
         return
     began = time.time()
-    if git.attempt(*_ADD, stdin=terminated(changed)).returncode:
-        busy = {path for path in changed if _changed_at(git.folder / os.fsdecode(path)) > began - BUSY_SECONDS}
-        git(*_ADD, stdin=terminated(path for path in changed if path not in busy))
-        git("update-index", "-z", "--replace", "--index-info", stdin=terminated(_entries(git, busy)))
+
+    def fresh() -> set[bytes]:
+        return {path for path in changed if _changed_at(git.folder / os.fsdecode(path)) > began - BUSY_SECONDS}
+
+    def add(busy: set[bytes]) -> None:
+        if calm := terminated(path for path in changed if path not in busy):
+            git("update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=calm)
+        if busy:
+            git("update-index", "-z", "--replace", "--index-info", stdin=terminated(_entries(git, busy)))
+
+    busy = fresh()
+    try:
+        add(busy if len(busy) <= FEW_FILES else set())
+    except GitError:
+        add(fresh())
 
 
 def _changed_at(file: Path) -> float:
@@ -201,7 +212,7 @@ def _changed_at(file: Path) -> float:
 
 
 def _entries(git: Git, paths: Iterable[bytes]) -> Iterator[bytes]:
-    """Index entries for files that change while git reads them, which it cannot bear. We read those for it."""
+    """Index entries for files that may be cut short as they are read, which kills git. We read those for it."""
     for path in paths:
         file = git.folder / os.fsdecode(path)
         with suppress(OSError):

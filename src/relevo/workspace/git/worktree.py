@@ -134,6 +134,8 @@ class Worktree:
         (own / "info/exclude").write_bytes(b"\n".join(patterns))
         with suppress(FileNotFoundError):
             shutil.copy(repo.shared / "shallow", own)
+        with (own / "config").open("a") as config:  # or Git LFS would write both, and they are protected
+            config.write(f"[core]\nhooksPath = {os.devnull}\n[lfs]\nrepositoryformatversion = 0\n")
         if self.branch:
             conversions.follow_attributes(repo, own)
             for key, value in conversions.users_settings(repo):

@@ -1,0 +1,44 @@
+"""A writer adds a dependency, with real package managers and packages from a folder."""
+
+import json
+import subprocess
+
+import pytest
+from support.repos import commit, edit, files, shell, writer
+from support.sandbox import mounts  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("mounts")
+NODE = {
+    "package.json": '{"name": "app", "version": "1.0.0"}',
+    "tiny/package.json": '{"name": "tiny", "version": "1.0.0"}',
+    "tiny/index.js": "module.exports = 7\n",
+    ".gitignore": "node_modules\n",
+    ".npmrc": "offline=true\naudit=false\nupdate-notifier=false\n",
+}
+
+
+@pytest.mark.parametrize("manager", ["npm", "pnpm"])
+async def test_the_check_and_later_tasks_have_it_and_the_user_is_told(site, provider, manager):
+    commit(site, NODE)
+    subprocess.run([manager, "install"], cwd=site.workspace, env=site.env, check=True, capture_output=True)
+    before = files(site.workspace / "node_modules")
+    provider.on("[add]", shell(f"{manager} add ./tiny"), "Added.")
+    provider.on("[use]", shell("node -p 'require(\"tiny\")'"), "Used.")
+    result = await site.run(
+        "", plan=[writer("add", check="node -e 'require(\"tiny\")'"), writer("use", depends_on=["add"])]
+    )
+    assert result.status == "complete", (result.gaps, result.checks, provider.of("[add]")[-1].results)
+    assert (result.status, provider.of("[use]")[-1].results[0]) == ("complete", "7\n[exit 0]")
+    assert "tiny" in json.loads(site.read("package.json"))["dependencies"]
+    assert files(site.workspace / "node_modules") == before
+    assert any(f"the checkout needs `{manager} install`" in line for line in result.tasks[0].evidence)
+    assert f"{manager} install" in site.cli("wait", "last").stderr
+
+
+async def test_a_lock_file_that_cannot_be_installed_does_not_pass_on_the_old_packages(site, provider):
+    commit(site, NODE | {"node_modules/old/index.js": "", "package-lock.json": '{"lockfileVersion": 3}'})
+    added = edit("package.json", '"version"', '"dependencies": {"gone": "file:gone.tgz"}, "version"')
+    provider.on("[add]", added, edit("package-lock.json", "3", '3, "name": "app"'), "Added.")
+    result = await site.run("", plan=[writer("add", check="true", max_attempts=1)])
+    assert result.status != "complete" and "gone" not in site.read("package.json")
+    assert "failed for package-lock.json" in result.checks[0].output
