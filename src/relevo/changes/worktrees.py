@@ -203,6 +203,7 @@ async def _prepared(
     await in_thread(_aim if aimed else _make_mount_points, worktree)
     if workspace.read_only:
         return workspace, None
+    worktree.aimed += await in_thread(workspace.adopt_packages)
     return workspace, await Installs(_installs_of(target), worktree).bring_in(job, workspace, aimed=aimed)
 
 

@@ -1,4 +1,4 @@
-"""Where a worktree cannot be shown at the checkout's path: aiming its installs at its own code instead."""
+"""Aiming a worktree's copied installs at its own code, where it is not shown at the checkout's path."""
 
 import os
 import re
@@ -27,6 +27,7 @@ NAMES_ITS_FOLDER = re.compile(
     )$""",
     re.VERBOSE,
 )
+PNPM_RECORD = "node_modules/.modules.yaml"
 MOST_BYTES = 20_000_000
 
 
@@ -46,6 +47,24 @@ def aim_files(top: Path, paths: Iterable[str], old: Path, new: Path) -> None:
             if bytes(old) in text and b"\0" not in text and real(file) == file:
                 file.write_bytes(pattern.sub(lambda _: bytes(new), text))
                 os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def pnpm_variables(top: Path, caches: Path) -> dict[str, str]:
+    """pnpm writes to its store whenever it installs, so a worktree has the sandbox's own."""
+    if not any((top / name).exists() for name in ("pnpm-lock.yaml", "pnpm-workspace.yaml")):
+        return {}
+    # A hard link would let a later command change the store through node_modules.
+    settings = {"store_dir": caches / "pnpm", "cache_dir": caches / "pnpm-cache", "package_import_method": "copy"}
+    return {f"{prefix}_config_{name}": str(value) for name, value in settings.items() for prefix in ("pnpm", "npm")}
+
+
+def aim_pnpm(top: Path, caches: Path) -> list[str]:
+    """pnpm refuses to add to packages that came from another store. Returns the file that said so."""
+    file = top / PNPM_RECORD
+    if real(file) != file or not (found := re.search(r'(?m)^\s*"?storeDir"?: "?(/.+)/v\d+"?,?$', _read(file))):
+        return []
+    aim_files(top, [PNPM_RECORD], Path(found[1]), caches / "pnpm")
+    return [PNPM_RECORD]
 
 
 class Aim:

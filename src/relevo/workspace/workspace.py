@@ -16,7 +16,7 @@ from relevo.domain.errors import ToolError
 from relevo.domain.secrets import Secrets
 from relevo.domain.threads import in_thread
 from relevo.workspace import files
-from relevo.workspace.dependencies import Aim
+from relevo.workspace.dependencies import Aim, aim_pnpm, pnpm_variables
 from relevo.workspace.environment import command_variables
 from relevo.workspace.git.conversions import lfs_scratch
 from relevo.workspace.ignored import kept_ignored
@@ -79,6 +79,10 @@ class Workspace:
     def locate(self, path: str) -> Path:
         """The file that a tool's argument names. In a worktree, commands print the checkout's paths for it."""
         return files.inside(self.root, str(self.own_path(Path(path))) if self.checkout and path[:1] == "/" else path)
+
+    def adopt_packages(self) -> list[str]:
+        """Make a new worktree's copied packages fit the sandbox's caches. Returns the files that this changed."""
+        return aim_pnpm(self._repository[0], self._toolchains)
 
     def is_protected(self, path: Path) -> bool:
         """Whether changing `path` needs approval, because `diff` would not show it."""
@@ -181,6 +185,8 @@ class Workspace:
     @contextmanager
     def _environment(self, command: str, temp: Path, *, mounted: bool) -> Iterator[dict[str, str]]:
         env = dict(self._variables)
+        if self.checkout:
+            env |= pnpm_variables(self._repository[0], self._toolchains)
         if self._checkout_top and not mounted:
             env |= Aim(self._repository[0], self._checkout_top).variables(self._variables, command, temp)
         yield env
