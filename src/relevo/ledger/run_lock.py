@@ -59,7 +59,8 @@ class LockedRun:
             try:
                 state, unreadable = read_task_state(row[5]), None
             except UnreadableRow as error:
-                state, unreadable = TaskState(), str(error)
+                running = row[1] == "running"  # so that it gives up its slot and its locks when it stops
+                state, unreadable = TaskState(in_slot=running, locked=running), str(error)
             self._tasks[row[0]] = TaskRow(row[0], row[1], row[2], row[3], row[4], state, unreadable)
         return self._tasks[row[0]]
 
