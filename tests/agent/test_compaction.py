@@ -6,6 +6,7 @@ import pytest
 from support.provider import Answer, call, calls
 
 from relevo import tool
+from relevo.agent.probes import PROBE
 
 TASK = "[root] Read everything, and keep this very sentence."
 SUMMARY = "The agent's task:"  # only a request for a summary starts so
@@ -52,6 +53,15 @@ async def test_the_task_stays_word_for_word_whatever_the_summary_call_does(site,
     assert provider.of(SUMMARY) and "Summary refused" not in last.text and "Thought 29" in last.text
     assert ("Notes that omit" if summary == "Notes that omit the task." else "Agent: Thought") in last.text
     assert max(each.input_tokens for each in provider.of("[root]")) < 12_000
+
+
+async def test_a_summary_waits_out_an_outage_rather_than_forget(site, provider):
+    site.env["RELEVO_MODEL_RETRIES"] = "0"
+    provider.on(SUMMARY, lambda request: "What was found." if provider.of(PROBE) else Answer(status=529))
+    provider.on("[root]", turns(30, talkative))
+    assert (await site.run(TASK, tools=[page])).status == "complete"
+    assert not any("Agent: Thought" in each.text for each in provider.of("[root]"))
+    assert "What was found." in provider.requests[-1].text
 
 
 async def test_each_of_ten_parallel_calls_keeps_a_result(site, provider):

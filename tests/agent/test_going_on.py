@@ -1,6 +1,7 @@
 """What the root is told when a run goes on, or a session does."""
 
 import asyncio
+import time
 
 import pytest
 from pydantic import BaseModel, field_validator
@@ -8,6 +9,7 @@ from support.provider import Answer, call
 from support.site import delegate, task
 
 from relevo import tool
+from relevo.domain.outages import moment
 
 
 @pytest.mark.parametrize("planned", [False, True])
@@ -75,11 +77,11 @@ async def test_a_types_own_rules_hold_on_resume_and_never_raise_from_a_result(si
     assert (result.status, result.output) == ("partial", None) and "must be even" in result.gaps[0].reason
 
 
-async def test_a_wait_that_would_outlast_the_run_fails_it_at_once_and_retry_goes_on(site, provider):
+async def test_a_wait_that_would_outlast_the_run_ends_it_at_once_and_retry_goes_on(site, provider):
     spent = Answer(status=429, headers={"Retry-After": "86400"})
     provider.on("", lambda request: "Done." if request.number else spent)
     async with site.relevo() as relevo:
         run = await relevo.start("Ask.")
         result = await run.result()
-        assert result.status == "failed" and "24.0 hours" in result.error
+        assert result.status == "partial" and moment(time.time() + 86400)[:10] in result.gaps[0].reason
         assert (await (await run.retry()).result()).answer == "Done."

@@ -94,11 +94,12 @@ async def test_a_model_that_goes_nowhere_is_nudged_and_then_stopped(site, provid
     assert provider.requests[-1].body["messages"][-1]["role"] == "user"
 
 
-async def test_one_call_for_ever_is_stopped_though_its_result_changes(site, provider):
+async def test_watching_something_that_changes_is_no_loop(site, provider):
     ticks = count()
     clock = tool(lambda: str(next(ticks)), name="clock", read_only=True)
-    provider.on("[root]", call("clock"))
-    assert (await site.run(tools=[clock])).status == "failed" and len(provider.requests) == 16
+    provider.on("[root]", *[call("clock")] * 20, "It has ended.")
+    assert (await site.run(tools=[clock])).status == "complete"
+    assert "repeating" not in provider.requests[-1].text
 
 
 async def test_a_nudged_model_can_still_succeed(site, provider):
@@ -149,12 +150,12 @@ async def test_a_busy_provider_is_tried_again_at_no_cost(site, provider):
     assert (await types_of(site)).count("model-retry") == 2
 
 
-async def test_a_provider_that_stays_down_fails_the_run_and_retry_goes_on_from_there(site, provider, send, sent):
+async def test_a_request_that_always_fails_while_probes_are_answered_fails_the_run(site, provider, send, sent):
     site.env["RELEVO_MODEL_RETRIES"] = "1"
-    provider.on("[root]", call("send", to="a"), Answer(status=503))
+    provider.on("[root]", call("send", to="a"), Answer(status=500))
     async with site.relevo(tools=[send]) as relevo:
         failed = await relevo.run("[root]")
-        assert failed.status == "failed" and "503" in failed.error
+        assert failed.status == "failed" and "500" in failed.error and "but not this one" in failed.error
         provider.on("[root]", "unused", "Done.")
         result = await (await (await relevo.get("last")).retry()).result()
     assert (result.status, result.answer, result.error, len(sent)) == ("complete", "Done.", None, 1)

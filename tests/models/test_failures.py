@@ -1,6 +1,8 @@
+import asyncio
+import json
 import time
 import traceback
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from email.utils import formatdate
 
 import pytest
@@ -9,7 +11,8 @@ from support.provider import Answer
 from support.redis import free_port
 
 from relevo.domain.usage import Tokens
-from relevo.models import Models
+from relevo.models import Models, failures, http
+from relevo.models.providers import locate
 
 
 @pytest.mark.parametrize(
@@ -17,14 +20,14 @@ from relevo.models import Models
     [
         *((Answer(status=status), "transient", str(status)) for status in (408, 409, 429, 500, 503, 529)),
         (Answer(status=400), "final", "The script refuses this request."),
-        (Answer(status=401), "final", "OPENAI_API_KEY was refused (401). Set a valid key"),
+        (Answer(status=401), "account", "OPENAI_API_KEY was refused (401). Set a valid key"),
         (Answer(status=403), "final", "OPENAI_API_KEY may not use"),
         (Answer(status=404), "final", "OPENAI_BASE_URL"),
         (Answer(status=307, headers={"Location": "/elsewhere"}), "final", "OPENAI_BASE_URL"),
-        (Answer(status=402), "final", "out of credit"),
-        (Answer(status=429, code="insufficient_quota"), "final", "out of credit"),
-        (Answer(status=429, code="credit_balance_exhausted"), "final", "out of credit"),
-        (Answer(status=429, code="project_spend_limit_exceeded"), "final", "out of credit"),
+        (Answer(status=402), "account", "out of credit"),
+        (Answer(status=429, code="insufficient_quota"), "account", "out of credit"),
+        (Answer(status=429, code="credit_balance_exhausted"), "account", "out of credit"),
+        (Answer(status=429, code="project_spend_limit_exceeded"), "account", "out of credit"),
         (Answer(status=500, headers={"x-should-retry": "false"}), "final", "500"),
         (Answer(status=400, headers={"x-should-retry": "true"}), "transient", "400"),
         (Answer(status=400, code="context_length_exceeded"), "overflow", "too long"),
@@ -81,7 +84,7 @@ async def test_a_whole_reply_survives_a_break_after_its_end(provider, models):
     ("code", "kind", "billed"),
     [
         ("context_length_exceeded", "overflow", False),
-        ("insufficient_quota", "final", False),
+        ("insufficient_quota", "account", False),
         ("rate_limit_exceeded", "transient", False),
         ("server_error", "transient", True),
     ],
@@ -127,3 +130,55 @@ async def test_an_echoed_key_is_never_shown(provider, models, model, fault):
     provider.on("", echo)
     shown = "".join(traceback.format_exception(await failure(models, model)))
     assert "sk-" not in shown and b"\0" not in shown.encode()
+
+
+def refused(status, error):
+    return failures.refusal(locate("openai/scripted", {}), status, {}, json.dumps(error))
+
+
+def test_a_monthly_cap_is_the_accounts_and_no_rate_limit():
+    said = {"type": "rate_limit_error", "message": "You will regain access on 2027-02-01 at 00:00 UTC."}
+    error = refused(429, {"type": "error", "error": said | {"details": {"error_code": "enforced_spend_limit_reached"}}})
+    assert error.kind == "account" and "2027-02-01" in str(error)
+    assert refused(429, {"type": "error", "error": said | {"details": None}}).kind == "transient"
+
+
+@pytest.mark.parametrize(("quota", "seconds"), [("RequestsPerMinutePerModel", 34.5), ("RequestsPerDayPerModel", 7200)])
+def test_googles_details_give_the_wait_and_a_days_quota_lasts_until_its_midnight(monkeypatch, quota, seconds):
+    monkeypatch.setattr(time, "time", lambda: 1_800_000_000 - 7200)  # 22:00 on 14 January in California
+    details = [{"links": []}, {"violations": [{"quotaId": quota}]}, {"retryDelay": "34.5s"}]
+    error = refused(429, [{"error": {"code": 429, "status": "RESOURCE_EXHAUSTED", "details": details}}])
+    assert (error.kind, error.retry_after) == ("transient", seconds)
+
+
+@pytest.mark.parametrize("details", ["soon", [None, {"violations": 3, "retryDelay": {}}], [{"retryDelay": "infs"}]])
+def test_details_of_any_other_shape_name_no_wait(details):
+    assert refused(429, {"error": {"details": details}}).retry_after is None
+
+
+@pytest.mark.parametrize(
+    ("answer", "unanswered"),
+    [(Answer(hang_up=True), True), (Answer(hang_up=True, delay=0.6), False), (Answer(events=[], drop=True), False)],
+    ids=["at-once", "late", "after-headers"],
+)
+async def test_only_a_prompt_and_bare_hang_up_has_had_no_output(provider, models, monkeypatch, answer, unanswered):
+    monkeypatch.setattr(http, "HANG_UP_SECONDS", 0.5 if answer.delay else 2)
+    provider.on("", answer)
+    error = await failure(models, CHAT)
+    assert (error.billed, error.unanswered) == (True, unanswered)
+
+
+@pytest.mark.parametrize("beat", [b": PROCESSING\n\n", b'event: ping\ndata: {"type": "ping"}\n\n', b"data:\n\n", b" "])
+async def test_a_stream_of_keep_alives_is_silent(beat):
+    async def drip(reader, writer):
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+        with closing(writer):
+            while not writer.is_closing():
+                writer.write(beat)
+                await asyncio.sleep(0.02)
+
+    async with await asyncio.start_server(drip, "127.0.0.1", 0) as server:
+        env = {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"}
+        async with aclosing(Models(env, silence=0.2)) as models, asyncio.timeout(10):
+            error = await failure(models, MESSAGES)
+    assert "nothing came for 0.2 s" in str(error) and error.billed and not error.unanswered

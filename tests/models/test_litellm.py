@@ -35,9 +35,9 @@ async def test_the_library_does_not_make_up_usage(provider, models):
     ("answer", "wanted"),
     [
         (Answer(status=429, headers={"Retry-After": "3"}), ("transient", False, 3)),
-        (Answer(status=429, code="insufficient_quota"), ("final", False, None)),
+        (Answer(status=429, code="insufficient_quota"), ("account", False, None)),
         (Answer(status=500), ("transient", False, None)),
-        (Answer(status=401), ("final", False, None)),
+        (Answer(status=401), ("account", False, None)),
         (Answer(status=400, code="context_length_exceeded"), ("overflow", False, None)),
         (Answer("Half of it.", unfinished=True), ("transient", True, None)),
         (Answer("Half of it.", drop=True), ("transient", True, None)),

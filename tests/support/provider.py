@@ -17,6 +17,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from support.provider_requests import READERS, Malformed
 from support.provider_streams import WRITERS
 
+from relevo.agent.probes import PROBE
+
 NO_TOOLS_TEXT = "This is what I have so far."
 
 
@@ -34,6 +36,7 @@ class Answer:
     delay: float = 0  # seconds before the response starts
     stall: float = 0  # seconds of silence in the middle of the stream
     drop: bool = False  # close the connection in the middle of the stream
+    hang_up: bool = False  # close it with no byte of answer, and bill the input
     unfinished: bool = False  # end the stream in good order, but in the middle
     error: str | None = None  # the code of an error event that ends the stream in the middle
     no_usage: bool = False
@@ -98,6 +101,8 @@ class Provider:
     def _answer(self, request):
         with self._lock:
             request.marker = next((marker for marker in self._scripts if marker in request.prompt), None)
+            if request.marker is None and request.prompt == PROBE:
+                request.marker, self._scripts[PROBE] = PROBE, ("OK",)
             if request.marker is None:
                 raise Malformed(f"no script matches {request.prompt[:200]!r}")
             request.time, request.number = time.monotonic(), len(self.requests)
@@ -178,6 +183,9 @@ class _Handler(BaseHTTPRequestHandler):
         if answer.status != 200:
             error = {"type": answer.code, "code": answer.code, "message": answer.message}
             return self._json(answer.status, {"type": "error", "error": error}, answer.headers)
+        if answer.hang_up:
+            request.output_tokens, self.close_connection = 0, True
+            return b""
         first, rest = (answer.events, []) if answer.events is not None else WRITERS[wire](request, answer)
         self._start(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked", **answer.headers})
         self.wfile.write(_chunks(first))

@@ -74,7 +74,8 @@ async def _summary(job: Job, old: Sequence[Entry], earlier: str, size: int) -> s
     fits = job.request.facts[chain[0]].context_window if chain else 0  # tokens, taken as bytes at each end
     task = f"The agent's task:\n{ends(job.spec.objective or job.request.text, 1500, 500)}"
     told = "\n\n".join(filter(None, (_told(entry, 2000) for entry in old)))
-    notes = await ask_aside(job, briefing.prompt("compact"), ends(f"{task}\n\n{earlier}\n\n{told}", fits, fits))
+    text = ends(f"{task}\n\n{earlier}\n\n{told}", fits, fits)
+    notes = await ask_aside(job, briefing.prompt("compact"), text, waits=True)  # a list would forget what was found
     if notes is None:
         notes = "\n".join([earlier, *filter(None, (line(_told(entry, 200), 300) for entry in old))]).strip()
     changed = [f"changed {name}" for name in transcript.changed_files(job.journal.entries)[: transcript.MOST_EVIDENCE]]

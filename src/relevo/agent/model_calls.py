@@ -1,24 +1,40 @@
-"""Making a model call within the budget, and again when the provider's failure is a passing one."""
+"""Making a model call within the budget, again if the failure may pass, and as a wait if it does not."""
 
 import asyncio
 from functools import partial
+from itertools import takewhile
 
+from relevo.agent import probes
 from relevo.domain.budget import Call, Quote
-from relevo.domain.errors import LimitReached, ModelError
-from relevo.domain.messages import Reply, User
+from relevo.domain.errors import AccountRefused, LimitReached, ModelError
+from relevo.domain.messages import Memo, Reply, User
 from relevo.models import Conversation, provider_of
 from relevo.task.budget import ASIDE_OUTPUT, FRAMING, USEFUL_OUTPUT, Reservation, reserved
 from relevo.task.job import Job
 
-PATIENT_SECONDS = 3600  # a longer wait that also outlasts the run, as for a day's quota, is reported at once
+HOLDING_SECONDS = 20  # a longer wait that the provider asks for is made with no slot
+BILLED_RETRIES = 2  # after that a probe finds out, for far less
+FAILED_ROUNDS = 3  # of one request, with probes answered in between: the trouble is then that request's
+_FAILED_ROUND = "failed round"
 
 
 async def call_model(
-    job: Job, conversation: Conversation, quote: Quote, *, use_tools: bool = True, aside: bool = False
+    job: Job,
+    conversation: Conversation,
+    quote: Quote,
+    *,
+    use_tools: bool = True,
+    aside: bool = False,
+    waits: bool = True,
 ) -> Reply:
+    """Raises ProviderDown for trouble that outlasts the retries or, unless it `waits`, ModelError."""
     model, journal = quote.call.model, job.journal
-    cooldown, tries = job.models.cooldowns[provider_of(model)], 0
+    cooldown, tries, billed = job.models.cooldowns[provider_of(model)], 0, 0
     while True:
+        if await probes.is_down(job, model):
+            if not waits:
+                raise ModelError(f"{model} is down", "transient")
+            await probes.probe_or_wait(job, model)
         while seconds := cooldown.seconds_left:
             await journal.rest(seconds)
         await _admit(job, model, quote.call.input)
@@ -27,10 +43,16 @@ async def call_model(
                 successes = cooldown.successes
                 reply = await _send(job, conversation, reservation, use_tools, aside)
         except ModelError as error:
-            if error.kind != "transient" or tries >= job.settings.model_retries:
+            if error.kind == "account" and waits:
+                raise AccountRefused(str(error)) from None
+            if error.kind != "transient":
                 raise
-            if (asked := error.retry_after or 0) > max(job.deadline.seconds_left, PATIENT_SECONDS):
-                raise ModelError(f"{error}. It asks for a wait of {asked / 3600:.1f} hours") from None
+            billed += error.billed
+            is_spent = tries >= job.settings.model_retries or (error.retry_after or 0) > HOLDING_SECONDS
+            if waits and (is_spent or billed > BILLED_RETRIES):
+                await _wait_if_it_may(job, model, error)
+            if is_spent or (not waits and billed > BILLED_RETRIES):
+                raise
             seconds = cooldown.back_off(tries, error.retry_after)
             journal.event("model-retry", model=model, reason=str(error), seconds=round(seconds, 2))
             await journal.rest(seconds)
@@ -40,8 +62,22 @@ async def call_model(
             return reply
 
 
-async def ask_aside(job: Job, system: str, text: str) -> str | None:
-    """One call to the cheap model, inside the budget. None if it cannot be made, or does not give a whole reply."""
+async def _wait_if_it_may(job: Job, model: str, error: ModelError) -> None:
+    if not error.retry_after and not (await probes.standing(job, model)).may_wait:
+        return
+    if not error.is_general and not error.retry_after:
+        since = takewhile(lambda entry: isinstance(entry, Memo), reversed(job.journal.entries))
+        if 1 + list(since).count(failed := Memo(_FAILED_ROUND, model)) >= FAILED_ROUNDS:
+            raise ModelError(f"{error}. It answers other calls, but not this one") from None
+        job.journal.add(failed)
+    raise probes.down(job, model, error) from None
+
+
+async def ask_aside(job: Job, system: str, text: str, *, waits: bool = False) -> str | None:
+    """One call to the cheap model, inside the budget. None if it cannot be made, or does not give a whole reply.
+
+    Unless it `waits`, an outage gives None too, so that finished work is not held up for what it can do without.
+    """
     if not job.request.reading_chain or not job.deadline.seconds_left:
         return None
     model = job.request.reading_chain[0]
@@ -52,7 +88,7 @@ async def ask_aside(job: Job, system: str, text: str) -> str | None:
     try:
         quote = Quote(call, min(USEFUL_OUTPUT, call.output), None)
         async with asyncio.timeout_at(job.deadline.end):
-            reply = await call_model(job, conversation, quote, use_tools=False, aside=True)
+            reply = await call_model(job, conversation, quote, use_tools=False, aside=True, waits=waits)
     except (ModelError, LimitReached, TimeoutError):
         return None
     return job.journal.safe(reply.text.strip()) if reply.stop == "end" and reply.text.strip() else None
@@ -79,10 +115,7 @@ async def _send(job: Job, conversation: Conversation, reservation: Reservation, 
                 on_text("")
             reply = await conversation.send(call.output, use_tools=use_tools, on_text=on_text)
         except ModelError as error:
-            if error.billed:
-                reservation.broke_off(error.reported)
-            else:
-                reservation.refused()
+            reservation.failed(error)
             raise
         else:
             if reply.tokens:

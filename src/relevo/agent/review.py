@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from relevo.agent.loop import Agent
 from relevo.domain.budget import Quote
-from relevo.domain.errors import LedgerError, RelevoError
+from relevo.domain.errors import LedgerError, ProviderDown, RelevoError
 from relevo.domain.flows import Narrowing
 from relevo.domain.messages import Entry, Memo, Reply
 from relevo.domain.plan import TaskSpec
@@ -20,6 +20,7 @@ from relevo.ledger.steps import Answer
 from relevo.task.briefing import prompt
 from relevo.task.job import Job
 from relevo.task.journal import Journal
+from relevo.task.outages import wait_out
 from relevo.tools.files import list_files, read_file, search
 from relevo.tools.tool import Tool
 
@@ -35,6 +36,8 @@ async def review(job: Job, outcome: Outcome) -> str:
     job.journal.event("reviewing")
     try:
         verdict = await Agent(await _reviewer(job, outcome)).run()
+    except ProviderDown as down:
+        verdict = await wait_out(job, down)
     except LedgerError:
         raise
     except RelevoError as error:

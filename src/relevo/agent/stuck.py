@@ -11,8 +11,7 @@ from relevo.task.transcript import newest_first
 BAD_REPLIES = 3
 INVALID_TURNS = 5
 LONGEST_CYCLE = 3
-CYCLES_TO_NUDGE, CYCLES_TO_STOP = 3, 6  # the same calls with the same results
-REPEATS_TO_NUDGE, REPEATS_TO_STOP = 8, 16  # the same call, whatever it gives
+CYCLES_TO_NUDGE, CYCLES_TO_STOP = 3, 6  # the same calls with the same results: watching what changes is no loop
 
 _LOOPING = "You are repeating the same calls. Do something different, or answer with what you have and what blocks you."
 
@@ -58,15 +57,14 @@ def nudge_for_calls(entries: Sequence[Entry]) -> str | None:
     invalid = takewhile(lambda turn: all(result.status == "invalid" for result in turn.results), turns)
     if len(list(invalid)) >= INVALID_TURNS:
         raise Stuck(f"{model} kept making calls that could not be run. The last: {turns[0].results[0].text}")
-    cycles = max(1 + _run_of(turns, period, Turn.repeats) // period for period in range(1, LONGEST_CYCLE + 1))
-    repeats = 1 + _run_of(turns, 1, lambda one, other: one.calls == other.calls)
-    if cycles >= CYCLES_TO_STOP or repeats >= REPEATS_TO_STOP:
+    cycles = max(1 + _repeats(turns, period) // period for period in range(1, LONGEST_CYCLE + 1))
+    if cycles >= CYCLES_TO_STOP:
         raise Stuck(f"{model} was stuck in a loop, repeating {turns[0].calls[0][0]}.")
-    return _LOOPING if cycles >= CYCLES_TO_NUDGE or repeats == REPEATS_TO_NUDGE else None
+    return _LOOPING if cycles >= CYCLES_TO_NUDGE else None
 
 
-def _run_of(turns: Sequence[Turn], period: int, same: Callable[[Turn, Turn], bool]) -> int:
-    return sum(takewhile(bool, map(same, turns, turns[period:])))
+def _repeats(turns: Sequence[Turn], period: int) -> int:
+    return sum(takewhile(bool, map(Turn.repeats, turns, turns[period:])))
 
 
 def _turns(entries: Sequence[Entry]) -> Iterator[Turn]:

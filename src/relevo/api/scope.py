@@ -131,7 +131,7 @@ class Scope:
     async def hand_over(self, run: Run) -> None:
         """Give workers a run that has work left and nobody to do it."""
         now = await run.standing()
-        in_a_terminal = now.status == "running" and not now.notice
+        in_a_terminal = now.status == "running" and not now.unserved
         if now.status == "paused" or (now.queue is None and now.status not in RUN_ENDED and not in_a_terminal):
             await run.resume(detach=True, **await self.to_go_on(run))
 

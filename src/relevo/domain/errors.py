@@ -34,20 +34,25 @@ class ToolError(RelevoError):
 class ModelError(RelevoError):
     """A model call failed, classified once by the wire that saw it.
 
-    `billed` means that the provider may have charged for the call; `reported` is what it had counted by then.
+    `billed` means that the provider may have charged for the call; `reported` is what it had counted by then, and
+    `unanswered` that it hung up too soon to have written anything. `is_general` means that the request cannot be the
+    cause: the provider is busy, or out of reach.
     """
 
     def __init__(
         self,
         message: str,
-        kind: Literal["transient", "overflow", "final"] = "final",
+        kind: Literal["transient", "overflow", "account", "final"] = "final",
         *,
         retry_after: float | None = None,
         billed: bool = False,
         reported: Tokens | None = None,
+        unanswered: bool = False,
+        is_general: bool = False,
     ) -> None:
         super().__init__(message)
         self.kind, self.retry_after, self.billed, self.reported = kind, retry_after, billed, reported
+        self.unanswered, self.is_general = unanswered, is_general
 
 
 class LeaseLost(Exception):

@@ -17,6 +17,7 @@ class Standing(Struct, frozen=True):
     queue: str | None
     workspace: str | None
     notice: str | None
+    unserved: bool
 
 
 class Serving(Struct, frozen=True):

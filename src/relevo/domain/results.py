@@ -99,6 +99,7 @@ class Result(Struct, frozen=True, kw_only=True):
     seconds: float  # worked so far, as `timeout` counts it
     last_event: int
     notice: str | None  # why an unfinished run is not moving
+    unserved: bool = False  # it has work to do, and no process or worker to do it
     output: Any = None  # the answer as a value, where a schema was asked for
 
 

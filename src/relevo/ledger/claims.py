@@ -61,6 +61,7 @@ async def claim_from(run: LockedRun, worker: WorkerInfo, most: int) -> list[Clai
         return []
     if run.state.halted:
         await graph.stop(run, "failed", "the run was stopped", run.state.halted)
+        (await run.task(ROOT)).state.reason = Reason("run-ended", run.state.halted)  # which stands for its answer
         return []
     run.tick(tx.now)
     select = f"SELECT {TASK_COLUMNS}, spec FROM tasks WHERE run = $1"

@@ -24,7 +24,11 @@ class Standing(NamedTuple):
     """How one task stands with one provider."""
 
     may_wait: bool
-    outage: Outage | None  # None if it may call
+    outage: Outage | None
+
+    @property
+    def must_wait(self) -> bool:
+        return self.outage is not None and (self.may_wait or self.outage.is_stated)
 
 
 async def standing(tx: Tx, claim: Claim, provider: str) -> Standing:
@@ -32,7 +36,7 @@ async def standing(tx: Tx, claim: Claim, provider: str) -> Standing:
     if (row := await tx.one(sql, claim.run, provider)) is None:
         return Standing(False, None)
     may_wait, outage = _may_wait(row[0], read_run_state(row[1])), _outage(row[2])
-    return Standing(may_wait, outage if not outage.is_over and (may_wait or outage.is_stated) else None)
+    return Standing(may_wait, None if outage.is_over else outage)
 
 
 async def take_probe(tx: Tx, claim: Claim, provider: str, seconds: float) -> bool:
@@ -78,7 +82,7 @@ async def join(tx: Tx, claim: Claim, provider: str) -> Wait | None:
     """Have the task's next suspension wait for the provider. Returns the wait instead if it would outlast the run."""
     async with fenced(tx, claim) as (run, task):
         outage = await _locked(tx, provider)
-        wait = Wait(provider, outage.reason or "the provider was down", max(outage.until, tx.now))
+        wait = Wait(provider, outage.reason or "the provider was down", _next_try(outage, tx.now))
         if _outlasts(run, wait.until):
             return wait
         task.state.wait = wait
@@ -103,7 +107,7 @@ async def wake(run: LockedRun, due: Iterable[TaskRow]) -> None:
     for provider in sorted(waiting):
         tasks, now, outage = waiting[provider], run.tx.now, await _locked(run.tx, provider)
         # A prober that never came back to say how it went holds nobody up.
-        if outage.is_over or (outage.prober and outage.probe_ends <= now) or _outlasts(run, outage.until):
+        if outage.is_over or (outage.prober and outage.probe_ends <= now) or _outlasts(run, _next_try(outage, now)):
             woken, tasks = tasks, []
         elif outage.prober or outage.until > now:
             woken = []
@@ -113,9 +117,8 @@ async def wake(run: LockedRun, due: Iterable[TaskRow]) -> None:
             await _save(run.tx, provider, outage)
         for task in woken:
             await run.move(task, "ready")
-        until = now + PROBING_SECONDS if outage.prober else outage.until
         for task in tasks:
-            _postpone(run, task, Wait(provider, outage.reason, until))
+            _postpone(run, task, Wait(provider, outage.reason, _next_try(outage, now)))
 
 
 async def halt(tx: Tx, claim: Claim, reason: str) -> None:
@@ -136,8 +139,12 @@ def _may_wait(queue: str | None, state: RunState) -> bool:
     return queue is not None or state.replied or has_counts
 
 
+def _next_try(outage: Outage, now: float) -> float:
+    return now + PROBING_SECONDS if outage.probe_ends > now else max(outage.until, now)
+
+
 def _outlasts(run: LockedRun, until: float) -> bool:
-    return run.state.seconds + max(0, until - run.tx.now) >= run.state.limits.timeout
+    return run.state.seconds + until - run.tx.now >= run.state.limits.timeout
 
 
 def _name(run: LockedRun, task: TaskRow) -> str:

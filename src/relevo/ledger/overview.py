@@ -37,7 +37,8 @@ async def standing(tx: Tx, run: str) -> Standing:
     if row is None:
         raise no_such_run(run)
     status, queue, workspace = row
-    return Standing(status, queue, workspace, await views.notice(tx, run, queue) if status in RUN_ACTIVE else None)
+    notice, unserved = await views.notice(tx, run, queue) if status in RUN_ACTIVE else (None, False)
+    return Standing(status, queue, workspace, notice, unserved)
 
 
 async def session(tx: Tx, given: str) -> SessionScope:

@@ -107,6 +107,7 @@ async def outline(tx: Tx, run: str, asked: Request) -> tuple[Result, RunState]:
         state = read_run_state(text)
     except UnreadableRow as error:
         state = RunState(Limits(), error=str(error))
+    words, unserved = await notice(tx, run, queue) if found in RUN_ACTIVE else (None, False)
     known = Result(
         run_id=run,
         session_id=session_id,
@@ -128,7 +129,8 @@ async def outline(tx: Tx, run: str, asked: Request) -> tuple[Result, RunState]:
         created=created,
         seconds=round(state.seconds, 3),
         last_event=state.seq,
-        notice=await notice(tx, run, queue) if found in RUN_ACTIVE else None,
+        notice=words,
+        unserved=unserved,
     )
     return known, state
 
@@ -182,12 +184,14 @@ async def progress(tx: Tx, run: str, after: int, limit: int) -> tuple[RunStatus,
     return await status(tx, run), [read_event(seq, body) for seq, body in rows]
 
 
-async def notice(tx: Tx, run: str, queue: str | None) -> str | None:
+async def notice(tx: Tx, run: str, queue: str | None) -> tuple[str | None, bool]:
+    """Why an active run is not moving, and whether that is because nothing works on it."""
     due, body = await _run_row(tx, "SELECT due, state FROM runs WHERE id = $1", run)
-    if (wait := or_else(read_run_state, body, RunState(Limits())).wait) is None:
-        return await _unserved(tx, run, queue)
-    is_overdue = due is not None and due < tx.now - OVERDUE_SECONDS
-    return " ".join(filter(None, [str(wait), await _unserved(tx, run, queue) if queue or is_overdue else None]))
+    wait = or_else(read_run_state, body, RunState(Limits())).wait
+    # A process that waits holds no task. That it has gone shows only when it misses the time.
+    is_awaited = wait and queue is None and (due is None or due > tx.now - OVERDUE_SECONDS)
+    unserved = None if is_awaited else await _unserved(tx, run, queue)
+    return " ".join(map(str, filter(None, [wait, unserved]))) or None, unserved is not None
 
 
 async def _unserved(tx: Tx, run: str, queue: str | None) -> str | None:

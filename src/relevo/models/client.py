@@ -1,5 +1,6 @@
 """`Models`: the one way in to every provider."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -96,6 +97,11 @@ class Models:
             return prices.combine(model, given, smallest, (Price(0, 0, 0, 0),))
         window, listed = (None, ()) if prices.is_complete(given) else self._prices[model]
         return prices.combine(model, given, given.context_window or window, listed)
+
+    def service(self, model: str) -> str:
+        """A name for what goes down, or runs out, as one: this model, at this address, with this key."""
+        endpoint = self._endpoints.get(model) or locate(model, self._env)
+        return f"{model} {zlib.crc32(ascii((endpoint.url, endpoint.key)).encode()):08x}"
 
     def is_rate_limited(self, model: str) -> bool:
         return provider_of(model) in self._limits

@@ -2,7 +2,7 @@
 
 import random
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 FIRST_SECONDS = 0.5
 MOST_SECONDS = 30
@@ -12,6 +12,7 @@ MOST_SECONDS = 30
 class Cooldown:
     until: float = 0
     successes: int = 0
+    found_up: dict[str, float] = field(default_factory=dict)  # when the ledger last knew of no outage, by model
 
     @property
     def seconds_left(self) -> float:

@@ -1,21 +1,22 @@
 """The one place that decides what a failed call means, and how to say it."""
 
 import json
-import math
 import re
-import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from relevo.domain.errors import ModelError
 from relevo.domain.text import clean, line
+from relevo.models import resets
 from relevo.models.providers import Endpoint
 
 SPENT = re.compile(r"insufficient_quota|credit.balance|spend_limit_exceeded|billing_error|billing_hard_limit")
+CAPPED = re.compile(r"enforced_spend_limit_reached|reached your specified (workspace )?api usage limits")
 TOO_LONG = re.compile(
     r"context.(length|window|size|limit)|contextwindowexceeded|(prompt|input) is too long|request.too.large"
     r"|input token count.*exceeds|reduce the length of the messages|maximum prompt length"
 )
+BUSY = (429, 503, 529)
 # An error inside a stream has no status of its own, so its code stands for one.
 STATUS_OF_CODE = {
     "authentication|invalid_api_key": 401,
@@ -27,22 +28,28 @@ STATUS_OF_CODE = {
 }
 
 
+class Complaint(NamedTuple):
+    code: str
+    message: str
+    wait: float | None = None
+
+
 def refusal(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: str) -> ModelError:
     """The provider answered with an error status, which costs nothing."""
     try:
-        code, message = _read(json.loads(body))
+        complaint = _read(json.loads(body))
     except (ValueError, RecursionError):
-        code, message = "", body
-    return _classify(endpoint, status, headers, code, message)
+        complaint = Complaint("", body)
+    return _classify(endpoint, status, headers, complaint)
 
 
 def stream_error(endpoint: Endpoint, error: object, *, started: bool) -> ModelError:
     """An error event. Some providers accept a request and only then refuse it, before any work: that is free."""
-    code, message = _read(error)
+    code, _, _ = complaint = _read(error)
     guesses = (status for pattern, status in STATUS_OF_CODE.items() if re.search(pattern, code))
     status = int(stated[0]) if (stated := re.search(r"\b[45]\d\d\b", code)) else next(guesses, 500)
-    failure = _classify(endpoint, status, {}, code, message)
-    refused = status in (401, 403, 404, 429, 529) or failure.kind == "overflow" or SPENT.search(code)
+    failure = _classify(endpoint, status, {}, complaint)
+    refused = status in (401, 403, 404, 429, 529) or failure.kind in ("overflow", "account")
     failure.billed = started or not refused
     return failure
 
@@ -52,12 +59,24 @@ def unreachable(endpoint: Endpoint, cause: Exception) -> ModelError:
     if "CERTIFICATE_VERIFY_FAILED" in reason:
         return ModelError(f"The certificate of {endpoint.host} is not trusted ({reason}). Set SSL_CERT_FILE to its CA")
     fix = "Start it with `ollama serve`" if endpoint.is_ollama else "Check the network"
-    return ModelError(f"Cannot reach {endpoint.host} ({reason}). {fix}, or set {endpoint.url_variable}", "transient")
+    message = f"Cannot reach {endpoint.host} ({reason}). {fix}, or set {endpoint.url_variable}"
+    return ModelError(message, "transient", is_general=True)
 
 
 def broken(endpoint: Endpoint, reason: str) -> ModelError:
     """The request was sent and no whole reply came, so the provider may have charged for it."""
     return ModelError(f"The reply of {endpoint.model} broke off: {shown(endpoint, reason)}", "transient", billed=True)
+
+
+def silent(endpoint: Endpoint, seconds: float) -> ModelError:
+    return broken(endpoint, f"nothing came for {seconds:g} s")
+
+
+def hung_up(endpoint: Endpoint) -> ModelError:
+    """The provider may have read the request, but it had no time to write."""
+    failure = broken(endpoint, "the connection was lost")
+    failure.unanswered = True
+    return failure
 
 
 def not_a_stream(endpoint: Endpoint, content_type: str, body: str) -> ModelError:
@@ -66,18 +85,28 @@ def not_a_stream(endpoint: Endpoint, content_type: str, body: str) -> ModelError
     return ModelError(message, billed="html" not in content_type)
 
 
-def _classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], code: str, message: str) -> ModelError:
+def _classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], complaint: Complaint) -> ModelError:
+    code, message, wait = complaint
     model, said, words = endpoint.model, shown(endpoint, message or code), f"{code} {message[:2000]}".lower()
     if status == 401 or re.search(r"api key not valid|valid api key", words):
         problem = "was refused" if endpoint.key else "is needed"
-        return ModelError(f"{endpoint.key_variable} {problem} ({status}). Set a valid key")
+        return ModelError(f"{endpoint.key_variable} {problem} ({status}). Set a valid key", "account")
+    if CAPPED.search(words):
+        return ModelError(
+            f"The {endpoint.provider} account is at its spend limit ({status}: {said}). Raise it", "account"
+        )
     if status == 402 or SPENT.search(words):
-        return ModelError(f"The {endpoint.provider} account is out of credit ({status}: {said}). Add some")
+        return ModelError(
+            f"The {endpoint.provider} account is out of credit ({status}: {said}). Add credit to it", "account"
+        )
     if status == 413 or (TOO_LONG.search(words) and (status != 429 or "request too large" in words)):
         return ModelError(f"The request is too long for {model} ({status}: {said})", "overflow")
     if _is_worth_retrying(status, headers):
         state = "is rate limited" if status == 429 else "is unavailable"
-        return ModelError(f"{model} {state} ({status}: {said})", "transient", retry_after=_retry_after(headers))
+        wait = max(filter(None, [wait, asked := resets.in_headers(headers)]), default=asked)
+        return ModelError(
+            f"{model} {state} ({status}: {said})", "transient", retry_after=wait, is_general=status in BUSY
+        )
     if status == 403:
         return ModelError(f"{endpoint.key_variable} may not use {model} (403: {said}). Check the key's access")
     if status in (404, 405) or status < 400:
@@ -93,35 +122,21 @@ def _is_worth_retrying(status: int, headers: Mapping[str, str]) -> bool:
     return status in (408, 409, 429) or status >= 500
 
 
-def _read(error: Any) -> tuple[str, str]:
+def _read(error: Any) -> Complaint:
     """The codes and the message of an error, in any of the shapes that providers give it."""
     if isinstance(error, list) and error:
         return _read(error[0])
     if not isinstance(error, dict):
-        return "", str(error)
+        return Complaint("", str(error))
     if error.get("error"):
         return _read(error["error"])
-    code = " ".join(str(error[field]) for field in ("code", "type", "status") if error.get(field))
-    return code, str(error.get("message") or error.get("detail") or "")
+    details = error.get("details")
+    codes = [*map(error.get, ("code", "type", "status")), isinstance(details, dict) and details.get("error_code")]
+    message = str(error.get("message") or error.get("detail") or "")
+    return Complaint(" ".join(map(str, filter(None, codes))), message, resets.in_details(details))
 
 
 def shown(endpoint: Endpoint, text: str) -> str:
     for secret in endpoint.secrets:  # before shortening, which could leave half a key
         text = text.replace(secret, "[hidden]")
     return line(clean(text), 300)
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if name in headers and math.isfinite(seconds := _seconds(headers[name], unit)):
-            return max(0, seconds)
-    return None
-
-
-def _seconds(value: str, unit: float) -> float:
-    from email.utils import mktime_tz, parsedate_tz
-
-    try:
-        return mktime_tz(date) - time.time() if (date := parsedate_tz(value)) else float(value) * unit
-    except (ValueError, OverflowError):
-        return math.nan

@@ -1,6 +1,8 @@
 """Streams over kept-alive connections."""
 
 import asyncio
+import re
+import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
 from functools import cache
@@ -18,8 +20,10 @@ from relevo.models.providers import Endpoint
 CONNECT_SECONDS = 15
 KEEP_ALIVE_SECONDS = 30
 CLOSING_SECONDS = 5  # after the finish reason, only the usage is still to come
+HANG_UP_SECONDS = 2  # a connection that is closed sooner, with no byte of answer, has had nothing written for it
 MAX_LINE_BYTES = 32_000_000
 MAX_ERROR_BYTES = 64_000
+KEEP_ALIVE = re.compile(r'\{\s*"type"\s*:\s*"(ping|keep.?alive)"')
 NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
@@ -30,17 +34,20 @@ class Http:
         self._hanging_up: set[str] = set()  # servers that offer keep-alive, then close after a stream
 
     async def stream(self, path: str, body: bytes, partial: PartialReply) -> None:
-        endpoint = partial.endpoint
+        endpoint, began, response = partial.endpoint, time.monotonic(), None
         try:
             async with await self.request(endpoint, "POST", endpoint.url + path, body) as response:
-                await _read(response, partial)
+                await _read(response, partial, self._silence)
         except NEVER_SENT as error:
             raise failures.unreachable(endpoint, error) from None
         except (aiohttp.ClientError, OSError) as error:
-            if partial.stop is None:  # otherwise the reply is whole, and paid for
-                silent = isinstance(error, TimeoutError)
-                reason = f"nothing came for {self._silence:g} s" if silent else "the connection was lost"
-                raise failures.broken(endpoint, reason) from None
+            if partial.stop is not None:  # the reply is whole, and paid for
+                return
+            if isinstance(error, TimeoutError):
+                raise failures.silent(endpoint, self._silence) from None
+            if response is None and _is_bare_close(error) and time.monotonic() - began < HANG_UP_SECONDS:
+                raise failures.hung_up(endpoint) from None
+            raise failures.broken(endpoint, "the connection was lost") from None
 
     async def json(self, endpoint: Endpoint, path: str, body: object = None) -> tuple[int, Any]:
         """Call a server's own API, beside `/v1`. The status is 0 if no JSON came back."""
@@ -113,18 +120,23 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
     return headers
 
 
-async def _read(response: aiohttp.ClientResponse, partial: PartialReply) -> None:
+def _is_bare_close(error: Exception) -> bool:
+    if isinstance(error, aiohttp.ServerDisconnectedError):
+        return isinstance(error.message, str)  # or else it holds the headers that had begun to come
+    return isinstance(error, OSError)
+
+
+async def _read(response: aiohttp.ClientResponse, partial: PartialReply, silence: float) -> None:
     if not 200 <= response.status < 300:
         raise failures.refusal(partial.endpoint, response.status, response.headers, await start_of(response))
     if "text/event-stream" not in (content_type := response.headers.get("content-type", "").lower()):
         raise failures.not_a_stream(partial.endpoint, content_type, await start_of(response))
     # Reading to the very end is what frees the connection for reuse.
-    async with asyncio.timeout(None) as closing, aclosing(read_events(response)) as events:
+    async with asyncio.timeout(silence) as quiet, aclosing(read_events(response)) as events:
         async for data in events:
-            if data and data != "[DONE]":
+            if data and data != "[DONE]" and not KEEP_ALIVE.match(data):  # a stuck gateway still sends those
                 partial.take(data)
-                if partial.stop:
-                    closing.reschedule(asyncio.get_running_loop().time() + CLOSING_SECONDS)
+                quiet.reschedule(asyncio.get_running_loop().time() + (CLOSING_SECONDS if partial.stop else silence))
 
 
 async def read_events(response: aiohttp.ClientResponse) -> AsyncGenerator[str, None]:
@@ -149,6 +161,7 @@ async def read_events(response: aiohttp.ClientResponse) -> AsyncGenerator[str, N
 async def start_of(response: aiohttp.ClientResponse) -> str:
     body = b""
     with suppress(aiohttp.ClientError, OSError):  # the status says enough
-        while len(body) < MAX_ERROR_BYTES and (piece := await response.content.readany()):
-            body += piece
+        async with asyncio.timeout(CLOSING_SECONDS):
+            while len(body) < MAX_ERROR_BYTES and (piece := await response.content.readany()):
+                body += piece
     return body.decode(errors="replace")

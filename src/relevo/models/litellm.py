@@ -1,5 +1,6 @@
 """Every provider without a row in the table, through the LiteLLM library. It takes seconds to import."""
 
+import asyncio
 import json
 import os
 import warnings
@@ -60,10 +61,14 @@ async def stream(silence: float, body: bytes, partial: PartialReply) -> None:
     try:
         async with aclosing(await library.acompletion(**request)) as chunks:
             started = True
-            async for chunk in chunks:
-                partial.take(json.dumps(chunk.model_dump(warnings=False)))
+            async with asyncio.timeout(silence) as quiet:  # its own time-out counts keep-alives as life
+                async for chunk in chunks:
+                    partial.take(json.dumps(chunk.model_dump(warnings=False)))
+                    quiet.reschedule(asyncio.get_running_loop().time() + silence)
     except ModelError:
         raise
+    except TimeoutError:
+        raise failures.silent(endpoint, silence) from None
     except Exception as error:  # noqa: BLE001 - its errors share no base, and providers' own come through too
         raise _failure(endpoint, error, started) from None
 

@@ -5,8 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from relevo.domain.budget import Amount, Call, Quote
-from relevo.domain.errors import LimitReached, Stopping
+from relevo.domain.errors import LimitReached, ModelError, Stopping
 from relevo.domain.usage import ModelFacts, Tokens, Usage
 from relevo.ledger.store import wait_for
 from relevo.task.journal import Journal
@@ -31,6 +33,14 @@ class Reservation:
 
     def used(self, tokens: Tokens, facts: ModelFacts) -> None:
         self.usage = Usage.of(tokens, facts.cost(tokens))
+
+    def failed(self, error: ModelError) -> None:
+        if error.unanswered:
+            self.usage = replace(self.call, output=0).unconfirmed()
+        elif error.billed:
+            self.broke_off(error.reported)
+        else:
+            self.refused()
 
     def broke_off(self, reported: Tokens | None) -> None:
         self.usage = self.call.unconfirmed(reported)

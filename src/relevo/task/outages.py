@@ -9,6 +9,7 @@ from relevo.task import transcript
 from relevo.task.job import Job
 
 FIRST_WAIT = 3  # times `retry_seconds`
+LEAST_SECONDS = 0.1
 LONGEST_RESET_SECONDS = 366 * 86400
 
 
@@ -16,7 +17,7 @@ async def wait_out(job: Job, down: ProviderDown) -> Outcome:
     """Raise `down` again, for the task to wait. Returns how it ends instead, if it cannot."""
     journal, reason = job.journal, job.journal.safe(down.reason)
     reset = None if down.until is None else min(down.until - time.time(), LONGEST_RESET_SECONDS)
-    first = FIRST_WAIT * job.settings.retry_seconds
+    first = max(FIRST_WAIT * job.settings.retry_seconds, LEAST_SECONDS)
     if down.is_news and not await journal.report_outage(down.provider, reason, reset, first):
         return Outcome("failed", error=reason)
     if (wait := await journal.join_outage(down.provider)) is None:

@@ -80,6 +80,7 @@ def _task(result: Result, task: TaskResult) -> list[str]:
     head: dict[str, object] = {
         "Task": f"{task.name}, of run {result.run_id}",
         "Status": f"{task.status}, {wording.count(task.attempts, 'attempt')}",
+        "Notice": task.wait and str(task.wait),
         "Error": task.error,
         "Role": task.role,
         "Model": task.model,

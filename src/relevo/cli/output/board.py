@@ -32,9 +32,11 @@ class Board:
         self.rows: dict[str, Row] = {}
         self.by_status: dict[str, dict[str, Row]] = {status: {} for status in get_args(TaskStatus)}
         self.uses_models = bool(result.model) or any(task.agent for task in result.tasks)
+        self.told_until = 0.0  # of the last wait for a provider that was printed
         self._began = time.monotonic()
         for task in result.tasks:
-            self._add(Row(task.name, task.role or "", task.status, task.error or "", task.attempts, task.usage))
+            doing = wording.waiting(task.wait.until, task.wait.reason) if task.wait else task.error or ""
+            self._add(Row(task.name, task.role or "", task.status, doing, task.attempts, task.usage))
 
     @classmethod
     async def of(cls, run: Run) -> "Board":
@@ -98,6 +100,8 @@ def _doing(event: Event) -> str | None:
             return f"trying again: {detail.get('reason', '')}"
         case "model-changed":
             return f"changing to {detail['model']}: {detail['reason']}"
+        case "waiting" if "until" in detail:
+            return wording.waiting(detail["until"], detail["reason"])
         case "waiting":
             return "waiting for you" if detail.get("on") == "a person" else "waiting for its tasks"
         case "reviewing":

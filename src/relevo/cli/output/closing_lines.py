@@ -45,7 +45,7 @@ async def next_steps(relevo: Relevo, result: Result) -> list[Advice]:
     run, status, steps = result.run_id, result.status, []
     failed = [task.name for task in result.tasks if task.status == "failed"]
     cancelled = any(task.status == "cancelled" for task in result.tasks)
-    if status == "paused" or (status in RUN_ACTIVE and result.notice and result.queue is None):
+    if status == "paused" or (status in RUN_ACTIVE and result.unserved and result.queue is None):
         steps.append(("Go on", f"relevo resume {run}"))
     elif status in RUN_ACTIVE:
         steps.append(("Wait for it", f"relevo wait {run}"))

@@ -36,6 +36,11 @@ def close(result: Result, steps: list[closing_lines.Advice]) -> None:
 
 
 def _tell(board: Board, event: Event) -> None:
+    if event.task and "until" in event.detail:  # one line stands for all the tasks that wait until then
+        if event.detail["until"] != board.told_until:
+            warn(f"{event.task}: {board.rows.get(event.task, board.root).doing}")
+        board.told_until = event.detail["until"]
+        return
     if event.task is None or (event.task == ROOT and event.type not in _TROUBLE):
         return
     row, total = board.rows.get(event.task, board.root), len(board.rows)

@@ -8,7 +8,7 @@ from relevo.cli.output import wording
 from relevo.cli.output.printing import harmless
 from relevo.cli.startup import stdout_width
 from relevo.domain.plan import ROOT
-from relevo.domain.results import Event, Result
+from relevo.domain.results import Event, Result, TaskResult
 from relevo.domain.text import line
 from relevo.domain.usage import Usage
 
@@ -32,9 +32,13 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]], *, cut: bool =
     return "\n".join("  ".join(laid(row[at], at) for at in kept).rstrip() for row in cells)
 
 
+def _news(task: TaskResult) -> str:
+    return line(str(task.wait or task.error or task.summary))
+
+
 def task_table(result: Result) -> str:
     rows: list[Sequence[object]] = [
-        (task.name, task.role or "", task.status, task.attempts, *_spent(task.usage), line(task.error or task.summary))
+        (task.name, task.role or "", task.status, task.attempts, *_spent(task.usage), _news(task))
         for task in result.tasks
     ]
     if own := root_usage(result):

@@ -3,6 +3,7 @@
 from relevo.cli.output.printing import exact
 from relevo.domain.flows import Narrowing
 from relevo.domain.options import Limits
+from relevo.domain.outages import moment
 from relevo.domain.results import Event, Result
 from relevo.domain.text import line
 from relevo.domain.usage import Usage
@@ -24,6 +25,10 @@ def duration(seconds: float) -> str:
         return f"{seconds:.1f}s" if seconds < 10 else f"{rest}s"
     large, small = (f"{minutes // 60}h", f"{minutes % 60}m") if minutes >= 60 else (f"{minutes}m", f"{rest}s")
     return large if small.startswith("0") else f"{large} {small}"
+
+
+def waiting(until: float, reason: str) -> str:
+    return f"waiting until {moment(until)}: {reason}"
 
 
 def spend(usage: Usage, max_cost: float | None = None, max_tokens: int | None = None) -> str:
@@ -76,6 +81,8 @@ def details(event: Event) -> str:
             return line(f"{detail['tool']} {detail.get('subject', '')}")
         case "tool-result" if "ms" in detail:
             return f"{detail['tool']}: {detail['status']} in {detail['ms']:,} ms"
+        case "waiting" if "until" in detail:
+            return line(f"until {moment(detail['until'])}: {detail['reason']}", 400)
     told = ("reason", "error", "text")
     parts = [f"{key} {value}" for key, value in detail.items() if key not in told]
     return line(", ".join([*parts, *(str(detail[key]) for key in told if key in detail)]), 400)

@@ -96,7 +96,7 @@ class LiveRun:
             self._printed.discard(event.task or "")
         elif event.task == ROOT and event.type == "claimed" and board.ended == len(board.rows):
             self._print_tasks()
-        elif event.task == ROOT and event.type in _LOGGED:
+        elif event.task == ROOT and (event.type in _LOGGED or "until" in event.detail):
             self._answer.advance()
             if event.detail.get("tool") not in _SHOWN_OTHERWISE:
                 self._screen.say("· " + line(board.root.doing, self._screen.width - 3), "dim")

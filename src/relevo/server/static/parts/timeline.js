@@ -69,7 +69,7 @@ function Row({ id, task, track, scale }) {
     track.retries && (track.retries === 1 ? "1 retry" : `${track.retries} retries`),
     track.takeovers && plural(track.takeovers, "takeover"),
   ];
-  const delegated = task.name === ROOT && task.status === "waiting" && !track.open;
+  const delegated = task.name === ROOT && task.status === "waiting" && !track.open && track.events.at(-1)?.detail.on !== "a time";
   return html`
     <li class="lane">
       <div class="what">

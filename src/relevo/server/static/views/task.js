@@ -32,6 +32,7 @@ export function Task({ run, tasks, history, name, tab }) {
   return html`
     <${Heading} run=${run} task=${task} />
     ${task.error && html`<p class="note bad">${task.error}</p>`}
+    ${task.wait && html`<p class="note warn">Waiting until ${new Date(task.wait.until * 1000).toLocaleString()}: ${task.wait.reason}</p>`}
     <${Questions} key="questions" questions=${run.questions.filter((question) => question.task === name)} />
     <${Tabs} key="tabs" label="Task" tabs=${tabs} />
     ${current === "report" && html`<${Report} run=${run} task=${task} writing=${track.liveText} />`}
