@@ -81,11 +81,23 @@ async def test_a_workspaces_server_starts_only_while_it_is_trusted(site, provide
     assert not await starts()
 
 
-async def test_a_server_that_does_not_start_is_named_before_anything_is_spent(site, provider):
+def test_a_server_that_is_down_is_named_and_left_out_while_the_others_serve(site, provider):
+    site.configure(server(sys.executable, SERVER))
+    site.configure(server("sh", "-c", "echo the wiki is shut >&2").replace("shop", "wiki"))
+    provider.on("[root]", "Done.")
+    said = site.cli("run", "[root]").stderr
+    assert "The MCP server wiki did not start" in said and "the wiki is shut" in said
+    assert any(name.startswith("shop_") for name in provider.requests[0].tools)
+
+
+async def test_only_the_task_whose_role_names_a_server_fails_for_it_and_before_it_spends(site, provider):
     site.configure(server("sh", "-c", "echo the shop is shut >&2"))
-    result = await site.run()
-    assert result.status == "failed" and not provider.requests
-    assert "The MCP server shop did not start" in result.error and "the shop is shut" in result.error
+    site.write(".relevo/roles/buyer.md", "---\ndescription: Buys.\ntools: [shop_*]\n---\nYou buy.")
+    trust(site.workspace, site.env)
+    provider.on("Do this part.", "Done.")
+    buyer, other = (await site.run("", plan=[task("a", "buyer"), task("b")])).tasks
+    assert (buyer.status, other.status, len(provider.requests)) == ("failed", "succeeded", 1)
+    assert "The MCP server shop did not start" in buyer.error and "the shop is shut" in buyer.error
 
 
 async def test_a_flow_with_no_shell_lets_the_root_run_no_check(site, provider):

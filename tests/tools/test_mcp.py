@@ -42,8 +42,8 @@ async def http_server(port):
 
 async def test_a_stdio_servers_tools_are_named_checked_and_called(agent, monkeypatch):
     async with connected(agent, command=sys.executable, args=ARGS, env={"KEY": "key ${SHOP_TOKEN}"}) as servers:
-        agent.tools, again = await asyncio.gather(servers.tools(), servers.tools())
-        assert agent.tools == again and all(re.fullmatch(r"shop_\w{1,59}", name) for name in again)
+        (agent.tools, _), (again, _) = await asyncio.gather(servers.tools(["shop"]), servers.tools(["shop"]))
+        assert list(agent.tools) == list(again) and all(re.fullmatch(r"shop_\w{1,59}", name) for name in again)
         assert [name for name, tool in again.items() if tool.read_only] == ["shop_add"]
         assert await again["shop_add"].approval({}, agent.context) is None
         assert await asyncio.gather(*(agent("shop_add", a=a, b=1) for a in range(3))) == ["1", "2", "3"]
@@ -59,7 +59,7 @@ async def test_a_stdio_servers_tools_are_named_checked_and_called(agent, monkeyp
 
 async def test_a_dead_stdio_server_is_started_again(agent):
     async with connected(agent, command=sys.executable, args=ARGS) as servers:
-        agent.tools = await servers.tools()
+        agent.tools, _ = await servers.tools(["shop"])
         os.kill(json.loads(await agent("shop_about_me"))["pid"], signal.SIGKILL)
         assert await agent("shop_add", a=1, b=1) == "2"
         assert "outcome is unknown" in await agent.refused("shop_die")
@@ -71,9 +71,9 @@ async def test_an_http_server_gets_its_headers_and_may_restart(agent):
     headers = {"Authorization": "Bearer ${SHOP_TOKEN}"}
     async with connected(agent, url=f"http://127.0.0.1:{port}/mcp", headers=headers, approve=True) as servers:
         async with http_server(port):
-            agent.tools = await servers.tools()
+            agent.tools, _ = await servers.tools(["shop"])
             assert json.loads(await agent("shop_about_me"))["authorization"] == f"Bearer {SECRET}"
-            assert "shop_add(a=1)" in await agent.tools["shop_add"].approval({"a": 1}, agent.context)
+            assert "shop_add(a=1)" in str(await agent.tools["shop_add"].approval({"a": 1}, agent.context))
         with pytest.raises(ToolError, match="MCP server shop"):
             await agent("shop_add", a=1, b=1)
         async with http_server(port):
@@ -93,5 +93,5 @@ async def test_a_server_that_cannot_start_is_named_with_the_cause(agent, monkeyp
     monkeypatch.setattr(mcp, "START_SECONDS", 0.5 if cause == "no answer" else 30)
     async with connected(agent, **settings) as servers:
         with pytest.raises(RelevoError, match=f"MCP server shop did not start: .*{cause}") as raised:
-            await servers.tools()
+            await servers.tools(["shop"], needed=["shop"])
     assert SECRET not in str(raised.value)

@@ -102,6 +102,9 @@ async def _job(runtime: Runtime, journal: Journal) -> Job:
         raise RelevoError(f"The role {claim.spec.role!r} is gone, or no longer trusted. Restore it, or: relevo trust")
     workspace = runtime.workspace(request, site, writes=role is None or role.access == "write")
     is_agent = role is not None or (claim.task == ROOT and request.has_root_agent)
+    tools = (
+        await runtime.toolbox.grant(runtime.store, request, site.settings, workspace, role, journal) if is_agent else {}
+    )
     return Job(
         request=request,
         site=site,
@@ -109,7 +112,7 @@ async def _job(runtime: Runtime, journal: Journal) -> Job:
         deadline=Deadline.of(claim, request),
         journal=journal,
         workspace=workspace,
-        tools=await runtime.toolbox.grant(runtime.store, request, site.settings, workspace, role) if is_agent else {},
+        tools=tools,
         models=runtime.models,
         watcher=runtime.watcher,
         output_fault=runtime.output_faults.get(claim.run) if claim.task == ROOT else None,

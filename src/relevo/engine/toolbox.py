@@ -15,6 +15,7 @@ from relevo.ledger import Store
 from relevo.settings import Settings
 from relevo.settings.tool_names import covers
 from relevo.task.job import Job
+from relevo.task.journal import Journal
 from relevo.tools.builtin import builtin_tools
 from relevo.tools.tool import Tool
 from relevo.workspace import Workspace
@@ -40,7 +41,13 @@ class Toolbox:
         self._servers: dict[tuple[Path | None, bytes], McpServers] = {}
 
     async def grant(
-        self, store: Store, request: Request, settings: Settings, workspace: Workspace | None, role: Role | None
+        self,
+        store: Store,
+        request: Request,
+        settings: Settings,
+        workspace: Workspace | None,
+        role: Role | None,
+        journal: Journal,
     ) -> dict[str, Tool]:
         """The root has the usual tools and every server's; a role has those it names. All have the user's own."""
         own = [name for name in self._own if name not in BUILT_IN]
@@ -54,8 +61,13 @@ class Toolbox:
             from relevo.memory.tool import recall_tool
 
             tools["recall"] = recall_tool(store, request, settings, self._env)
-        if any(covers(server, name) or covers(name, server) for server in servers for name in wanted):
-            tools = await self._mcp(settings, workspace).tools() | tools
+        if used := [name for name in settings.mcp if any(_reaches(pattern, name) for pattern in wanted)]:
+            named = [pattern for pattern in role.tools if pattern not in self.names] if role else []
+            needed = [name for name in used if any(pattern.startswith(f"{name}_") for pattern in named)]
+            served, down = await self._mcp(settings, workspace).tools(used, needed)
+            tools = served | tools
+            for name, fault in down.items():
+                journal.event("server-left-out", server=name, reason=fault)
         may_write = not request.options.read_only and (role is None or role.access == "write")
 
         def allowed(tool: Tool) -> bool:
@@ -93,3 +105,7 @@ class Toolbox:
         if key not in self._servers:
             self._servers[key] = McpServers(settings.mcp, self._env, folder)
         return self._servers[key]
+
+
+def _reaches(pattern: str, server: str) -> bool:
+    return covers(f"{server}_*", pattern) or covers(pattern, f"{server}_*")

@@ -7,7 +7,8 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+import time
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, TextIO
@@ -33,6 +34,7 @@ except ImportError:
 START_SECONDS = 60
 CALL_SECONDS = 120
 PROBE_SECONDS = 10
+DOWN_SECONDS = 300  # before a server that did not start is tried again, since each try may hold a task up
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".rb", ".jar")
 _PATH = re.compile(r"(?P<lead>(?:--[\w-]+=)?(?:\w+:/*(?=/))?)(?P<path>/.*)")  # also as --root=/a or file:///a
 
@@ -42,24 +44,23 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())  # or its tracebacks 
 class McpServers:
     def __init__(self, servers: Mapping[str, McpServer], env: Mapping[str, str], cwd: Path | None) -> None:
         self._servers = [_Server(name, settings, env, cwd) for name, settings in sorted(servers.items())]
-        self._tools: dict[str, Tool] | None = None
         self._origins: dict[str, tuple[_Server, types.Tool]] = {}
-        self._lock = asyncio.Lock()
 
-    async def tools(self) -> dict[str, Tool]:
-        """Every server's tools, in a stable order. The first call connects."""
-        async with self._lock:
-            if self._tools is None:
-                outcomes = await asyncio.gather(*(server.connect() for server in self._servers), return_exceptions=True)
-                tools: dict[str, Tool] = {}
-                for server, outcome in zip(self._servers, outcomes, strict=True):
-                    if isinstance(outcome, BaseException):
-                        raise outcome
-                    for offered in sorted(server.offered, key=lambda each: each.name):
-                        name = _name(f"{server.name}_{offered.name}", tools)
-                        tools[name], self._origins[name] = _tool(name, offered, server), (server, offered)
-                self._tools = tools
-            return dict(self._tools)
+    async def tools(
+        self, wanted: Collection[str], needed: Collection[str] = ()
+    ) -> tuple[dict[str, Tool], dict[str, str]]:
+        """The tools of the wanted servers, in a stable order, and why each one that is down is. A needed one raises."""
+        servers = [server for server in self._servers if server.name in wanted]
+        faults = await asyncio.gather(*(server.start(now=server.name in needed) for server in servers))
+        down = {server.name: fault for server, fault in zip(servers, faults, strict=True) if fault}
+        if missing := [fault for name, fault in down.items() if name in needed]:
+            raise RelevoError(" ".join(missing))
+        tools: dict[str, Tool] = {}
+        for server in servers:
+            for offered in sorted(server.offered, key=lambda each: each.name):
+                name = _name(f"{server.name}_{offered.name}", tools)
+                tools[name], self._origins[name] = _tool(name, offered, server), (server, offered)
+        return tools, down
 
     @asynccontextmanager
     async def working_in(self, worktree: Workspace) -> AsyncIterator[dict[str, Tool]]:
@@ -85,12 +86,26 @@ class _Server:
         self._holder: asyncio.Task[str] | None = None
         self._lock = asyncio.Lock()
         self._calls = 0
+        self._starting = asyncio.Lock()
+        self._fault: str | None = None
+        self._next_start: float | None = 0  # None once it has started
         self._worktree: Workspace | None = None
 
     def twin_in(self, worktree: Workspace) -> "_Server":
         twin = _Server(self.name, self.settings, self._env, self._cwd)
         twin._worktree = worktree
         return twin
+
+    async def start(self, *, now: bool) -> str | None:
+        """Learn its tools, once. Returns why not, if it is down."""
+        async with self._starting:
+            if self._next_start is not None and (now or self._next_start <= time.monotonic()):
+                try:
+                    await self.connect()
+                    self._fault = self._next_start = None
+                except RelevoError as error:
+                    self._fault, self._next_start = str(error), time.monotonic() + DOWN_SECONDS
+            return self._fault
 
     async def connect(self) -> Client:
         async with self._lock:

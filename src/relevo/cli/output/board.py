@@ -104,6 +104,8 @@ def _doing(event: Event) -> str | None:
             return wording.waiting(detail["until"], detail["reason"])
         case "waiting":
             return "waiting for you" if detail.get("on") == "a person" else "waiting for its tasks"
+        case "server-left-out":
+            return f"going on without {detail['server']}: {detail['reason']}"
         case "reviewing":
             return "being reviewed"
         case "merged":

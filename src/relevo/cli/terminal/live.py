@@ -20,7 +20,8 @@ from relevo.domain.text import line
 FRAME_SECONDS = 0.1
 TALLEST_TREE = 16
 _ENDINGS = {"complete": "green", "partial": "yellow", "waiting": "yellow", "paused": "yellow", "queued": "yellow"}
-_LOGGED = ("tool", "checking", "model-retry", "model-changed", "retry")  # what the root did stays on the screen
+# What the root did stays on the screen.
+_LOGGED = ("tool", "checking", "model-retry", "model-changed", "retry", "server-left-out")
 _SHOWN_OTHERWISE = ("delegate", "ask_human")
 
 
