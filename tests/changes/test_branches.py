@@ -11,6 +11,7 @@ async def test_everyone_works_on_the_branch_and_the_users_files_stay(site, provi
     site.write("mine.txt", "uncommitted")
     before = files(site.workspace), git(site, "status", "--porcelain", "--branch")
     plan = delegate(writer("fix", check="grep three a.txt"), task("look", depends_on=["fix"]))
+    provider.on("# The diff", lambda asked: "Count to three\n\nAs asked." if "-two" in asked.text else "Begin")
     provider.on("[root]", edit("a.txt", "one", "two"), plan, shell("cp a.txt copy.txt"), "All done.")
     provider.on("[fix]", edit("a.txt", "two", "three"), "Made it three.")
     provider.on("[look]", call("read_file", path="a.txt"), "Seen.")
@@ -19,9 +20,12 @@ async def test_everyone_works_on_the_branch_and_the_users_files_stay(site, provi
     assert (files(site.workspace), git(site, "status", "--porcelain", "--branch")) == before and not worktrees(site)
     assert git(site, "ls-tree", "--name-only", "night/work").split() == ["a.txt", "copy.txt"]
     subjects = git(site, "log", "--format=%s", "main..night/work").splitlines()
-    assert [subject.partition(":")[0] for subject in subjects] == ["root", "fix", "root"]
+    assert subjects == ["Begin", "Count to three", "Begin"]
     message = git(site, "log", "-1", "--format=%b", "night/work^")
-    assert "Made it three." in message and "- check `grep three a.txt` passed" in message
+    assert "As asked." in message and "- check `grep three a.txt` passed" in message
+    assert "Relevo-Tested: this commit" in message
+    assert (result.branch, result.commit) == ("night/work", git(site, "rev-parse", "night/work"))
+    assert result.changed_files == ("a.txt", "copy.txt")
     assert f"Relevo-Cost: unknown, {result.tasks[0].usage.total_tokens:,} tokens" in message
     assert b"-one\n+three" in await later(site, "diff")
     with pytest.raises(UsageError, match="on the branch night/work"):

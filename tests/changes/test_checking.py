@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 from support.provider import call
-from support.repos import commit, edit, files, meanwhile, shell, together, worktrees, writer
-from support.site import eventually, task, wait_until
+from support.repos import commit, edit, files, meanwhile, shell, worktrees, writer
+from support.site import eventually, task
 
 from relevo.changes import checks
 from relevo.domain.runs import Outcome
@@ -31,19 +31,21 @@ async def test_a_failed_check_goes_back_with_its_output_and_the_files_that_it_me
     assert "5" in told.results[0] and "changed value" in told.prompt and "Its patch: artifact:patch" in told.prompt
 
 
-async def test_evidence_says_when_no_check_could_hold_a_patch_back(site, provider):
+async def test_a_patch_that_no_check_judges_is_named_or_held_back(site, provider):
     commit(site, {"a.txt": "a"})
     provider.on("[one]", shell("echo 1 > one; python3 -c 'import py_compile as c; c.compile(\"one\")'"), "Done.")
     provider.on("[two]", shell("echo 2 > two"), "Done.")
     first = await site.run("", plan=[writer("one")])
     assert first.tasks[0].evidence[:2] == ("the patch had no check", "changed one")
-    site.configure('test_command = "false"')
+    assert [(each.kind, each.task) for each in first.caveats] == [("unchecked", "one")]
+    site.configure('test_command = "echo no database; false"')
     second = await site.run("", plan=[writer("two")])
-    assert second.tasks[0].evidence[:2] == (
-        "the patch had no check that passes",
-        "check `false` fails with and without the patch",
-    )
-    assert sorted(files(site.workspace)) == ["a.txt", "one", "two"]
+    assert (second.gaps[0].cause, second.tasks[0].attempts) == ("held-back", 1) and "no database" in second.gaps[
+        0
+    ].reason
+    assert sorted(files(site.workspace)) == ["a.txt", "one"]
+    third = await site.run("", plan=[writer("two", check="test -f two")])
+    assert ([each.kind for each in third.caveats], third.changed_files) == (["unjudged"], ("two",))
 
 
 async def test_a_check_after_one_that_always_fails_still_tests_the_patch(site, provider):
@@ -60,31 +62,6 @@ async def test_a_check_sees_nothing_of_the_agents_worktree_but_its_patch(site, p
     check = "find * | sort | xargs; cat */same; stat -c %A locked | cut -c-3"
     result = await site.run("", plan=[writer("fix", check=check)])
     assert result.checks[0].output == "a a/same b b/same d d/same locked\nacb-rw" and not worktrees(site)
-
-
-async def test_a_tasks_slow_check_holds_up_no_other_patch(site, provider, tmp_path):
-    commit(site, {"a": "old", "b": "old"})
-    (signals := tmp_path / "signals").mkdir()
-    check = f"touch {signals}/started; until test -e {signals}/go; do sleep 0.02; done; cat b"
-    provider.on("[slow]", edit("a", "old", "new"), "Done.")
-    provider.on(
-        "[quick]", edit("b", "old", "new"), meanwhile(lambda: wait_until((signals / "started").exists), "Done.")
-    )
-    plan = [writer("slow", check=check), writer("quick", check="true")]
-    running = asyncio.create_task(site.run("", plan=plan, allow_write=[str(signals)]))
-    await eventually(lambda: site.read("b") == "new")
-    (signals / "go").touch()
-    assert ((await running).checks[0].output, site.read("a")) == ("new", "new")
-
-
-async def test_queued_patches_are_each_checked_once(site, provider):
-    commit(site, {"a.txt": "a"})
-    site.configure('test_command = "true"')
-    start = together(6)
-    for number in range(6):
-        provider.on(f"[t{number}]", start(call("write_file", path=f"f{number}", content="x")), "Done.")
-    result = await site.run("", plan=[writer(f"t{number}") for number in range(6)], concurrency=6)
-    assert (result.status, len(files(site.workspace)), len(checks_run(await events_of(site)))) == ("complete", 7, 6)
 
 
 async def test_a_slow_check_holds_up_no_writer_and_is_run_again_on_what_they_wrote(site, provider, tmp_path):
@@ -141,5 +118,5 @@ async def test_a_user_who_keeps_saving_other_files_does_not_hold_a_patch_up_for_
     monkeypatch.setattr(checks, "run_check", while_the_user_types)
     provider.on("[fix]", edit("a.txt", "a", "b"), "Done.")
     result = await site.run("", plan=[writer("fix", check="true")])
-    assert (site.read("a.txt"), site.read("notes")) == ("b", "xxxx")
+    assert (site.read("a.txt"), site.read("notes")) == ("b", "xxx")
     assert "other files changed while the checks ran" in result.tasks[0].evidence

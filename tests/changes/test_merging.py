@@ -118,7 +118,7 @@ async def test_a_conflict_goes_back_until_no_marker_is_left(site, provider):
     provider.on("[fix]", edit("a.txt", "line 5.", "theirs"), mine, half, "Done.", rest, "Done.")
     result = await site.run("", plan=[writer("fix")])
     assert "others changed the same places in a.txt" in provider.requests[2].text
-    assert (result.status, result.tasks[0].attempts) == ("complete", 3)
+    assert (result.status, result.tasks[0].attempts) == ("complete", 2)
     assert site.read("a.txt") == LINES.replace("line 5.", "mine\ntheirs")
 
 

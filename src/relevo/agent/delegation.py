@@ -10,7 +10,7 @@ from relevo.agent import last_call
 from relevo.agent.history import History
 from relevo.agent.roles import route
 from relevo.domain.budget import Call
-from relevo.domain.errors import Delegated, Pending, ToolError
+from relevo.domain.errors import Pending, ToolError
 from relevo.domain.lifecycle import TASK_ENDED
 from relevo.domain.messages import ToolSpec
 from relevo.domain.plan import OWN_AGENT, Assignment, PlanError, TaskSpec, check_plan
@@ -68,9 +68,10 @@ class Delegation:
             parts = await self._parts()
             own = [part for part in parts if part.batch == context.call_id]
             if not own:
+                self._job.before_delegating(context.call_id)
                 await self._record(context.call_id, [TaskSpec(**asdict(task)) for task in tasks], parts)
         if not own or any(part.status not in TASK_ENDED for part in own):
-            raise Delegated
+            raise Pending("tasks")
         return await self._reports(own)
 
     async def _record(self, batch: str, tasks: list[TaskSpec], earlier: Sequence[Part]) -> None:

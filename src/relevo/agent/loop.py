@@ -84,7 +84,7 @@ class Agent:
                 messages.append(briefing.from_person(note))
             elif note.kind == "resume":
                 messages.append(User("You can go on now, with your tools, from where you stopped.", "resume"))
-            elif note.kind == "retry":
+            elif note.kind in ("retry", "conflict"):
                 messages.append(User(note.text, "news"))
             elif note.kind == "reassigned":
                 messages.append(await briefing.reassignment(job))

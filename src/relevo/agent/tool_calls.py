@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby
 
 from relevo.agent.history import History
-from relevo.domain.errors import Delegated, LeaseLost, LedgerError, Pending, Stopping, ToolError
+from relevo.domain.errors import HandingOver, LeaseLost, LedgerError, Pending, Stopping, ToolError
 from relevo.domain.messages import Reply, Started, ToolCall, ToolResult
 from relevo.domain.text import clean, ends, line
 from relevo.task import approvals, transcript
@@ -39,7 +39,7 @@ class ToolCalls:
                 for call in group:
                     await self._run(call)
         if waiting:
-            raise max(waiting.values(), key=lambda pending: isinstance(pending, Delegated))
+            raise max(waiting.values(), key=lambda pending: isinstance(pending, HandingOver))
 
     def close(self, call: ToolCall, text: str) -> None:
         """Answer a call that will not be run, or not to its end."""

@@ -1,23 +1,53 @@
-"""A task's checks, in place or on its patch. A patch's results are kept by tree, so nothing that passed runs twice."""
+"""Running checks on trees, and what their results say of a patch. Results are kept by tree, so none runs twice."""
 
+import asyncio
 import hashlib
-from collections.abc import Sequence
+import time
+from collections import Counter
+from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import AsyncExitStack
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from relevo.changes import worktrees
 from relevo.changes.target import Target, in_thread
+from relevo.domain.errors import LimitReached
+from relevo.domain.results import Caveat
 from relevo.domain.runs import Outcome
 from relevo.domain.text import ends, line
 from relevo.ledger import changes
-from relevo.task.commands import as_check, feedback, run_check
+from relevo.task.commands import as_check, feedback, meets_wall, run_check
 from relevo.task.job import Job
-from relevo.tools.testing import test_command
+from relevo.tools.suite_output import Tests, read_tests
+from relevo.tools.testing import suite_command
 from relevo.workspace import Finished, Workspace
 
 UNCHECKED = "the patch had no check"
+NAMES_SHOWN = 10
+T = TypeVar("T")
+
+
+class Ran(Struct, frozen=True):
+    finished: Finished  # with the ends of its output
+    tests: Tests | None = None
+    began: bool = True  # or else it is the install or the setup command that failed
+
+    @property
+    def passed(self) -> bool:
+        return self.finished.exit_code == 0
+
+
+class Judgement(NamedTuple):
+    """What one of the run's checks says of a tree, beside the tree without the patches."""
+
+    command: str
+    ran: Ran
+    says: Literal["passes", "no worse", "broken", "nothing", "wall"]
+    caveats: tuple[Caveat, ...] = ()
+    newly_failing: tuple[str, ...] = ()
 
 
 def of_task(job: Job) -> tuple[str, ...]:
@@ -26,6 +56,13 @@ def of_task(job: Job) -> tuple[str, ...]:
     if not check:
         return ()
     return of_run if check == " && ".join(of_run) else (check,)
+
+
+async def of_run(job: Job, target: Target) -> Sequence[str]:
+    """The suite: each `--check`, or else the project's own tests."""
+    if job.request.options.check:
+        return job.request.options.check
+    return list(filter(None, [await in_thread(suite_command, target.repo.root, job.settings)]))
 
 
 def judged(outcome: Outcome, task: str, command: str, finished: Finished) -> Outcome:
@@ -39,58 +76,123 @@ def judged(outcome: Outcome, task: str, command: str, finished: Finished) -> Out
     return replace(outcome, status="failed", error=error, cause="check", feedback=again)
 
 
-class _Bench(AsyncExitStack):
-    """Runs checks on one tree. Its worktree is made when the first has to run."""
-
-    def __init__(self, job: Job, target: Target, tree: str, use: str = "check") -> None:
-        super().__init__()
-        self._job, self._target, self._tree, self._use = job, target, tree, use
-        self._workspace: Workspace | None = None
-        self._unprepared: Finished | None = None
-
-    async def run(self, command: str, *, trust_failure: bool = False) -> Finished:
-        job, store = self._job, self._target.store
-        key = hashlib.sha256(msgspec.json.encode([self._tree, command, job.claim.revision])).hexdigest()
-        if (known := await store.read(changes.result, job.claim.run, key)) and (known[0] or trust_failure):
-            return Finished(0 if known[0] else 1, known[1])
-        if self._workspace is None:
-            self._workspace = await self.enter_async_context(worktrees.clean(job, self._target, self._tree, self._use))
-            self._unprepared = await worktrees.set_up(job, self._workspace)
-        if failed := self._unprepared:
-            return replace(failed, output=f"The setup command failed first:\n{failed.output}")
-        finished = await run_check(job, command, self._workspace)
-        output = ends(job.journal.safe(finished.output), 1000, 3000)
-        await store.write(changes.save_result, job.claim.run, key, finished.exit_code == 0, output)
-        return finished
+def noting(outcome: Outcome, caveats: Iterable[Caveat]) -> Outcome:
+    """The outcome with caveats, which agents read among its evidence."""
+    new = tuple(caveats)
+    evidence = (*(caveat.text for caveat in new), *outcome.evidence)
+    return replace(outcome, caveats=(*outcome.caveats, *new), evidence=evidence)
 
 
-async def check_patch(job: Job, target: Target, before: str, after: str) -> Outcome:
-    """The task's own checks must pass, and each of the run's that passes without the patch."""
-    own, outcome = of_task(job), Outcome("succeeded")
-    shared = [] if before == after else [each for each in await of_run(job, target) if each not in own]
-    async with _Bench(job, target, after) as patched, _Bench(job, target, before, "baseline") as unpatched:
-        for command in (*own, *shared):
-            finished = await patched.run(command)
-            excused = finished.exit_code != 0 and command in shared
-            excused = excused and (await unpatched.run(command, trust_failure=True)).exit_code != 0
-            if (excused or finished.exit_code is None) and not job.deadline.seconds_left:
-                return replace(outcome, status="partial", cause=job.deadline.limit)
-            if excused:
-                seen = f"check `{line(command)}` fails with and without the patch"
-                outcome = replace(outcome, evidence=(seen, *outcome.evidence))
-            elif (outcome := judged(outcome, job.claim.task, command, finished)).status != "succeeded":
-                return outcome
-    if before != after and not outcome.checks:
-        return replace(outcome, evidence=(f"{UNCHECKED} that passes" if shared else UNCHECKED, *outcome.evidence))
-    return outcome
+async def side_by_side(steps: Iterable[Awaitable[T]]) -> list[T]:
+    """As `gather`, but none goes on once one has raised."""
+    tasks = [asyncio.ensure_future(step) for step in steps]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def check_branch(job: Job, target: Target, command: str) -> Finished:
-    async with _Bench(job, target, await target.current()) as bench:
-        return await bench.run(command)
+class Bench:
+    """Runs one claim's checks, each in a clean worktree, and as many at once as the run has agents."""
+
+    def __init__(self, job: Job, target: Target, use: str = "check") -> None:
+        self._job, self._target = job, target
+        self._known: dict[str, Ran] = {}
+        self._free = asyncio.LifoQueue[str]()  # the worktrees' names
+        for number in reversed(range(job.request.options.concurrency)):
+            self._free.put_nowait(f"{use}{number}")
+
+    async def run(self, tree: str, commands: Sequence[str], *, again: bool = False) -> list[Ran]:
+        """Run them in order in one worktree. A failure is believed only by the claim that saw it."""
+        async with AsyncExitStack() as stack:
+            workspace, unprepared, results = None, None, []
+            for command in commands:
+                key = self._key(tree, command)
+                if not again and key not in self._known and (stored := await self._stored(key)) and stored.passed:
+                    self._known[key] = stored
+                if key not in self._known or (again and not self._known[key].passed):
+                    if workspace is None:
+                        workspace, unprepared = await self._prepare(tree, stack)
+                    self._known[key] = unprepared or await self._check(key, command, workspace)
+                results.append(self._known[key])
+            return results
+
+    async def baseline(self, tree: str, command: str) -> Ran:
+        """The result without the patches, which is believed even if it is a failure."""
+        key = self._key(tree, command)
+        return self._known.get(key) or await self._stored(key) or (await self.run(tree, [command]))[0]
+
+    async def judge(self, before: str, after: str, suite: Sequence[str], *, again: bool = False) -> list[Judgement]:
+        judgements = []
+        for command, ran in zip(suite, await self.run(after, suite, again=again), strict=True):
+            if ran.passed and ran.tests is None:
+                judgements.append(Judgement(command, ran, "passes"))
+            else:
+                judgements.append(compare(command, await self.baseline(before, command), ran))
+        return judgements
+
+    def _key(self, tree: str, command: str) -> str:
+        return hashlib.sha256(msgspec.json.encode([tree, command, self._job.claim.revision])).hexdigest()
+
+    async def _stored(self, key: str) -> Ran | None:
+        body = await self._target.store.read(changes.result, self._target.run, key)
+        return msgspec.json.decode(body, type=Ran) if body else None
+
+    async def _prepare(self, tree: str, stack: AsyncExitStack) -> tuple[Workspace, Ran | None]:
+        use = await self._free.get()
+        stack.callback(self._free.put_nowait, use)
+        self._job.journal.heed_stop()
+        workspace = await stack.enter_async_context(worktrees.clean(self._job, self._target, tree, use))
+        if (failed := await worktrees.set_up(self._job, workspace)) is None:
+            return workspace, None
+        output = self._job.journal.safe(f"Setting up the worktree failed first:\n{failed.output}")
+        return workspace, Ran(replace(failed, output=output), began=False)
+
+    async def _check(self, key: str, command: str, workspace: Workspace) -> Ran:
+        job, started = self._job, time.monotonic()
+        finished = await run_check(job, command, workspace)
+        if finished.exit_code is None and not job.deadline.seconds_left:
+            raise LimitReached(job.deadline.limit)
+        output = job.journal.safe(finished.output)
+        tests = None if finished.exit_code is None else await in_thread(read_tests, output)
+        ran = Ran(replace(finished, output=ends(output, 2000, 5900)), tests)
+        body, seconds = msgspec.json.encode(ran).decode(), time.monotonic() - started
+        await self._target.store.write(changes.save_result, self._target.run, key, ran.passed, body, seconds)
+        return ran
 
 
-async def of_run(job: Job, target: Target) -> Sequence[str]:
-    if job.request.options.check:
-        return job.request.options.check
-    return list(filter(None, [await in_thread(test_command, target.repo.root, job.settings)]))
+def can_judge(baseline: Ran) -> bool:
+    """Whether a patch that breaks something would show beside this result."""
+    return baseline.passed or bool(baseline.tests and baseline.tests.failed and baseline.tests.passes)
+
+
+def compare(command: str, before: Ran, after: Ran) -> Judgement:
+    old, new = before.tests, after.tests
+    if after.passed:
+        return Judgement(command, after, "passes", _removed(old, new))
+    if not can_judge(before):
+        return Judgement(command, after, "wall" if meets_wall(after.finished) else "nothing")
+    if before.passed or old is None or new is None or not (new.passes and new.failed):
+        return Judgement(command, after, "broken")
+    if newly_failing := tuple(Counter(new.failed) - Counter(old.failed)):
+        return Judgement(command, after, "broken", newly_failing=newly_failing)
+    text = f"`{line(command)}` fails only where it did without the patch: {some(new.failed)}"
+    return Judgement(command, after, "no worse", (Caveat("old-failures", text), *_removed(old, new)))
+
+
+def some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN:,} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(line(name, 100) for name in names[:NAMES_SHOWN]) + more
+
+
+def _removed(old: Tests | None, new: Tests | None) -> tuple[Caveat, ...]:
+    if old is None or new is None:
+        return ()
+    if old.passed is not None and new.passed is not None:
+        gone = some(tuple(Counter(old.passed) - Counter(new.passed)))
+    else:  # what failed before, and no longer does, should be among the passes
+        fewer = old.passes + len(set(old.failed) - set(new.failed)) - new.passes
+        gone = f"{fewer:,}, which the runner does not name" if fewer > 0 else ""
+    return (Caveat("removed-tests", f"tests were removed or skipped: {gone}"),) if gone else ()

@@ -4,16 +4,15 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import replace as with_fields
 
-from msgspec.structs import replace
-
 from relevo.changes import checks, patches
 from relevo.changes.recorder import Recorder
 from relevo.changes.target import Host
 from relevo.domain.plan import OWN_AGENT
+from relevo.domain.results import Caveat
 from relevo.domain.runs import Outcome
 from relevo.ledger import changes
 from relevo.task import transcript
-from relevo.task.commands import run_check
+from relevo.task.commands import check_or_ask, run_check
 from relevo.task.job import Job
 from relevo.workspace import Finished
 from relevo.workspace.git.program import GitError
@@ -23,6 +22,9 @@ class InPlace:
     def __init__(self, host: Host, job: Job) -> None:
         self._host, self._job, self._recorder = host, job, Recorder(host, job)
         self._writes = job.workspace is not None and not job.workspace.read_only
+
+    async def queued_outcome(self) -> None:
+        return None
 
     def held(self) -> AbstractAsyncContextManager[None]:
         return nullcontext()
@@ -46,14 +48,17 @@ class InPlace:
         for command in checks.of_task(job):
             if outcome.status == "succeeded":
                 await job.journal.leave_slot()
-                outcome = checks.judged(outcome, job.claim.task, command, await self.check_result(command))
+                finished = await check_or_ask(job, command, self.check_result)
+                outcome = checks.judged(outcome, job.claim.task, command, finished)
         if job.role and not job.spec.check and await self._has_written():
-            return replace(outcome, evidence=(checks.UNCHECKED,))
+            return checks.noting(outcome, [Caveat("unchecked", checks.UNCHECKED)])
         return outcome
 
     async def summary(self) -> patches.Summary | None:
-        if self._job.is_root or not await self._has_written():
+        if self._job.is_root or not self._writes:
             return None
+        if not await self._has_written():
+            return None if self._recorder.may_go_unrecorded else patches.Summary([], "")
         try:
             return await patches.summary(await self._recorder.target(), self._job.claim.task)
         except GitError:  # the files are written, and need no git

@@ -1,134 +1,143 @@
-"""Taking a task's patch to the user's files or the branch: one at a time, and only past its checks."""
-
-import hashlib
-from pathlib import Path
+"""A task's way through the merge queue: join it, wait there holding nothing, and take the verdict."""
 
 from msgspec.structs import replace
 
-from relevo.changes.checks import UNCHECKED, check_patch, of_run, of_task
-from relevo.changes.target import Target, in_thread
+from relevo.changes import checks, commit_messages, verdicts
+from relevo.changes.merger import merge_for_all
+from relevo.changes.target import Landing, Target, in_thread
 from relevo.domain.changes import Work
+from relevo.domain.errors import LimitReached, Pending
+from relevo.domain.merges import Queued, Verdict
+from relevo.domain.results import Caveat
 from relevo.domain.runs import Outcome
-from relevo.domain.text import line
-from relevo.ledger import changes
+from relevo.ledger import changes, merges
+from relevo.task.commands import CHECK_AGAIN, ask_about
 from relevo.task.job import Job
-from relevo.workspace.git.merging import Merged, merge
+from relevo.workspace.git.merging import merge
 
-ROUNDS = 3  # of checks, while the user keeps saving other files
-MOVED = "other files changed while the checks ran"
+LAND_HERE = "land it here"
 
 
-async def merge_work(job: Job, target: Target, outcome: Outcome, *, checked: bool = True) -> Outcome:
-    task, store = job.claim.task, target.store
-    work = (await store.read(changes.work, target.run, task))[task]
-    if work.conflicts:
-        return _with(outcome, _conflict(job, target, work.conflicts))
+async def join(job: Job, target: Target, reported: Outcome, made_for: str | None) -> Outcome | None:
+    """Queue the task's patch. If there is none that could land, return how the task ends."""
+    work = await _work_of(job, target)
+    if refused := _refusal(job, target, work):
+        return _with(job, reported, refused)
     if not work.patch:
-        for change in (await store.read(changes.made, target.run, task))[-1:]:  # merged by an earlier claim
-            if {check.name for check in change.checks} >= set(map(job.journal.safe, of_task(job))):
-                return _with(outcome, Outcome("succeeded", checks=change.checks, evidence=change.evidence))
-        if not of_task(job):
-            return outcome
-    if protected := [edit.path for edit in work.patch if _is_protected(job, target, edit.path)]:
-        error = f"the patch changes {_names(target, protected)}, which is protected"
-        return replace(outcome, status="failed", error=error, feedback=f"Not merged: {error}. Put that back as it was.")
-    await job.journal.leave_slot()
-    if checked and await _checks_first(job, target, work):
-        merged, seen = await _try(job, target, work, await target.current([edit.path for edit in work.patch]), checked)
-        if merged is None:
-            return _with(outcome, seen)
-    # Not a path in the workspace, so it holds up other merges and no writer. Without it, each merge would
-    # send every waiting patch back to its checks.
-    queue = Path("merges", hashlib.sha256(f"{target.repo.top} {target.branch}".encode()).hexdigest())
-    async with job.locked(queue):
-        seen = await _merge(job, target, outcome, work, checked)
-    await job.journal.flush()
-    return _with(outcome, seen)
-
-
-async def _checks_first(job: Job, target: Target, work: Work) -> bool:
-    """Whether the task's own checks run before it joins the queue, so that a slow one holds nobody up.
-
-    The run's checks take every patch equally long, so side by side they would only run twice. A backlog of
-    checks, all at once, would slow each other past their time-outs.
-    """
-    if not of_task(job) or (work.patch and await of_run(job, target)):
-        return False
-    return len(await target.store.read(changes.being_worked_on, target.run)) <= 2 * job.request.options.concurrency + 1
-
-
-async def _try(job: Job, target: Target, work: Work, current: str, checked: bool) -> tuple[Merged | None, Outcome]:
-    """Check the patch on the tree `current`. There is no merge to write if it failed, or changes nothing."""
-    merged = await in_thread(merge, target.repo, work.patch, current)
-    if conflicts := merged.conflicts or tuple(await target.obstructed(merged.edits)):
-        await _hand_back(job, target, Work(work.claim, current, merged.tree, work.patch, conflicts, merged.tree))
-        return None, _conflict(job, target, conflicts)
-    seen = Outcome("succeeded", evidence=(UNCHECKED,))
-    if checked:
-        seen = await check_patch(job, target, current, merged.tree)
-    if seen.status != "succeeded" or not merged.edits:
-        await _hand_back(job, target, Work(work.claim, current, merged.tree, merged.edits))
-        return None, seen
-    return merged, seen
-
-
-async def _merge(job: Job, target: Target, outcome: Outcome, work: Work, checked: bool) -> Outcome:
-    repo, paths = target.repo, {edit.path for edit in work.patch}
-    current, rounds = await target.current(paths), 0
-    while True:
-        rounds += 1
-        merged, seen = await _try(job, target, work, current, checked)
-        if merged is None:
-            return seen
-        await target.keep(current)
-        async with job.locked(target.folder), job.fence():
-            tried, current = current, await target.current_under_lock(paths)
-            moved = await in_thread(repo.edits, tried, current)
-            if moved and rounds >= ROUNDS and target.folder and paths.isdisjoint(edit.path for edit in moved):
-                moved, seen = (), replace(seen, evidence=(*seen.evidence, MOVED))
-            if not moved and await _land(job, target, merged, outcome, seen):
-                return seen
-        await job.journal.flush()
-
-
-async def _land(job: Job, target: Target, merged: Merged, outcome: Outcome, seen: Outcome) -> bool:
-    task, seen = job.claim.task, job.journal.masked(seen)
-    about = job.request.text if job.is_root else job.spec.command or job.spec.objective
-    message = job.journal.safe(await target.message(task, about, outcome.report, seen.evidence))
-    landed = await target.land(task, merged, message, seen.checks, seen.evidence)
-    if landed:
-        job.journal.event("merged", files=len(merged.edits), branch=target.branch)
-    return landed
-
-
-async def _hand_back(job: Job, target: Target, work: Work) -> None:
-    """The next attempt works on the files that the patch met, or it could not see what went wrong."""
-    await target.keep(work.base, work.tree)
-    await target.store.write(changes.save_work, target.run, job.claim.task, work)
-
-
-def _conflict(job: Job, target: Target, paths: tuple[bytes, ...]) -> Outcome:
-    job.journal.event("conflict", files=(names := _names(target, list(paths))))
-    again = (
-        f"Not merged: others changed the same places in {names}. Your workspace now has their changes. Read those"
-        " files again. Where there are conflict markers, combine `current` with `your change` and remove the markers."
-        " A file with none is their version: make your change to it again. Then report again."
+        return _with(job, reported, await _without_patch(job, target))
+    message = await commit_messages.write(job, target, work.patch) if target.branch else ""
+    reported, own = job.journal.masked(reported), checks.of_task(job)
+    claim = job.claim
+    patch = Queued(
+        task=claim.task, claim=claim.number, reported=reported, checks=own, message=message, made_for=made_for
     )
-    error = f"its patch conflicts with other changes to {names}"
-    return Outcome("failed", error=error, cause="conflict", feedback=None if job.spec.command else again)
+    await _add(job, target, patch)
+    return None
 
 
-def _with(outcome: Outcome, seen: Outcome) -> Outcome:
-    checks, evidence = (*outcome.checks, *seen.checks), (*seen.evidence, *outcome.evidence)
-    outcome = replace(outcome, status=seen.status, error=seen.error, cause=seen.cause, feedback=seen.feedback)
-    return replace(outcome, checks=checks, evidence=evidence)
+async def wait(job: Job, target: Target) -> Outcome:
+    """How the task ends. Until that is known it raises Pending, unless it is this task's turn to merge."""
+    while True:
+        await job.journal.leave_slot()
+        await merge_for_all(job, target)
+        place = await target.store.read(merges.place, target.run, job.claim.task)
+        if place is None or place.verdict is None:
+            raise Pending("a merge")
+        if (again := await _past_obstacle(job, target, place.patch, place.verdict)) is None:
+            return _with(job, place.patch.reported, place.verdict.seen)
+        await _add(job, target, again)
+
+
+async def commit_unchecked(job: Job, target: Target) -> str | None:
+    """Commit what the root has written so far, for its subagents. Returns what it must mend first, if anything."""
+    work = await _work_of(job, target)
+    if refused := _refusal(job, target, work):
+        return refused.feedback
+    if not work.patch:
+        return None
+    seen = checks.noting(Outcome("succeeded"), [Caveat("unchecked", "it was committed for subagents, with no check")])
+    message = await commit_messages.write(job, target, work.patch)
+    async with job.fence():
+        while True:  # only another checkout can move the branch meanwhile
+            current = await target.current_under_lock()
+            merged = await in_thread(merge, target.repo, work.patch, current)
+            if merged.conflicts:
+                verdict = verdicts.conflict(target.repo, work, current, merged, merged.conflicts)
+                assert verdict.handed_back is not None
+                await target.keep(current, merged.tree)
+                await target.store.write(changes.save_work, target.run, job.claim.task, verdict.handed_back)
+                job.journal.event("conflict", files=verdict.conflicts)
+                return verdict.seen.feedback
+            if not merged.edits or await target.land([Landing(job.claim.task, merged, message, seen)]):
+                job.journal.event("merged", files=len(merged.edits), branch=target.branch)
+                return None
+
+
+async def _work_of(job: Job, target: Target) -> Work:
+    return (await target.store.read(changes.work, target.run, job.claim.task))[job.claim.task]
+
+
+async def _add(job: Job, target: Target, patch: Queued) -> None:
+    files = [edit.path for edit in (await _work_of(job, target)).patch]
+    await job.journal.flush()
+    await target.store.write(merges.join, job.claim, patch, files)
+    await job.journal.leave_slot()
+
+
+def _refusal(job: Job, target: Target, work: Work) -> Outcome | None:
+    if work.conflicts:
+        job.journal.event("conflict", files=verdicts.names_of(target.repo, work.conflicts))
+        return verdicts.unresolved(target.repo, work.conflicts)
+    if protected := [edit.path for edit in work.patch if _is_protected(job, target, edit.path)]:
+        error = f"the patch changes {verdicts.names_of(target.repo, protected)}, which is protected"
+        return Outcome("failed", error=error, feedback=f"Not merged: {error}. Put that back as it was.")
+    return None
+
+
+async def _without_patch(job: Job, target: Target) -> Outcome:
+    """With nothing to merge, only the task's own checks are left, and they need no place in the queue."""
+    task, own = job.claim.task, checks.of_task(job)
+    for change in (await target.store.read(changes.made, target.run, task))[-1:]:  # merged by an earlier claim
+        if {check.name for check in change.checks} >= set(map(job.journal.safe, own)):
+            return verdicts.landed(change).seen
+    if not own:
+        return Outcome("succeeded")
+    await job.journal.leave_slot()
+    try:
+        return verdicts.of_own_checks(task, own, await checks.Bench(job, target).run(await target.current(), own))
+    except LimitReached as reached:
+        return Outcome("partial", cause=reached.limit)
+
+
+async def _past_obstacle(job: Job, target: Target, patch: Queued, verdict: Verdict) -> Queued | None:
+    """The patch as it joins the queue again, if a person says so."""
+    if verdict.obstacle is None:
+        return None
+    choices = (CHECK_AGAIN, LAND_HERE) if verdict.obstacle == "branch" else (CHECK_AGAIN,)
+    choice = await ask_about(job, f"held back {patch.claim}", f"Not merged: {verdict.seen.error}", choices)
+    if choice is None:
+        return None
+    await target.store.write(changes.forget_failures, target.run)
+    made_for = await target.checked_out() if choice == LAND_HERE else patch.made_for
+    return replace(patch, claim=job.claim.number, made_for=made_for)
+
+
+def _with(job: Job, outcome: Outcome, seen: Outcome) -> Outcome:
+    can_mend = not (job.spec.command and seen.cause == "conflict")
+    return replace(
+        outcome,
+        status=seen.status,
+        error=seen.error,
+        cause=seen.cause,
+        feedback=seen.feedback if can_mend else None,
+        overtaken=seen.overtaken,
+        checks=(*outcome.checks, *seen.checks),
+        caveats=seen.caveats,
+        evidence=(*seen.evidence, *outcome.evidence),
+    )
 
 
 def _is_protected(job: Job, target: Target, path: bytes) -> bool:
     """Another program's agent, or a command with no sandbox, can write Relevo's settings in its worktree."""
     assert job.workspace is not None
     return b".relevo" in path.lower().split(b"/") and job.workspace.is_protected(target.repo.file(path))
-
-
-def _names(target: Target, paths: list[bytes]) -> str:
-    return line(", ".join(map(target.repo.name, paths)), 2000)

@@ -4,15 +4,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from relevo.changes import worktrees
+from relevo.changes import checks, commit_messages, worktrees
 from relevo.changes.recorder import edits_so_far, recover
 from relevo.changes.spares import Spares
-from relevo.changes.target import Host, Target, in_thread, open_target
+from relevo.changes.target import Host, Landing, Target, in_thread, open_target
 from relevo.domain.changes import Change, Work
 from relevo.domain.errors import RelevoError, UsageError
 from relevo.domain.lifecycle import TASK_ENDED
+from relevo.domain.results import Caveat
+from relevo.domain.runs import Outcome
 from relevo.domain.text import line
-from relevo.ledger import changes, views
+from relevo.ledger import changes, runs, views
 from relevo.task.transcript import MOST_EVIDENCE
 from relevo.workspace import read_secrets
 from relevo.workspace.filelock import file_lock
@@ -24,7 +26,7 @@ class Summary(NamedTuple):
     """What one task has changed."""
 
     evidence: list[str]
-    patch: str
+    patch: str  # empty if no file is different
 
 
 async def summary(target: Target, task: str) -> Summary:
@@ -107,14 +109,22 @@ async def apply(host: Host, run: str, task: str) -> tuple[str, ...]:
                 f"Nothing was applied: the patch conflicts with other changes to {names}."
                 f" Have its agent resolve that with: relevo retry {run} {task}"
             )
-        evidence = ("applied by hand, with no check",)
-        message = await target.message(task, part.spec.command or part.spec.objective, part.report, evidence)
+        seen = checks.noting(Outcome("succeeded"), [Caveat("unchecked", "applied by hand, with no check")])
+        about = part.spec.command or part.spec.objective or (await host.store.read(views.request, run)).text
+        message = await in_thread(commit_messages.from_objective, repo, about) if target.branch else ""
         await target.keep(current)
         if not merged.edits:
             await target.store.write(changes.save_work, run, task, Work(work.claim, current, current))
-        elif not await target.land(task, merged, message, evidence=evidence):
+        elif not await target.land([Landing(task, merged, message, seen)]):
             raise RelevoError("Nothing was applied, because the files changed meanwhile. Try again.")
     return tuple(repo.name(edit.path) for edit in merged.edits)
+
+
+async def discard_task(host: Host, run: str, task: str) -> None:
+    """Drop the task's held-back patch, and take it off the dead letters."""
+    if await _has_workspace(host, run):
+        await settled(host, run)  # or the worktree of a killed process would bring the patch back
+    await host.store.write(runs.discard, run, task)
 
 
 async def has_unmerged_patch(host: Host, run: str) -> bool:

@@ -17,6 +17,9 @@ from relevo.workspace import Finished
 class Placement(Protocol):
     """One claim's. Its methods are called in this order."""
 
+    async def queued_outcome(self) -> Outcome | None:
+        """How work ends that an earlier claim left in the merge queue. If there is any, none is done in this claim."""
+
     def held(self) -> AbstractAsyncContextManager[None]:
         """Surrounds `working` and `land`."""
 

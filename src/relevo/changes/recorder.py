@@ -35,7 +35,7 @@ class Recorder:
     def __init__(self, host: Host, job: Job) -> None:
         self._host, self._job = host, job
         self._target: Target | None = None
-        self._has_failed = self._may_go_unrecorded = False
+        self._has_failed = self.may_go_unrecorded = False
 
     async def target(self) -> Target:
         self._target = self._target or await open_target(self._host, self._job.claim.run, self._job.request)
@@ -53,7 +53,7 @@ class Recorder:
     async def prepare(self, path: Path) -> None:
         """Ask before a command that could not be recorded. Once a call has begun, it is too late to wait."""
         assert self._job.workspace is not None
-        if path != self._job.workspace.root or self._may_go_unrecorded:
+        if path != self._job.workspace.root or self.may_go_unrecorded:
             return
         try:
             target = await self.target()
@@ -65,7 +65,7 @@ class Recorder:
             asked = Approval("unrecorded", {}, "Running commands with no record", why)
             await approvals.approve(self._job, "unrecorded", asked)
             self._job.journal.event("unrecorded", reason=f"diff and undo will not cover commands: {error}")
-            self._may_go_unrecorded = True
+            self.may_go_unrecorded = True
 
     @asynccontextmanager
     async def around(self, path: Path) -> AsyncIterator[None]:
@@ -114,7 +114,7 @@ class Recorder:
                 await target.store.write(changes.begin, str(target.repo.root), change)
                 return change
         except GitError as error:
-            if self._may_go_unrecorded:
+            if self.may_go_unrecorded:
                 return None
             self._has_failed = True
             raise ToolError(f"Not run, since it could not be recorded for undo: {error} Try once more.") from error

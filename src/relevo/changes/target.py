@@ -1,25 +1,28 @@
 """Where a run's changes go: the user's files, or a branch. A merge gets there whole and once."""
 
+import hashlib
+import os
 import secrets
+import textwrap
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from relevo.changes import modes
 from relevo.domain import threads
 from relevo.domain.changes import Change, Edit
-from relevo.domain.results import Check
-from relevo.domain.runs import Request
-from relevo.domain.text import line, start
+from relevo.domain.runs import Outcome, Request
+from relevo.domain.text import line
 from relevo.domain.threads import P, T, to_the_end
 from relevo.ledger import Store, changes
 from relevo.settings import Settings
 from relevo.workspace.filelock import file_lock
 from relevo.workspace.git import branches, writing
-from relevo.workspace.git.merging import Merged, carry, reverted
+from relevo.workspace.git.merging import Merged, by_file, carry, reverted
 from relevo.workspace.git.program import GitError
 from relevo.workspace.git.repository import Repository
 from relevo.workspace.git.snapshots import snapshot
@@ -51,9 +54,18 @@ async def open_target(host: Host, run: str, request: Request, private: bool | No
     )
 
 
+class Landing(NamedTuple):
+    """One task's patch, merged onto those before it in its batch."""
+
+    task: str
+    merged: Merged
+    message: str  # a subject and body, where the target takes commits
+    seen: Outcome  # what its checks showed
+
+
 @dataclass(frozen=True)
 class Target:
-    """The user's files."""
+    """The user's files. The merge queue knows a target only by the public methods here."""
 
     store: Store
     repo: Repository
@@ -65,8 +77,15 @@ class Target:
         """What a merge must lock against those who write in place."""
         return self.repo.root
 
+    @property
+    def queue(self) -> Path:
+        """What the mergers of all runs lock. It is no path in the workspace, so it holds up no writer."""
+        return Path("merges", hashlib.sha256(os.fsencode(f"{self.repo.top} {self.branch}")).hexdigest())
+
     def change(self, task: str) -> Change:
-        return Change(id=secrets.token_hex(6), run=self.run, task=task, kind="merge", private=not self.repo.shared)
+        repo, name = self.repo, secrets.token_hex(6)
+        folder = b"" if repo.root == repo.top else repo.path(repo.root)
+        return Change(id=name, run=self.run, task=task, kind="merge", private=not repo.shared, folder=folder)
 
     async def keep(self, *objects: str) -> None:
         await in_thread(self.repo.keep, self.run, objects)
@@ -83,62 +102,80 @@ class Target:
     async def obstructed(self, edits: Sequence[Edit]) -> list[bytes]:
         return await in_thread(writing.obstructed, self.repo, edits)
 
-    async def message(self, task: str, about: str, report: str, evidence: Sequence[str]) -> str:
-        """A commit message, with the task's report and cost."""
-        usage = await self.store.read(changes.usage, self.run, task)
-        money = "unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
-        trailers = f"Relevo-Run: {self.run}\nRelevo-Task: {task}\nRelevo-Cost: {money}, {usage.total_tokens:,} tokens\n"
-        parts = line(f"{task}: {about}", 72), start(report, 20_000), "\n".join(f"- {each}" for each in evidence)
-        return "\n\n".join([*filter(None, parts), trailers])
+    async def checked_out(self) -> str | None:
+        """The branch whose files these are: empty for a detached HEAD, and None where that cannot change."""
+        return await in_thread(branches.checked_out, self.repo)
 
-    async def land(
-        self, task: str, merged: Merged, message: str, checks: tuple[Check, ...] = (), evidence: tuple[str, ...] = ()
-    ) -> bool:
-        """Record the intent, then write. The caller holds the file lock. False if the target moved meanwhile."""
-        planned = replace(self.change(task), edits=merged.edits, checks=checks, evidence=evidence, branch=self.branch)
-        if (change := await self._prepared(planned, merged, message)) is None:
-            return False
-        await self.keep(merged.tree)
-        change = replace(change, modes=modes.to_be_deleted(self.repo, merged.edits))
+    async def moved(self, tried: str, also: Collection[bytes]) -> list[bytes]:
+        """The files that have changed since the tree `tried`, apart from logs. The caller holds the file lock."""
+        edits = await in_thread(self.repo.edits, tried, await self.current_under_lock(also))
+        logs = await in_thread(_grown_logs, self.repo, [edit for edit in edits if edit.path not in also])
+        return [edit.path for edit in edits if edit.path not in logs]
 
-        async def record_and_write() -> bool:
-            await self.store.write(changes.begin, str(self.repo.root), change)
-            return await self._write(change)
+    async def land(self, landings: Sequence[Landing]) -> list[Change]:
+        """Record the intent, then write all or none. The caller holds the file lock. None land if the target moved."""
+        planned = [self._planned(landing) for landing in landings]
+        ids = tuple(change.id for change in planned)
+        if not (batch := await self._prepared([replace(change, batch=ids) for change in planned], landings)):
+            return []
+        await self.keep(*(landing.merged.tree for landing in landings))
+
+        async def record_and_write() -> list[Change]:
+            await self.store.write(changes.begin_all, str(self.repo.root), batch)
+            return await self._write(batch)
 
         return await to_the_end(record_and_write())
 
     async def finish_merges(self) -> None:
         """Finish what a killed process of any run left half written. The caller holds the file lock."""
-        for change in await self.store.read(changes.unfinished, str(self.repo.root)):
-            if change.kind == "merge":
-                await to_the_end(self._write(change))
+        unfinished = await self.store.read(changes.unfinished, str(self.repo.root))
+        merges = {change.id: change for change in unfinished if change.kind == "merge"}
+        for ids in {change.batch or (change.id,) for change in merges.values()}:
+            await to_the_end(self._write([merges[each] for each in ids if each in merges]))
 
-    async def _prepared(self, change: Change, merged: Merged, message: str) -> Change | None:
-        return change
+    def _planned(self, landing: Landing) -> Change:
+        edits, seen = landing.merged.edits, landing.seen
+        change = replace(self.change(landing.task), edits=edits, modes=modes.to_be_deleted(self.repo, edits))
+        return replace(change, checks=seen.checks, evidence=seen.evidence, caveats=seen.caveats, branch=self.branch)
 
-    async def _write(self, change: Change) -> bool:
+    async def _prepared(self, batch: list[Change], landings: Sequence[Landing]) -> list[Change]:
+        return batch
+
+    async def _write(self, batch: list[Change]) -> list[Change]:
+        unwritten = [replace(change, edits=()) for change in batch]
         try:
-            written = await in_thread(self._write_files if change.branch is None else self._commit, change)
+            written = await in_thread(self._write_files if batch[0].branch is None else self._commit, batch)
         except GitError:
-            await self.store.write(changes.end, replace(change, edits=()))
+            await self.store.write(changes.end_all, unwritten)
             raise
-        await self.store.write(changes.end, written)
-        return bool(written.edits)
+        await self.store.write(changes.end_all, written or unwritten)
+        return written
 
-    def _commit(self, change: Change) -> Change:
-        return change if branches.advance(self.repo, change.branch or "", change.commit) else replace(change, edits=())
+    def _commit(self, batch: list[Change]) -> list[Change]:
+        return batch if branches.advance(self.repo, batch[0].branch or "", batch[-1].commit, len(batch)) else []
 
-    def _write_files(self, change: Change) -> Change:
+    def _write_files(self, batch: list[Change]) -> list[Change]:
         """After a kill some are written already. If the user's changes since clash with any, all come back out."""
-        repo, edits = self.repo, change.edits
-        now = {edit.path: repo.version(edit.path) for edit in edits}
-        wanted = {edit.path: carry(repo, edit, now[edit.path]) for edit in edits}
-        if not (whole := all(clean for _, clean in wanted.values()) and not writing.obstructed(repo, edits)):
-            wanted = {edit.path: reverted(repo, [edit], now[edit.path]) for edit in edits}
-        left = {path: Edit(path, now[path], version) for path, (version, _) in wanted.items() if version != now[path]}
-        blocked = writing.obstructed(repo, list(left.values()))
-        writing.write(repo, [edit for edit in left.values() if edit.path not in blocked])
-        return replace(change, edits=tuple(left.get(edit.path, edit) for edit in edits if whole))
+        repo, every = self.repo, [edit for change in batch for edit in change.edits]
+        edits = [Edit(path, steps[0].before, steps[-1].after) for path, steps in by_file(every).items()]
+        while True:
+            now = {edit.path: repo.version(edit.path) for edit in edits}
+            wanted = {edit.path: carry(repo, edit, now[edit.path]) for edit in edits}
+            if not (whole := all(clean for _, clean in wanted.values()) and not writing.obstructed(repo, edits)):
+                wanted = {edit.path: reverted(repo, [edit], now[edit.path]) for edit in edits}
+            left = {path: Edit(path, now[path], new) for path, (new, _) in wanted.items() if new != now[path]}
+            blocked = writing.obstructed(repo, list(left.values()))
+            try:
+                writing.write(repo, [edit for edit in left.values() if edit.path not in blocked])
+                break
+            except writing.Moved:
+                if whole and all(now[edit.path] == edit.before for edit in edits):
+                    return []  # none of it is left in the files, and it has not been checked with the user's save
+        # Where a file's only edit was carried onto the user's, that is what was written.
+        times = Counter(edit.path for edit in every)
+        actual = {path: edit for path, edit in left.items() if times[path] == 1}
+        written = [replace(each, edits=tuple(actual.get(edit.path, edit) for edit in each.edits)) for each in batch]
+        return written if whole else []
 
 
 @dataclass(frozen=True)
@@ -158,11 +195,44 @@ class Branch(Target):
     async def obstructed(self, edits: Sequence[Edit]) -> list[bytes]:
         return []
 
-    async def _prepared(self, change: Change, merged: Merged, message: str) -> Change | None:
-        """With its commit. None if the branch has moved, as it can: the lock is one checkout's."""
-        parent = await in_thread(branches.tip, self.repo, self.branch)
-        if await in_thread(self.repo.edits, parent, merged.tree) != merged.edits:
-            return None
-        await in_thread(branches.check_unfiltered, self.repo, [edit.path for edit in merged.edits if edit.after])
-        commit = await in_thread(branches.commit, self.repo, merged.tree, parent, message, as_user=True)
-        return replace(change, commit=commit)
+    async def checked_out(self) -> None:
+        return None
+
+    async def _prepared(self, batch: list[Change], landings: Sequence[Landing]) -> list[Change]:
+        """With their commits. None if the branch has moved, as it can: the lock is one checkout's."""
+        repo, first, prepared = self.repo, landings[0].merged, []
+        parent = await in_thread(branches.tip, repo, self.branch)
+        if await in_thread(repo.edits, parent, first.tree) != first.edits:
+            return []
+        for later, change, landing in zip(reversed(range(len(batch))), batch, landings, strict=True):
+            await in_thread(branches.check_unfiltered, repo, [edit.path for edit in change.edits if edit.after])
+            message = await self._message(landing, later)
+            parent = await in_thread(branches.commit_as_user, repo, landing.merged.tree, parent, message)
+            prepared.append(replace(change, commit=parent))
+        return prepared
+
+    async def _message(self, landing: Landing, later: int) -> str:
+        """With what its checks showed, and on which commit: that of its batch's last patch, `later` commits on."""
+        usage = await self.store.read(changes.usage, self.run, landing.task)
+        money = "unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+        tested = f"{later} commit{'s' * (later > 1)} later, with its batch" if later else "this commit"
+        trailers = {
+            "Relevo-Run": self.run,
+            "Relevo-Task": line(landing.task, 80),
+            "Relevo-Tested": tested if landing.seen.checks else "no check passed",
+            "Relevo-Cost": f"{money}, {usage.total_tokens:,} tokens",
+        }
+        evidence = [textwrap.fill(f"- {each}", 72, subsequent_indent="  ") for each in landing.seen.evidence]
+        parts = landing.message, "\n".join(evidence), "".join(f"{name}: {text}\n" for name, text in trailers.items())
+        return "\n\n".join(filter(None, parts))
+
+
+def _grown_logs(repo: Repository, edits: Sequence[Edit]) -> set[bytes]:
+    """The files that git does not track and that were only added to. No check is run again for those."""
+    grown = [edit for edit in edits if edit.before and edit.after]
+    if not (grown and repo.shared):
+        return set()
+    tracked = set(repo.refs.records("ls-files", "-z"))
+    grown = [edit for edit in grown if edit.path not in tracked]
+    contents = repo.contents(version for edit in grown for version in (edit.before, edit.after))
+    return {edit.path for edit in grown if contents[edit.after].startswith(contents[edit.before])}

@@ -1,10 +1,12 @@
 """What a run's agents changed. The ledger holds these records, and git holds the contents that they name."""
 
+import posixpath
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from relevo.domain.results import Check
+from relevo.domain.results import Caveat, Check
 
 Version = str | None  # a file's mode and object id, as git writes them; None where there is no file
 
@@ -45,6 +47,7 @@ class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
     task: str
     kind: Literal["file", "command", "merge"]
     private: bool = False  # the workspace had no repository, so the contents are in Relevo's own
+    folder: bytes = b""  # the workspace, from the top of the repository
     edits: tuple[Edit, ...] = ()
     swaps: tuple[Swap, ...] = ()
     modes: tuple[tuple[bytes, int], ...] = ()  # of edited files and their folders, for when they must be made again
@@ -58,6 +61,8 @@ class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
     commit: str = ""
     checks: tuple[Check, ...] = ()
     evidence: tuple[str, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
+    batch: tuple[str, ...] = ()  # the ids of the merges that are written together, in order
 
 
 class Work(Struct, frozen=True, omit_defaults=True):
@@ -83,3 +88,15 @@ class Undone(Struct, frozen=True):
 
 def object_of(version: str) -> str:
     return version.partition(" ")[2]
+
+
+def changed_files(made: Sequence[Change]) -> tuple[str, ...]:
+    """The files that these changes leave different, relative to the workspace."""
+    first: dict[str, Version] = {}
+    last: dict[str, Version] = {}
+    for change in made:
+        for edit in change.edits:
+            name = posixpath.relpath(b"/" + edit.path, b"/" + change.folder).decode(errors="backslashreplace")
+            first.setdefault(name, edit.before)
+            last[name] = edit.after
+    return tuple(sorted(name for name in first if first[name] != last[name]))

@@ -66,8 +66,8 @@ class Pending(Exception):
         self.awaited = awaited
 
 
-class Delegated(Pending):
-    """The root has handed out tasks, which may rest on what it has written."""
+class HandingOver(Pending):
+    """The root is about to hand out tasks, which must start from what it has written."""
 
     def __init__(self) -> None:
         super().__init__("tasks")

@@ -6,8 +6,10 @@ RunStatus = Literal["queued", "running", "waiting", "paused", "complete", "parti
 TaskStatus = Literal["pending", "ready", "running", "waiting", "succeeded", "partial", "failed", "blocked", "cancelled"]
 Ending = Literal["succeeded", "partial", "failed", "blocked", "cancelled"]
 # Each is also the type of the event that reports it.
-Transition = Ending | Literal["ready", "claimed", "waiting", "retry", "handed-back", "lease-expired", "reopened"]
-Awaited = Literal["tasks", "a person", "a time"]  # what a waiting task waits for
+Transition = (
+    Ending | Literal["ready", "claimed", "waiting", "retry", "handed-back", "lease-expired", "reopened", "discarded"]
+)
+Awaited = Literal["tasks", "a person", "a merge", "a time"]  # what a waiting task waits for
 
 RUN_ENDED: frozenset[RunStatus] = frozenset({"complete", "partial", "aborted", "failed", "cancelled"})
 RUN_ACTIVE: frozenset[RunStatus] = frozenset({"queued", "running"})
@@ -32,6 +34,7 @@ TRANSITIONS: dict[str, Move] = {
     "failed": Move({"running", "ready"}, "failed"),
     "blocked": Move({"pending"}, "blocked"),
     "cancelled": Move({"pending", "ready", "running", "waiting"}, "cancelled"),
+    "discarded": Move({"failed"}, "cancelled"),
     "reopened": Move(set(TASK_ENDED), "pending"),
 }
 

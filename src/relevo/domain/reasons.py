@@ -10,6 +10,9 @@ Cause = Literal[
     "error",  # of the agent, its model or its command
     "check",
     "conflict",
+    "held-back",  # its patch is kept, and only a person can get it further
+    "wrong-check",  # as its agent reports
+    "discarded",
     "fault",  # an exception in Relevo or in a user's runner, whose traceback is kept
     "unreadable",  # its stored row
     "lost",  # its worker, too often

@@ -16,6 +16,15 @@ class Check(Struct, frozen=True):
     passed: bool
     output: str = ""
     task: str | None = None  # None for a check on the run's result
+    error: str = ""  # what went wrong, in a line
+
+
+class Caveat(Struct, frozen=True):
+    """What a patch's checks did not show, though it landed."""
+
+    kind: Literal["unchecked", "unjudged", "old-failures", "removed-tests", "changed-check", "flaky", "files-moved"]
+    text: str
+    task: str | None = None
 
 
 class Gap(Struct, frozen=True):
@@ -75,6 +84,7 @@ class TaskResult(Struct, frozen=True, kw_only=True):
     usage: Usage
     error: str | None
     review: str | None
+    changed_nothing: bool = False  # it is a writer, and no file is different for its work
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -101,6 +111,10 @@ class Result(Struct, frozen=True, kw_only=True):
     notice: str | None  # why an unfinished run is not moving
     unserved: bool = False  # it has work to do, and no process or worker to do it
     output: Any = None  # the answer as a value, where a schema was asked for
+    branch: str | None = None
+    commit: str | None = None  # the run's last on that branch
+    changed_files: tuple[str, ...] = ()  # relative to the workspace
+    caveats: tuple[Caveat, ...] = ()
 
 
 class Event(Struct, frozen=True):

@@ -8,7 +8,7 @@ from relevo.domain.flows import Narrowing
 from relevo.domain.options import Options
 from relevo.domain.plan import TaskSpec
 from relevo.domain.reasons import Cause, Limit, Reason
-from relevo.domain.results import Check
+from relevo.domain.results import Caveat, Check
 from relevo.domain.text import line
 from relevo.domain.usage import ModelFacts
 
@@ -34,10 +34,11 @@ class Note(Struct, frozen=True, omit_defaults=True):
     """A message that waits for a task's next model call.
 
     `person`: from `tell`. `retry`: why the last attempt failed. `resume`: the task was reopened.
+    `conflict`: others' work landed before its own.
     `reassigned`: it has new fields. `reports`: the named tasks were reopened, and the root is owed their reports.
     """
 
-    kind: Literal["person", "retry", "resume", "reassigned", "reports"]
+    kind: Literal["person", "retry", "conflict", "resume", "reassigned", "reports"]
     text: str = ""
     tasks: tuple[str, ...] = ()
 
@@ -68,11 +69,15 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     summary: str | None = None  # stands for a long report
     model: str | None = None
     evidence: tuple[str, ...] = ()
+    runners_evidence: tuple[str, ...] = ()  # set aside until its patch is judged, so that it comes last
     tools_used: tuple[str, ...] = ()
     checks: tuple[Check, ...] = ()
     review: str | None = None
     patch: str | None = None  # the address of the artifact that holds its changes
     cause: Cause | Limit = "error"  # unless it succeeded
+    caveats: tuple[Caveat, ...] = ()
+    changed_nothing: bool = False
+    overtaken: bool = False  # its conflict is with work that landed meanwhile, which costs it no attempt
 
     @property
     def reason(self) -> Reason | None:

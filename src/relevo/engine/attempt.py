@@ -13,7 +13,7 @@ from relevo.engine.runtime import Runtime
 from relevo.flows.gates import gate
 from relevo.runners import Runner
 from relevo.runners.command import run_command
-from relevo.task import outages, transcript
+from relevo.task import outages, transcript, wrong_check
 from relevo.task.deadline import Deadline
 from relevo.task.job import Job
 from relevo.task.journal import Journal
@@ -64,25 +64,30 @@ async def _do_task(runtime: Runtime, job: Job, placement: Placement) -> Outcome:
 
 async def _work(job: Job, placement: Placement, runner: Runner) -> Outcome:
     """Run the task and land its work. The evidence is what the checks, the placement, the tools and the runner saw."""
-    runners_evidence: tuple[str, ...] = ()
     try:
-        async with placement.held():
-            async with placement.working() as placed:
-                outcome = await runner(placed)
-            outcome, runners_evidence = replace(outcome, evidence=()), outcome.evidence
-            if outcome.status == "succeeded":
-                outcome = await placement.land(outcome)
+        outcome = await placement.queued_outcome() or await _run_and_land(job, placement, runner)
     except ProviderDown as down:
         outcome = await outages.wait_out(job, down)
     except RelevoError as error:
         outcome = _failed(error)
+    wrong_check.note_failure(job, outcome)
     entries, changed = job.journal.entries, await placement.summary()
     seen = (*(changed.evidence if changed else ()), *transcript.evidence(entries, with_changes=changed is None))
-    outcome = replace(outcome, evidence=(*outcome.evidence, *seen, *runners_evidence))
+    outcome = replace(outcome, evidence=(*outcome.evidence, *seen, *outcome.runners_evidence), runners_evidence=())
+    if changed and not changed.patch and job.role:
+        outcome = replace(outcome, evidence=("no files changed", *outcome.evidence), changed_nothing=True)
     if changed and changed.patch:
         patch = ends(job.journal.safe(changed.patch), MOST_PATCH_BYTES, 0)
         outcome = replace(outcome, patch=await job.journal.save("patch", patch))
     return replace(outcome, tools_used=outcome.tools_used or transcript.tools_used(entries))
+
+
+async def _run_and_land(job: Job, placement: Placement, runner: Runner) -> Outcome:
+    async with placement.held():
+        async with placement.working() as placed:
+            outcome = await runner(wrong_check.offered(placed))
+        outcome = wrong_check.reported(job, replace(outcome, evidence=(), runners_evidence=outcome.evidence))
+        return await placement.land(outcome) if outcome.status == "succeeded" else outcome
 
 
 def _failed(error: RelevoError) -> Outcome:

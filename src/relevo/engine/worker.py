@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from traceback import format_exception
 
 from relevo.domain.errors import LeaseLost, LedgerError, NotFoundError, Pending, RelevoError, Stopping, UnreadableRow
@@ -63,6 +64,7 @@ class Worker:
         self._runtime, self._secrets = runtime, Secrets(runtime.env)
         self._heartbeat = Heartbeat(runtime.settings, self.info, lambda e: loop.call_soon_threadsafe(self._crash, e))
         self._held: dict[Key, _Held] = {}
+        self._in_slots: set[Key] = set()  # those of them that do more than check or merge
         self.taking = asyncio.Lock()  # held from asking for claims until they have begun
         self._draining = False
         self._loops: list[asyncio.Task[None]] = []
@@ -70,7 +72,7 @@ class Worker:
 
     @property
     def free_slots(self) -> int:
-        return 0 if self._draining else self.info.slots - len(self._held)
+        return 0 if self._draining else self.info.slots - len(self._in_slots)
 
     async def start(self) -> None:
         dispatch = follow_jobs if self.info.queues and self._runtime.settings.database_url else watch_ledger
@@ -106,6 +108,8 @@ class Worker:
             held = _Held(journal, asyncio.create_task(self._attempt(journal), context=context))
             held.whole = asyncio.create_task(self._see_through(held), context=context.copy())
             self._held[_key(claim)] = held
+            self._in_slots.add(_key(claim))
+            journal.on_leaving_slot = partial(self._free_slot, _key(claim))
 
     async def let_go(self, run: str | None = None, *, cut: bool = False) -> None:
         """Hand back one run's tasks, or all: once their calls in flight have finished or, with `cut`, at once."""
@@ -182,8 +186,12 @@ class Worker:
             await self._fail(held.journal, fault)
         finally:
             del self._held[_key(claim)]
-            if self.free_slots == 1:
-                self.store.changes.announce([WORK, JOBS])
+            self._free_slot(_key(claim))
+
+    def _free_slot(self, key: Key) -> None:
+        self._in_slots.discard(key)
+        if self.free_slots == 1:
+            self.store.changes.announce([WORK, JOBS])
 
     async def _record(self, held: _Held) -> str:
         """End the claim as its work ended, and say how."""

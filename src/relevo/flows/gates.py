@@ -12,7 +12,7 @@ from relevo.domain.runs import Outcome
 from relevo.domain.schemas import report_fault
 from relevo.domain.text import line
 from relevo.flows.patterns import regex_found
-from relevo.task.commands import approve_command, as_check, feedback
+from relevo.task.commands import approve_command, as_check, check_or_ask, feedback
 from relevo.task.job import Job
 from relevo.workspace import Finished
 
@@ -69,7 +69,7 @@ async def _evaluate_command(job: Job, command: str, run: RunCheck) -> tuple[Chec
     try:
         if widened and command not in options.check and not job.settings.trusted:
             await approve_command(job, command, "a flow would run it in the sandbox that you widened")
-        finished = await run(command)
+        finished = await check_or_ask(job, command, run)
     except ToolError as refusal:
         return Check(command, False, str(refusal)), None
     return as_check(command, finished, None), feedback("the check", command, finished)[1]

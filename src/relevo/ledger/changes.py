@@ -31,6 +31,16 @@ async def end(tx: Tx, change: Change) -> None:
         await save_work(tx, change.run, change.task, Work(used.claim, used.tree, used.tree))
 
 
+async def begin_all(tx: Tx, workspace: str, batch: Sequence[Change]) -> None:
+    for change in batch:
+        await begin(tx, workspace, change)
+
+
+async def end_all(tx: Tx, batch: Sequence[Change]) -> None:
+    for change in batch:
+        await end(tx, change)
+
+
 async def amend(tx: Tx, changes: Sequence[Change]) -> None:
     rows = [(change.run, change.id, packed(change)) for change in changes]
     await tx.many("UPDATE changes SET body = $3 WHERE run = $1 AND id = $2", rows)
@@ -60,21 +70,36 @@ async def save_work(tx: Tx, run: str, task: str, saved: Work) -> None:
 
 
 async def work(tx: Tx, run: str, task: str | None = None) -> dict[str, Work]:
-    rows = await tx.all("SELECT task, body FROM work WHERE run = $1 AND task = COALESCE($2, task)", run, task)
+    sql = "SELECT task, body FROM work WHERE run = $1"
+    rows = await (tx.all(sql, run) if task is None else tx.all(sql + " AND task = $2", run, task))
     return {name: unpacked(body, Work) for name, body in rows}
 
 
-async def save_result(tx: Tx, run: str, key: str, passed: bool, output: str) -> None:
+async def save_result(tx: Tx, run: str, key: str, passed: bool, body: str, seconds: float) -> None:
     await tx.execute(
-        "INSERT INTO check_results (run, key, passed, output) VALUES ($1, $2, $3, $4)"
-        " ON CONFLICT (run, key) DO UPDATE SET passed = $3, output = $4",
-        *(run, key, int(passed), output),
+        "INSERT INTO check_results (run, key, passed, output, body, seconds) VALUES ($1, $2, $3, '', $4, $5)"
+        " ON CONFLICT (run, key) DO UPDATE SET passed = $3, body = $4, seconds = $5",
+        *(run, key, int(passed), body, seconds),
     )
 
 
-async def result(tx: Tx, run: str, key: str) -> tuple[bool, str] | None:
-    row = await tx.one("SELECT passed, output FROM check_results WHERE run = $1 AND key = $2", run, key)
-    return (bool(row[0]), row[1]) if row else None
+async def result(tx: Tx, run: str, key: str) -> str | None:
+    row = await tx.one("SELECT body FROM check_results WHERE run = $1 AND key = $2", run, key)
+    return row[0] if row else None
+
+
+async def forget_failures(tx: Tx, run: str) -> None:
+    await tx.execute("DELETE FROM check_results WHERE run = $1 AND passed = 0", run)
+
+
+async def slowest_check(tx: Tx, run: str) -> float:
+    return float((await tx.all("SELECT MAX(seconds) FROM check_results WHERE run = $1", run))[0][0] or 0)
+
+
+async def is_first(tx: Tx, run: str, key: str) -> bool:
+    """True for the one caller who is to run the check that `key` names."""
+    sql = "INSERT INTO check_results (run, key, passed, output) VALUES ($1, $2, 1, '') ON CONFLICT DO NOTHING"
+    return await tx.one(sql + " RETURNING 1", run, key) is not None
 
 
 async def usage(tx: Tx, run: str, task: str) -> Usage:

@@ -20,6 +20,7 @@ from relevo.ledger.store import REVOKED, Row, Tx
 FEW_RUNS = 10
 MAX_LOST_LEASES = 3
 MAX_BACKOFF_SECONDS = 60
+MOST_FREE_CONFLICTS = 20  # or a file that a program keeps rewriting would use up the budget
 
 
 async def due(tx: Tx, runs: Collection[str], queues: Sequence[str], most: int) -> list[tuple[float, str]]:
@@ -57,7 +58,7 @@ async def to_claim_from(tx: Tx, run_id: str) -> AsyncIterator[LockedRun | None]:
 async def claim_from(run: LockedRun, worker: WorkerInfo, most: int) -> list[Claim]:
     """Claim up to `most` of the run's ready tasks, by priority, as far as its concurrency allows."""
     tx, room = run.tx, run.state.limits.concurrency - run.state.slots
-    if run.row.due is None or run.row.due > tx.now or room <= 0:
+    if run.row.due is None or run.row.due > tx.now or (room <= 0 and not run.state.merger_ready):
         return []
     if run.state.halted:
         await graph.stop(run, "failed", "the run was stopped", run.state.halted)
@@ -68,7 +69,11 @@ async def claim_from(run: LockedRun, worker: WorkerInfo, most: int) -> list[Clai
     if run.state.delayed:
         rows = await run.select(f"{select} AND retry_at <= $2 ORDER BY priority DESC, position", tx.now)
         await outages.wake(run, map(run.task_of, rows))
-    rows = await run.select(f"{select} AND status = 'ready' ORDER BY priority DESC, position LIMIT $2", min(most, room))
+    sql = f"{select} AND status = 'ready' ORDER BY priority DESC, position LIMIT $2"
+    rows = await run.select(sql, max(0, min(most, room)))
+    if run.state.merger_ready:
+        others = [row for row in rows if row[0] != run.state.merger]
+        rows = [*await run.select(f"{select} AND name = $2", run.state.merger), *others][:most]
     run.row.due = None  # to the back of its queue, so that a large run does not starve the others
     run.reschedule()
     await workers.beat(tx, worker)
@@ -88,6 +93,10 @@ async def finish(tx: Tx, claim: Claim, outcome: Outcome, backoff: float) -> None
     async with fenced(tx, claim) as (run, task):
         await _keep(run, task, outcome)
         state = task.state
+        if outcome.overtaken and outcome.feedback and state.overtaken < MOST_FREE_CONFLICTS:
+            await _send_to_resolve(run, task, outcome.feedback)
+            return
+        await run.leave_queue(task)
         if outcome.status == "succeeded" and task.name == ROOT and run.state.unfinished > 1:
             await run.wait(task, "tasks")  # one was retried meanwhile
         elif outcome.status == "succeeded" and state.notes and state.told and claim.spec.command is None:
@@ -103,7 +112,7 @@ async def finish(tx: Tx, claim: Claim, outcome: Outcome, backoff: float) -> None
 
 
 async def suspend(tx: Tx, claim: Claim) -> None:
-    """Wait for subagents, a person or a provider, holding nothing."""
+    """Wait for subagents, a person, a merge or a provider, holding nothing."""
     async with fenced(tx, claim) as (run, task):
         if task.state.wait:
             await outages.suspend(run, task, task.state.wait)
@@ -142,6 +151,15 @@ async def expire(tx: Tx, run_id: str, worker: str, known_dead: bool) -> None:
                 await _lose(run, task)
 
 
+async def _send_to_resolve(run: LockedRun, task: TaskRow, feedback: str) -> None:
+    """At once and at no attempt. Its row stays in the merge queue, and keeps its place for those files."""
+    sql = "UPDATE merges SET body = NULL, verdict = NULL WHERE run = $1 AND task = $2"
+    await run.tx.execute(sql, run.id, task.name)
+    task.state.merge, task.state.overtaken = "resolving", task.state.overtaken + 1
+    task.state.notes += (Note("conflict", feedback),)
+    await run.move(task, "ready")
+
+
 async def _lose(run: LockedRun, task: TaskRow) -> None:
     task.state.lost, task.state.fresh = task.state.lost + 1, True
     await run.move(task, "lease-expired")
@@ -161,8 +179,9 @@ async def _claim(run: LockedRun, task: TaskRow, spec: TaskSpec, worker: str) -> 
     state = task.state
     task.claim, task.worker = task.claim + 1, worker
     state.attempts += state.fresh
-    state.fresh, state.told, state.in_slot, state.claimed = False, False, True, run.state.seconds
-    run.state.slots += 1
+    state.told &= state.merge in ("queued", "judged")  # such a claim reads no note
+    state.fresh, state.in_slot, state.claimed = False, task.name != run.state.merger, run.state.seconds
+    run.state.slots += state.in_slot
     await run.move(task, "claimed", attempt=state.attempts)
     return Claim(
         run=run.id,

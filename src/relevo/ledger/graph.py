@@ -51,6 +51,7 @@ async def reopen(run: LockedRun, tasks: Iterable[TaskRow]) -> list[TaskRow]:
         if not (run.state.halted and task.status == "cancelled"):  # which was no fault of its attempt
             state.fresh = task.status != "partial"
         state.failures, state.lost, state.seconds, state.share, state.reason = 0, 0, 0, None, None
+        state.overtaken = 0
         await run.move(task, "reopened")
         reopened.append(task)
         queue += [other for other in await _dependents(run, task) if other.status == "blocked"]
@@ -107,6 +108,8 @@ async def awaits(run: LockedRun, task: TaskRow) -> Awaited | None:
     sql = "SELECT 1 FROM questions WHERE run = $1 AND task = $2 AND answer IS NULL LIMIT 1"
     if await run.tx.one(sql, run.id, task.name):
         return "a person"
+    if task.state.merge in ("queued", "judged"):
+        return "a merge" if task.state.merge == "queued" and run.state.merger != task.name else None
     return "tasks" if task.name == ROOT and run.state.unfinished > 1 else None
 
 

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -39,6 +39,8 @@ class RunState(Struct, omit_defaults=True):
     replied: bool = False  # a model has
     begun: float = 0  # when it was started, or last continued
     halted: str | None = None  # why nothing more may start
+    merger: str | None = None  # the task whose turn it is to merge for the whole queue
+    merger_ready: bool = False  # it can be claimed, and needs no slot
     seq: int = 0
     last_event_time: float = 0
     setbacks: dict[str, int] = {}  # how many events of each type in SETBACKS
@@ -78,6 +80,8 @@ class TaskState(Struct, omit_defaults=True):
     locked: bool = False
     seconds: float = 0
     claimed: float = 0
+    merge: Literal["queued", "judged", "resolving"] | None = None  # while it has a row in the merge queue
+    overtaken: int = 0  # conflicts that cost it no attempt
     waits_for: Awaited | None = None
     wait: Wait | None = None
     reason: Reason | None = None

@@ -19,6 +19,7 @@ from relevo.domain.lifecycle import (
 from relevo.domain.results import Event
 from relevo.domain.runs import Claim
 from relevo.domain.usage import Usage
+from relevo.ledger import merge_order
 from relevo.ledger.rows import (
     RECHECK_SECONDS,
     SETBACKS,
@@ -42,7 +43,7 @@ class LockedRun:
         self._tasks: dict[str, TaskRow] = {}
         self._unsaved: dict[str, TaskRow] = {}  # moved since the last `select`
         self._events: list[Event] = []
-        self._moved = False
+        self._moved = self._queue_moved = False
 
     async def task(self, name: str) -> TaskRow:
         """The task's row. Changes to it are saved with the run."""
@@ -106,6 +107,27 @@ class LockedRun:
         if status != "running":
             task.worker = None
         self._unsaved[task.name] = task
+        if task.name == self.state.merger:
+            self.state.merger_ready = status == "ready"
+        if status in TASK_ENDED or (status == "waiting" and task.state.merge == "resolving"):
+            await self.leave_queue(task)
+
+    async def leave_queue(self, task: TaskRow) -> None:
+        """Take the task out of the merge queue, if it is in it."""
+        if task.state.merge or task.unreadable:
+            await self.tx.execute("DELETE FROM merges WHERE run = $1 AND task = $2", self.id, task.name)
+            task.state.merge, self._queue_moved = None, True
+        if task.name == self.state.merger:
+            self.state.merger, self.state.merger_ready = None, False
+
+    async def appoint_merger(self) -> None:
+        """Whenever a patch could be merged, one of the tasks in the queue is awake to do so."""
+        if self.state.merger is None:
+            for name in await merge_order.next_tasks(self.tx, self.id, 1):
+                task, self.state.merger = await self.task(name), name
+                if task.status == "waiting":
+                    await self.move(task, "ready")
+                self.state.merger_ready, self._moved = task.status == "ready", True
 
     async def wait(self, task: TaskRow, awaited: Awaited | None) -> None:
         """Have the task wait or, if there is nothing to wait for, make it ready."""
@@ -198,7 +220,7 @@ class LockedRun:
                 self.set_status("waiting")
             elif row.status == "waiting":
                 self.set_status("queued")
-        row.due = due if self.state.slots < self.state.limits.concurrency else None
+        row.due = due if self.state.slots < self.state.limits.concurrency or self.state.merger_ready else None
         if row.due is not None:
             self.tx.topics.add(WORK)
 
@@ -212,6 +234,8 @@ class LockedRun:
 
     async def save(self) -> None:
         tx, row, before = self.tx, self.row, self._before
+        if self._queue_moved:
+            await self.appoint_merger()
         if self._moved:
             await self._save_tasks(self._tasks.values())
             await self._schedule()

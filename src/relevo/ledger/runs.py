@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from relevo.domain.changes import Work
 from relevo.domain.errors import UsageError
 from relevo.domain.lifecycle import RUN_ENDED, TASK_ENDED, TASK_MISSING
 from relevo.domain.options import Limits, Options
 from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.reasons import Limit, Reason
 from relevo.domain.runs import Note, Outcome, Request
-from relevo.ledger import budget, graph, views, workers
+from relevo.ledger import budget, changes, graph, views, workers
 from relevo.ledger.rows import RunState, TaskRow, or_else, read_outcome, to_json
 from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun, locked
 from relevo.ledger.store import Tx
@@ -97,6 +98,21 @@ async def cancel(tx: Tx, run_id: str, task: str | None = None) -> None:
             await graph.end(run, await run.task(task), "cancelled", Reason("cancelled", "it was cancelled"))
 
 
+async def discard(tx: Tx, run_id: str, name: str) -> None:
+    """Take an ended task off the dead letters, and out of what `retry` goes on with."""
+    async with locked(tx, run_id) as run:
+        task = await run.task(name)
+        if task.status not in TASK_MISSING:
+            raise UsageError(f"Task {name} is {task.status}: only a task that ended without success can be discarded.")
+        was = task.state.reason
+        if was is None or was.cause != "discarded":
+            task.state.reason = Reason("discarded", f"it was discarded ({was or task.status})")
+        if task.status == "failed":
+            await run.move(task, "discarded", reason=str(task.state.reason))
+        if work := (await changes.work(tx, run_id, name)).get(name):
+            await changes.save_work(tx, run_id, name, Work(work.claim, work.base, work.base))
+
+
 async def tell(tx: Tx, run_id: str, text: str, name: str = ROOT) -> None:
     async with locked(tx, run_id) as run:
         task = await run.task(name)
@@ -147,9 +163,11 @@ async def _reopen_tasks(run: LockedRun, retry: bool, only: str | None, same_limi
 
 async def _goes_on(run: LockedRun, task: TaskRow, retry: bool, only: str | None) -> bool:
     """Whether a task that ended without success, and was not named, is reopened."""
+    cause = task.state.reason and task.state.reason.cause
+    if cause == "discarded":
+        return False
     if retry and only is None:
         return task.status != "blocked"
-    cause = task.state.reason and task.state.reason.cause
     if task.status != "partial":
         return retry and cause == "run-ended"
     match cause:  # not if it would only stop again

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from relevo.domain import verdict
+from relevo.domain.changes import changed_files
 from relevo.domain.errors import NotFoundError, UnreadableRow, UsageError, no_such_run
 from relevo.domain.lifecycle import RUN_ACTIVE, RUN_ENDED, RunStatus
 from relevo.domain.options import Limits, Options
@@ -17,7 +18,7 @@ from relevo.domain.results import Event, Result, Session, TaskResult
 from relevo.domain.runs import Outcome, Request
 from relevo.domain.usage import Usage
 from relevo.domain.verdict import Part
-from relevo.ledger import questions, workers
+from relevo.ledger import changes, questions, workers
 from relevo.ledger.rows import (
     RunState,
     TaskState,
@@ -122,6 +123,7 @@ async def outline(tx: Tx, run: str, asked: Request) -> tuple[Result, RunState]:
         checks=(),
         request=asked.text,
         workspace=asked.workspace,
+        branch=asked.options.branch,
         model=asked.options.model if asked.has_root_agent else None,
         subagent_models=tuple(dict.fromkeys(asked.reading_chain + asked.writing_chain)),
         limits=state.limits,
@@ -142,8 +144,15 @@ async def result(tx: Tx, run: str) -> Result:
     states = [shown_state(row[3]) for row in rows]
     every = list(map(_part, rows, states))
     answer = verdict.answer(every, ended=known.status in RUN_ENDED)
+    made = await changes.made(tx, run) if asked.workspace else []
+    noted = [(change.task, change.caveats) for change in made]
+    noted += [(part.spec.name, part.outcome.caveats) for part in every if part.outcome and part.status == "succeeded"]
+    caveats = (msgspec.structs.replace(caveat, task=task) for task, each in noted for caveat in each)
     return msgspec.structs.replace(
         known,
+        commit=next((change.commit for change in reversed(made) if change.commit), None),
+        changed_files=changed_files(made),
+        caveats=tuple(dict.fromkeys(caveats)),
         answer=answer,
         gaps=verdict.gaps(every),
         tasks=tuple(map(_task, every[1:], states[1:])),
@@ -242,4 +251,5 @@ def _task(part: Part, state: TaskState) -> TaskResult:
         usage=sum(state.usage.values(), Usage()),
         error=str(state.reason or "") or None,
         review=outcome.review,
+        changed_nothing=outcome.changed_nothing,
     )

@@ -20,7 +20,7 @@ async def read_news(job: Job) -> list[User]:
     for note in journal.take_notes():
         if note.kind == "person":
             news.append(briefing.from_person(note))
-        elif note.kind == "retry":
+        elif note.kind in ("retry", "conflict"):
             news.append(User(note.text, "news"))
         elif note.kind == "resume" and not is_new:
             news.append(User(GO_ON, "resume"))

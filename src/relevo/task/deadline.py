@@ -21,6 +21,7 @@ class Deadline:
     work: float
     end: float
     limit: Limit
+    of_run: "Deadline | None" = None  # where this one is the task's own
 
     @classmethod
     def of(cls, claim: Claim, request: Request) -> "Deadline":
@@ -32,7 +33,7 @@ class Deadline:
         if claim.task_seconds is None or claim.spec.timeout is None:
             return run
         end = now + claim.task_seconds
-        own = cls(end - _held_back(claim.spec.timeout), end, Limit("own-time", claim.spec.timeout))
+        own = cls(end - _held_back(claim.spec.timeout), end, Limit("own-time", claim.spec.timeout), run)
         return own if own.end < run.end else run
 
     @property

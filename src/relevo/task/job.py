@@ -40,6 +40,8 @@ class Job:
     watcher: Watcher
     # Why an answer is not the value that the caller's type asks for, beyond what its schema can say.
     output_fault: Callable[[str], str | None] | None = None
+    # Given the id of a `delegate` call. It raises until subagents would see what the root has written.
+    before_delegating: Callable[[str], None] = lambda call_id: None
     # Comes before each writing call has begun, so it can still wait for a person.
     before_write: Callable[[Path], Awaitable[None]] | None = None
     # Surrounds each writing call, given the path that it locks: the placement records changes with it.

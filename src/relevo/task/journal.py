@@ -45,6 +45,7 @@ class Journal:
         self.entries: list[Entry] = []
         self.notes = claim.notes
         self.stopping = asyncio.Event()  # set to have the task handed back at its next safe point
+        self.on_leaving_slot: Callable[[], None] = lambda: None
         self._step = Step()
         self._last_write: asyncio.Task[Any] | None = None
 
@@ -192,6 +193,7 @@ class Journal:
 
     async def leave_slot(self) -> None:
         await self._store.write(claims.leave_slot, self.claim)
+        self.on_leaving_slot()
 
     async def holds_claim(self) -> bool:
         claim = self.claim

@@ -18,6 +18,13 @@ from relevo.workspace.paths import real
 
 _PYTHON_PROJECT = ("pyproject.toml", "setup.cfg", "setup.py", "tox.ini", "requirements.txt", "requirements-dev.txt")
 _NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run", "bun.lockb": "bun run"}
+_NAMING = (
+    ("pytest -q", "pytest -q -rpfE"),
+    ("-m unittest discover", "-m unittest discover -v"),
+    ("-m unittest", "-m unittest -v"),
+    ("cargo test", "cargo test --no-fail-fast"),
+    ("go test", "go test -v"),
+)
 # How pytest, unittest, Go, TAP, Jest, Vitest, Node and Cargo name a test that failed.
 _FAILURE = r"(?m)^[ \t]*(?:(?:FAILED|ERROR:?|FAIL:?|--- FAIL:|not ok|●|✖) \S.*|test .* \.\.\. FAILED)$"
 _FAILURES_SHOWN = 20
@@ -28,6 +35,14 @@ def test_command(root: Path, settings: Settings) -> str | None:
     if settings.test_command is not None:
         return settings.test_command.strip() or None
     return next(filter(None, (detect(root) for detect in (_python, _node, _compiled, _make))), None)
+
+
+def suite_command(root: Path, settings: Settings) -> str | None:
+    """The test command as a check runs it. One that Relevo found itself is made to run every test, and to name it."""
+    command = test_command(root, settings)
+    if command is None or settings.test_command is not None:
+        return command
+    return next((command.replace(usual, more) for usual, more in _NAMING if usual in command), command)
 
 
 @tool

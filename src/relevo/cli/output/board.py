@@ -102,12 +102,18 @@ def _doing(event: Event) -> str | None:
             return f"changing to {detail['model']}: {detail['reason']}"
         case "waiting" if "until" in detail:
             return wording.waiting(detail["until"], detail["reason"])
+        case "waiting" if detail.get("on") == "a merge":
+            return "waiting to merge"
         case "waiting":
             return "waiting for you" if detail.get("on") == "a person" else "waiting for its tasks"
         case "server-left-out":
             return f"going on without {detail['server']}: {detail['reason']}"
         case "reviewing":
             return "being reviewed"
+        case "queued-to-merge":
+            return "waiting to merge"
+        case "baseline-failed":
+            return str(detail["reason"])
         case "merged":
             return "merged"
         case "conflict":

@@ -1,6 +1,7 @@
 """What is said when a run stops: its gaps, its cost, and what to do next."""
 
 import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 
 from relevo.api import Relevo
@@ -8,11 +9,14 @@ from relevo.cli.output import wording
 from relevo.domain.errors import RelevoError
 from relevo.domain.lifecycle import RUN_ACTIVE
 from relevo.domain.options import DEFAULT_TOKENS
+from relevo.domain.plan import ROOT
 from relevo.domain.reasons import OWN_LIMITS
 from relevo.domain.results import Result
 from relevo.domain.text import line
 
 EXIT = {"complete": 0, "queued": 0, "running": 0, "partial": 3, "waiting": 4, "paused": 130}
+MOST_NAMES, MOST_CAVEATS = 8, 12
+_CAVEATS = {"unchecked": "Unchecked", "unjudged": "Unjudged"}
 Advice = tuple[str, str]  # why, and the command
 
 
@@ -30,10 +34,32 @@ def delivered(result: Result) -> str:
     return "\n\n".join(filter(None, [result.answer, "" if said else gaps(result)]))
 
 
-def failed_checks(result: Result) -> list[str]:
-    """The last words of each failed check on the run's result, which usually hold the cause."""
+def about_changes(result: Result) -> list[str]:
+    """The files that changed, the checks that passed or failed, and all that went unchecked."""
     failed = [check for check in result.checks if not (check.passed or check.task) and check.output.strip()]
-    return [f"`{line(check.name, 60)}` ended with: {line(check.output.strip().splitlines()[-1])}" for check in failed]
+    lines = [f"`{line(check.name, 60)}` failed: {check.error or line(check.output)}" for check in failed]
+    if result.status in RUN_ACTIVE:
+        return lines
+    if files := result.changed_files:
+        where = f" on {result.branch} ({result.commit[:10]})" if result.commit else ""
+        lines.append(f"Changed{where}: {_some(files)}")
+    if idle := [task.name for task in result.tasks if task.status == "succeeded" and task.changed_nothing]:
+        lines.append(f"{_some(idle)}: no files changed")
+    landed = {None, *(task.name for task in result.tasks if task.status == "succeeded")}
+    refuted = {check.name for check in result.checks if not (check.passed or check.task)}
+    passed = [f"`{line(c.name, 60)}`" for c in result.checks if c.passed and c.task in landed and c.name not in refuted]
+    if passed:
+        lines.append(f"Checks passed: {_some(list(dict.fromkeys(passed)))}")
+    by_caveat: dict[tuple[str, str], list[str]] = {}
+    for caveat in result.caveats:
+        by_caveat.setdefault((caveat.kind, caveat.text), []).append(caveat.task or ROOT)
+    for (kind, text), tasks in list(by_caveat.items())[:MOST_CAVEATS]:
+        lines.append(f"{_CAVEATS.get(kind, 'Note')} ({_some(tasks)}): {text}")
+    if len(by_caveat) > MOST_CAVEATS:
+        lines.append(f"{len(by_caveat) - MOST_CAVEATS:,} more notes: relevo show {result.run_id} --json")
+    if files and not (result.checks or result.caveats):
+        lines.append("Unchecked: no check ran on these changes. Give one with --check.")
+    return lines
 
 
 def summary(result: Result) -> str:
@@ -69,12 +95,19 @@ async def next_steps(relevo: Relevo, result: Result) -> list[Advice]:
                 steps.append(("Changed while a command ran, with no copy", line(", ".join(lost), 500)))
             if held := await handle.held_back():
                 steps.append(("See a held-back patch", f"relevo diff {run} {shlex.quote(held[0])}"))
+                steps.append(("Take it unchecked", f"relevo apply {run} {shlex.quote(held[0])}"))
+                steps.append(("Drop it", f"relevo discard {run} {shlex.quote(held[0])}"))
     return steps
 
 
 def laid_out(steps: list[Advice]) -> list[str]:
     width = max((len(why) for why, _ in steps), default=0) + 1
     return [f"{why + ':':<{width}} {command}" for why, command in steps]
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(line(name, 80) for name in names[:MOST_NAMES]) + more
 
 
 def _can_go_on(result: Result) -> bool:

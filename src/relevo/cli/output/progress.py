@@ -9,7 +9,7 @@ from relevo.domain.plan import ROOT
 from relevo.domain.results import Event, Result
 
 LISTED_TASKS = 50  # of a larger run, only trouble and each tenth of the way are told
-_TROUBLE = ("retry", "model-retry", "model-changed", "lease-expired", "server-left-out")
+_TROUBLE = ("retry", "model-retry", "model-changed", "lease-expired", "server-left-out", "baseline-failed")
 
 
 async def follow(board: Board, *, works: bool) -> Result:
@@ -30,7 +30,7 @@ async def follow(board: Board, *, works: bool) -> Result:
 def close(result: Result, steps: list[closing_lines.Advice]) -> None:
     state = f"Run {result.run_id} is {result.status}" if result.status != "failed" else f"Run {result.run_id} failed"
     lines = [f"{state}." if result.status == "queued" else f"{state}: {closing_lines.summary(result)}"]
-    lines += filter(None, [result.error, *closing_lines.failed_checks(result), result.queue and result.notice])
+    lines += filter(None, [result.error, *closing_lines.about_changes(result), result.queue and result.notice])
     lines += questions.with_commands(result.questions)
     warn("\n".join(lines + closing_lines.laid_out(steps)))
 

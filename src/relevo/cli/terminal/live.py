@@ -77,7 +77,7 @@ class LiveRun:
         status = styled(result.status.capitalize(), _ENDINGS.get(result.status, "red"))
         screen.print([status + styled(f"  {closing_lines.summary(result)}", "dim")])
         error = None if result.error and result.error in closing_lines.gaps(result) else result.error
-        for words in filter(None, [error, *closing_lines.failed_checks(result), result.notice]):
+        for words in filter(None, [error, *closing_lines.about_changes(result), result.notice]):
             screen.explain(words)
         for words in [*asked, *closing_lines.laid_out(steps)]:
             screen.say(words)

@@ -1,14 +1,15 @@
 """Commits, and the branch that `--branch` puts them on."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from relevo.domain.errors import UsageError
 from relevo.workspace.git.conversions import uses_lfs
-from relevo.workspace.git.program import GitError, terminated
+from relevo.workspace.git.program import Git, GitError, terminated
 from relevo.workspace.git.repository import Repository
 
 _DEFAULT_AUTHOR = {"name": "Relevo", "email": "relevo@localhost"}
+_FOR_SIGNING = ("GNUPGHOME", "GPG_TTY", "SSH_AUTH_SOCK", "DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR")
 
 
 def head(repo: Repository, branch: str | None = None) -> str | None:
@@ -26,23 +27,37 @@ def tree_of(repo: Repository, commit: str) -> str:
     return repo.git.text("rev-parse", f"{commit}^{{tree}}")
 
 
-def commit(repo: Repository, tree: str, parent: str | None, message: str, *, as_user: bool = False) -> str:
-    who = dict(_DEFAULT_AUTHOR)
-    if as_user:
-        who = {key: repo.refs.lookup("config", f"user.{key}") or default for key, default in who.items()}
-    git = repo.git.using(**{f"GIT_{role}_{key.upper()}": who[key] for role in ("AUTHOR", "COMMITTER") for key in who})
+def checked_out(repo: Repository) -> str | None:
+    """The branch that the user is on; empty for a detached HEAD, as in a rebase."""
+    return (repo.refs.lookup("symbolic-ref", "-q", "HEAD") or "").removeprefix("refs/heads/") if repo.shared else None
+
+
+def commit(repo: Repository, tree: str, parent: str | None, message: str) -> str:
+    git = _as(repo.git, _DEFAULT_AUTHOR)
     return git.text("commit-tree", "--no-gpg-sign", *(["-p", parent] if parent else []), tree, stdin=message.encode())
 
 
-def advance(repo: Repository, branch: str, new: str) -> bool:
-    """Put the commit on the branch, if it is not there yet. False if the branch has moved past its parent."""
+def commit_as_user(repo: Repository, tree: str, parent: str, message: str) -> str:
+    """In the user's name, and signed if theirs are."""
+    who = {key: repo.refs.lookup("config", f"user.{key}") or default for key, default in _DEFAULT_AUTHOR.items()}
+    git = _as(repo.refs, who).using(**{name: repo.env[name] for name in _FOR_SIGNING if name in repo.env})
+    if repo.refs.lookup("config", "--bool", "commit.gpgsign") != "true":
+        return git.text("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=message.encode())
+    try:
+        return git.text("commit-tree", "--gpg-sign", "-p", parent, tree, stdin=message.encode())
+    except GitError as error:
+        raise GitError(f"Your commits are signed, and this could not be. Unlock your key, and retry. {error}") from None
+
+
+def advance(repo: Repository, branch: str, new: str, count: int) -> bool:
+    """Put the `count` commits up to `new` on the branch, if they are not there yet. False if it has moved on."""
     if repo.refs.lookup("merge-base", "--is-ancestor", new, f"refs/heads/{branch}") is not None:
         return True
     if _is_checked_out(repo, branch):
         raise GitError(f"The branch {branch} is checked out, so it cannot take a commit. Switch to another, and retry.")
-    if head(repo, branch) != repo.refs.lookup("rev-parse", f"{new}^"):
+    if head(repo, branch) != repo.refs.lookup("rev-parse", f"{new}~{count}"):
         return False
-    repo.refs("update-ref", "-m", "relevo", f"refs/heads/{branch}", new, f"{new}^")
+    repo.refs("update-ref", "-m", "relevo", f"refs/heads/{branch}", new, f"{new}~{count}")
     return True
 
 
@@ -76,3 +91,7 @@ def check_usable(repo: Repository, branch: str) -> None:
 
 def _is_checked_out(repo: Repository, branch: str) -> bool:
     return os.fsencode(f"branch refs/heads/{branch}") in repo.refs("worktree", "list", "--porcelain").splitlines()
+
+
+def _as(git: Git, who: Mapping[str, str]) -> Git:
+    return git.using(**{f"GIT_{role}_{key.upper()}": who[key] for role in ("AUTHOR", "COMMITTER") for key in who})

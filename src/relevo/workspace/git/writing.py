@@ -7,9 +7,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from relevo.domain.changes import Edit, Version
+from relevo.domain.changes import Edit
 from relevo.workspace.files import inherit, write_through
+from relevo.workspace.git.merging import reverted
 from relevo.workspace.git.repository import LINK, PROGRAM, Repository
+
+
+class Moved(OSError):
+    """A file is no longer what was read."""
 
 
 def obstructed(repo: Repository, edits: Sequence[Edit]) -> list[bytes]:
@@ -26,22 +31,37 @@ def obstructed(repo: Repository, edits: Sequence[Edit]) -> list[bytes]:
 
 
 def write(repo: Repository, edits: Sequence[Edit]) -> None:
-    """Write all the edits or, if one fails, put back those before it."""
-    contents = repo.contents(version for edit in edits for version in (edit.before, edit.after))
+    """Write all the edits or, if one fails or its file is no longer its `before`, take out those already made."""
+    contents = repo.contents(edit.after for edit in edits)
     written = []
     try:
         for edit in sorted(edits, key=lambda edit: edit.after is not None):
-            _put(repo, edit.path, edit.after, contents[edit.after])
+            _put(repo, edit, contents[edit.after])
             written.append(edit)
     except OSError:
-        for edit in reversed(written):
-            _put(repo, edit.path, edit.before, contents[edit.before])
+        _take_out(repo, written[::-1])
         raise
 
 
-def _put(repo: Repository, path: bytes, version: Version, data: bytes) -> None:
-    file = repo.file(path)
+def _take_out(repo: Repository, written: Sequence[Edit]) -> None:
+    """What the user has saved on top of them stays."""
+    contents = repo.contents(edit.before for edit in written)
+    for edit in written:
+        now = repo.version(edit.path)
+        old = reverted(repo, [edit], now)[0]
+        with suppress(Moved):
+            _put(repo, Edit(edit.path, now, old), contents[old] if old in contents else repo.contents([old])[old])
+
+
+def _heed_saves(repo: Repository, edit: Edit) -> None:
+    if repo.version(edit.path) != edit.before:
+        raise Moved(0, "it was saved while Relevo wrote, so nothing was written. Try again", repo.name(edit.path))
+
+
+def _put(repo: Repository, edit: Edit, data: bytes) -> None:
+    path, version, file = edit.path, edit.after, repo.file(edit.path)
     if version is None:
+        _heed_saves(repo, edit)
         file.unlink(missing_ok=True)
         with suppress(OSError):
             for folder in reversed(_folders(repo.root, file)):
@@ -58,6 +78,7 @@ def _put(repo: Repository, path: bytes, version: Version, data: bytes) -> None:
         if file.is_dir() and not file.is_symlink():
             for folder in [*sorted(file.rglob("*"), reverse=True), file]:
                 folder.rmdir()
+        _heed_saves(repo, edit)
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)

@@ -8,3 +8,17 @@ CREATE TABLE outages (
   provider TEXT PRIMARY KEY,
   body TEXT NOT NULL
 );
+
+-- The merge queue. The bodies are typed in domain/merges.py.
+CREATE TABLE merges (
+  run TEXT NOT NULL,
+  task TEXT NOT NULL,
+  position INTEGER NOT NULL,
+  files BYTEA,  -- those that the patch changes, while it waits for a verdict
+  held BYTEA,  -- those whose conflicts its task was sent to resolve
+  body BYTEA,  -- NULL while it does so
+  verdict BYTEA,
+  PRIMARY KEY (run, task)
+);
+ALTER TABLE check_results ADD COLUMN body TEXT;
+ALTER TABLE check_results ADD COLUMN seconds DOUBLE PRECISION;
