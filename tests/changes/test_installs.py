@@ -30,6 +30,8 @@ async def test_the_check_and_later_tasks_have_it_and_the_user_is_told(site, prov
     assert (result.status, provider.of("[use]")[-1].results[0]) == ("complete", "7\n[exit 0]")
     assert "tiny" in json.loads(site.read("package.json"))["dependencies"]
     assert files(site.workspace / "node_modules") == before
+    assert any(f"the checkout needs `{manager} install`" in line for line in result.tasks[0].evidence)
+    assert f"{manager} install" in site.cli("wait", "last").stderr
 
 
 async def test_a_lock_file_that_cannot_be_installed_does_not_pass_on_the_old_packages(site, provider):

@@ -73,7 +73,7 @@ async def test_outside_a_repository_nothing_is_compared(agent):
 
 
 async def test_a_worktree_shows_its_own_changes(repository):
-    repository.git("worktree", "add", "-q", "--detach", "../tree")
+    repository.git("clone", "-q", ".", "../tree")
     tree = Agent(repository.root.with_name("tree"), checkout=repository.root)
     tree.write("app/a.txt", "three\n")
     assert "-one\n+three" in await tree("git", command="diff")

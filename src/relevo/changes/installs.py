@@ -10,12 +10,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from relevo.changes.target import in_thread
+from relevo.domain.lock_files import installer_of
 from relevo.task.commands import approve_unconfined
 from relevo.task.job import Job
 from relevo.workspace import Finished, Workspace, overlay
 from relevo.workspace.dependencies import NAMES_ITS_FOLDER, aim_files
 from relevo.workspace.git.worktree import Worktree
-from relevo.workspace.lock_files import installer_of
 from relevo.workspace.mirror import remove
 from relevo.workspace.overlay import Overlay
 

@@ -11,6 +11,7 @@ from relevo.changes.target import Host, Landing, Target, in_thread, open_target
 from relevo.domain.changes import Change, Work
 from relevo.domain.errors import RelevoError, UsageError
 from relevo.domain.lifecycle import TASK_ENDED
+from relevo.domain.lock_files import installs_needed
 from relevo.domain.results import Caveat
 from relevo.domain.runs import Outcome
 from relevo.domain.text import line
@@ -38,6 +39,8 @@ async def summary(target: Target, task: str) -> Summary:
     lines = ["its patch is kept, not merged"] if held else []
     if (kept := worktrees.ignored_of(target, task)).exists():
         lines.append(f"files that git ignores are not merged: they are in {line(str(kept), 1000)}")
+    if work:  # in place, its own install has changed the checkout
+        lines += installs_needed(repo.name(edit.path) for edit in made if edit.after)
     for edit in edits[:MOST_EVIDENCE]:
         lines.append(f"{'deleted' if edit.after is None else 'changed'} {repo.name(edit.path)}")
     if len(edits) > MOST_EVIDENCE:

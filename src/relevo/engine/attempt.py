@@ -39,7 +39,7 @@ async def attempt(runtime: Runtime, journal: Journal) -> Outcome:
 async def _do_root(runtime: Runtime, job: Job, placement: Placement) -> Outcome:
     await patches.tidy(runtime, job.claim.run)
     if job.request.has_root_agent:
-        outcome = await _work(job, placement, runtime.runners[OWN_AGENT])
+        outcome = await _work(runtime, job, placement, runtime.runners[OWN_AGENT])
     else:  # a plan alone: its reports are the answer, and only the gates are left to do
         job.journal.take_notes()
         outcome = Outcome("succeeded")
@@ -50,10 +50,10 @@ async def _do_root(runtime: Runtime, job: Job, placement: Placement) -> Outcome:
 
 async def _do_task(runtime: Runtime, job: Job, placement: Placement) -> Outcome:
     if job.spec.command:
-        return await _work(job, placement, run_command)
+        return await _work(runtime, job, placement, run_command)
     if (runner := runtime.runners.get(job.spec.agent or OWN_AGENT)) is None:
         raise RelevoError(f"This worker has no runner {job.spec.agent!r}. Send the run to a queue whose workers do.")
-    outcome = await reports.shortened(job, await _work(job, placement, runner))
+    outcome = await reports.shortened(job, await _work(runtime, job, placement, runner))
     if outcome.status != "succeeded" or not job.request.options.review:
         return outcome
     from relevo.agent.review import review
@@ -62,10 +62,10 @@ async def _do_task(runtime: Runtime, job: Job, placement: Placement) -> Outcome:
         return replace(outcome, review=await review(reader, outcome))
 
 
-async def _work(job: Job, placement: Placement, runner: Runner) -> Outcome:
+async def _work(runtime: Runtime, job: Job, placement: Placement, runner: Runner) -> Outcome:
     """Run the task and land its work. The evidence is what the checks, the placement, the tools and the runner saw."""
     try:
-        outcome = await placement.queued_outcome() or await _run_and_land(job, placement, runner)
+        outcome = await placement.queued_outcome() or await _run_and_land(runtime, job, placement, runner)
     except ProviderDown as down:
         outcome = await outages.wait_out(job, down)
     except RelevoError as error:
@@ -82,10 +82,10 @@ async def _work(job: Job, placement: Placement, runner: Runner) -> Outcome:
     return replace(outcome, tools_used=outcome.tools_used or transcript.tools_used(entries))
 
 
-async def _run_and_land(job: Job, placement: Placement, runner: Runner) -> Outcome:
+async def _run_and_land(runtime: Runtime, job: Job, placement: Placement, runner: Runner) -> Outcome:
     async with placement.held():
-        async with placement.working() as placed:
-            outcome = await runner(wrong_check.offered(placed))
+        async with placement.working() as placed, runtime.toolbox.serving(placed) as served:
+            outcome = await runner(wrong_check.offered(served))
         outcome = wrong_check.reported(job, replace(outcome, evidence=(), runners_evidence=outcome.evidence))
         return await placement.land(outcome) if outcome.status == "succeeded" else outcome
 

@@ -8,6 +8,7 @@ from relevo.api import Relevo
 from relevo.cli.output import wording
 from relevo.domain.errors import RelevoError
 from relevo.domain.lifecycle import RUN_ACTIVE
+from relevo.domain.lock_files import installs_needed
 from relevo.domain.options import DEFAULT_TOKENS
 from relevo.domain.plan import ROOT
 from relevo.domain.reasons import OWN_LIMITS
@@ -43,6 +44,7 @@ def about_changes(result: Result) -> list[str]:
     if files := result.changed_files:
         where = f" on {result.branch} ({result.commit[:10]})" if result.commit else ""
         lines.append(f"Changed{where}: {_some(files)}")
+    lines += installs_needed(result.changed_files)
     if idle := [task.name for task in result.tasks if task.status == "succeeded" and task.changed_nothing]:
         lines.append(f"{_some(idle)}: no files changed")
     landed = {None, *(task.name for task in result.tasks if task.status == "succeeded")}
