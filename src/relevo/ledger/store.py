@@ -17,6 +17,7 @@ Row = Sequence[Any]
 WORK = "work"  # a task can be claimed
 REVOKED = "revoked"  # a running task was cancelled or taken over
 FREED = "freed"  # a write lock was released
+NOTICES = "notices"  # the outbox has a new one
 JOBS = "jobs"  # PGQueuer has a new job
 
 PATIENCE_SECONDS = 60  # with a ledger that is away or busy
@@ -101,6 +102,10 @@ class Store(Protocol):
     """A transaction awaits nothing but its `Tx`, and may be run again after a rollback. It commits at most once."""
 
     changes: Changes
+
+    @property
+    def is_away(self) -> bool:
+        """Whether this process has lost the store, and is trying to get it back."""
 
     async def write(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `work` in one durable transaction, which goes on if the caller is cancelled."""

@@ -5,8 +5,8 @@ import logging
 import random
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Concatenate, Self
 from urllib.parse import urlsplit
 
@@ -24,24 +24,24 @@ from relevo.ledger.stores.postgres_connection import (
     explain,
     is_passing,
 )
+from relevo.ledger.stores.postgres_pool import Pool, Silent
 from relevo.ledger.stores.postgres_transaction import Transaction
 
-CONNECTIONS = 4
 FIRST_CONNECT_SECONDS = 15  # longer than the later ones, which are tried again
 FIRST_BACKOFF_SECONDS = 0.01
 MOST_BACKOFF_SECONDS = 1  # well inside a lease
-PING_SECONDS = 30
+PING_SECONDS = 5
 log = logging.getLogger("relevo")
 
 
 class PostgresStore:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, first: Connection) -> None:
         self.changes = Changes(self._start_listening)
         self.clock: Callable[[], float] | None = None  # in place of the server's
         self.patience: float = PATIENCE_SECONDS
         self._url, self._name = url, secrets.token_hex(8)
-        self._idle: list[Connection] = []
-        self._turns = asyncio.Semaphore(CONNECTIONS)
+        self._pool = Pool(url, first)
+        self._stop_listening = asyncio.Event()
         self._running: set[asyncio.Task[Any]] = set()
         self._listening: asyncio.Task[None] | None = None
         self._failing: float | None = None  # since when
@@ -51,20 +51,26 @@ class PostgresStore:
     @classmethod
     async def open(cls, url: str) -> Self:
         """Fails at once: a command that is only starting has nothing to wait for."""
-        store = cls(url)
         try:
             parts = urlsplit(url)
             if "@" in parts.path + parts.fragment or parts.netloc.count("@") > 1 or _cut_in_password(url):
                 raise ValueError  # the driver would take part of the password for the host, and show it
-            store._idle.append(await Connection.open(url, FIRST_CONNECT_SECONDS))
-            async with store._connection() as connection:
-                await _prepare(connection)
+            first = await Connection.open(url, FIRST_CONNECT_SECONDS)
+            try:
+                await _prepare(first)
+            except BaseException:
+                first.driver.terminate()
+                raise
         except (ValueError, OverflowError, IndexError):
             form = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any of @ / ? # in the password percent-encoded"
             raise UsageError(f"RELEVO_DATABASE_URL cannot be read. Write it as {form}.") from None
         except FAILURES as error:
             raise (LedgerError if is_passing(error) else UsageError)(explain(url, error)) from None
-        return store
+        return cls(url, first)
+
+    @property
+    def is_away(self) -> bool:
+        return self._failing is not None
 
     async def write(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._shielded(lambda tx: work(tx, *args, **kwargs), writes=True)
@@ -83,7 +89,7 @@ class PostgresStore:
         for task in left:
             task.cancel()
         await asyncio.gather(*left, return_exceptions=True)
-        self._drop_idle()
+        await self._pool.close()
 
     async def _shielded(self, work: Callable[[Tx], Awaitable[T]], *, writes: bool) -> T:
         task = asyncio.create_task(self._transact(work, writes))
@@ -97,7 +103,7 @@ class PostgresStore:
         pause, blocked = FIRST_BACKOFF_SECONDS, False
         while True:
             try:
-                async with self._connection() as connection:
+                async with self._pool.connection() as connection:
                     if blocked:
                         await connection.end_stalled()
                     if unconfirmed and await connection.confirm(unconfirmed[0]):
@@ -128,34 +134,14 @@ class PostgresStore:
             raise LedgerError(explain(self._url, error)) from None
         if isinstance(error, (asyncpg.LockNotAvailableError, asyncpg.TransactionRollbackError)):
             return  # the server is well
-        self._drop_idle()
-        if self._failing is None and pause > FIRST_BACKOFF_SECONDS:  # one broken connection is no outage
+        self._pool.drop_idle()
+        is_outage = pause > FIRST_BACKOFF_SECONDS or isinstance(error, Silent)  # one broken connection is none
+        if self._failing is None and is_outage:
+            self._stop_listening.set()  # that connection is as silent, or its place is better used for work
             self._failing = time.monotonic()
             log.warning("%s Trying again.", explain(self._url, error))
         if self._failing and time.monotonic() - self._failing > self.patience and not outlasts_outages.get():
             raise LedgerError(explain(self._url, error)) from None
-
-    @asynccontextmanager
-    async def _connection(self) -> AsyncIterator[Connection]:
-        async with self._turns:
-            connection = self._idle.pop() if self._idle else await Connection.open(self._url)
-            try:
-                yield connection
-            except (*FAILURES, asyncio.CancelledError):
-                connection.driver.terminate()
-                raise
-            except Exception:  # the work's own verdict, such as a lost lease
-                try:
-                    await connection.driver.execute("ROLLBACK")
-                    self._idle.append(connection)
-                except FAILURES:
-                    connection.driver.terminate()
-                raise
-            self._idle.append(connection)
-
-    def _drop_idle(self) -> None:
-        while self._idle:
-            self._idle.pop().driver.terminate()
 
     def _start_listening(self) -> None:
         if self._listening is None and not self._closed:
@@ -163,20 +149,21 @@ class PostgresStore:
 
     async def _listen(self) -> None:
         while True:
-            with suppress(*FAILURES):  # the next read or write reports it
-                await self._listen_on((await Connection.open(self._url)).driver)
+            if not self.is_away:
+                with suppress(*FAILURES):  # the next read or write reports it
+                    await self._listen_on((await Connection.open(self._url)).driver)
             await asyncio.sleep(MOST_BACKOFF_SECONDS * random.uniform(0.25, 0.5))
 
     async def _listen_on(self, driver: "asyncpg.Connection[Any]") -> None:
-        lost = asyncio.Event()
+        lost = self._stop_listening = asyncio.Event()
         try:
             driver.add_termination_listener(lambda _: lost.set())
             for channel in (TOPICS_CHANNEL, JOBS_CHANNEL):
                 await driver.add_listener(channel, self._hear)
             self.changes.announce_all()  # whatever was said while nobody listened
-            while True:
-                await wait_for(lost, PING_SECONDS)
+            while not (lost.is_set() or self.is_away):
                 await driver.execute("SELECT 1", timeout=CONNECT_SECONDS)
+                await wait_for(lost, PING_SECONDS)
         finally:
             driver.terminate()
 

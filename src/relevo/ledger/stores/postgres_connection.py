@@ -33,6 +33,7 @@ class Connection:
     def __init__(self, driver: "asyncpg.Connection[Any]") -> None:
         self.driver = driver
         self.id = secrets.randbits(63)
+        self.session = driver.get_server_pid()
         self.commits = 0
 
     @classmethod
@@ -60,6 +61,18 @@ class Connection:
     async def has_table(self, name: str) -> bool:
         sql = "SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = $2"
         return bool(await self.driver.fetchval(sql, SCHEMA, name))
+
+    async def busy_sessions(self, seconds: float) -> set[int]:
+        """The sessions that have not just waited for their client for `seconds`.
+
+        One that is idle inside a transaction counts as busy: the server ends it by itself.
+        """
+        rows = await self.driver.fetch(
+            "SELECT pid FROM pg_stat_activity WHERE (state IN ('idle', 'active') AND wait_event = 'ClientRead'"
+            " AND state_change < now() - make_interval(secs => $1)) IS NOT TRUE",
+            seconds,
+        )
+        return {pid for (pid,) in rows}
 
     async def end_stalled(self) -> None:
         """End Relevo's sessions that froze in the middle of a statement, where the idle time-out does not count."""

@@ -32,6 +32,8 @@ _Write = tuple[Callable[[Tx], Awaitable[Any]], asyncio.Future[Any]]
 
 
 class SqliteStore:
+    is_away = False  # a file is there for all of a process, or for none of it
+
     def __init__(self, path: Path) -> None:
         self.changes = Changes(self._start_polling)
         self.clock: Callable[[], float] = time.time
