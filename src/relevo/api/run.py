@@ -123,6 +123,7 @@ class Run:
     async def cancel(self, task: str | None = None) -> None:
         await self._store.write(runs.cancel, self.id, task and await self._require(task))
         await self._runtime.watcher.changed(self.id)
+        await self._runtime.courier.start_if_needed()
 
     async def tell(self, text: str, task: str = ROOT) -> None:
         """Add a message before the task's next model call."""

@@ -1,15 +1,21 @@
-"""Clearing away old runs: their rows, their git refs and files, and their place in memory."""
+"""Clearing away what ended runs cannot use, and old runs whole: their rows, refs, files and place in memory."""
+
+import logging
+import time
+from collections.abc import Iterable
 
 from msgspec import Struct
 
 from relevo import changes
+from relevo.changes.housekeeping import tidy_ended
 from relevo.domain.errors import LedgerError, NotFoundError, RelevoError, UsageError
 from relevo.domain.threads import in_thread
 from relevo.engine.runtime import Runtime
 from relevo.ledger import retention
-from relevo.memory.cleanup import forget
 from relevo.workspace.git import pool
 
+TIDIED_AT_ONCE = 100
+TIDYING_SECONDS = 1  # after which no other run is begun: a command may be waiting to exit
 SESSIONS_AT_ONCE = 200  # so that other processes can write in between
 
 
@@ -17,6 +23,22 @@ class Collected(Struct, frozen=True):
     removed: list[str]
     kept: dict[str, str]  # the expired runs that must stay, each with the reason
     warning: str | None = None
+
+
+async def keep_house(runtime: Runtime, workspaces: Iterable[str]) -> None:
+    """Tidy the refs and worktrees of the runs that have ended there, newest first. The rest wait for the next time."""
+    for workspace in workspaces:
+        ends = time.monotonic() + TIDYING_SECONDS
+        for run, ended in await runtime.store.write(retention.untidy, workspace, TIDIED_AT_ONCE):
+            try:
+                if await tidy_ended(runtime, run):
+                    await runtime.store.write(retention.tidied, run, ended)
+            except LedgerError:
+                raise
+            except RelevoError as error:
+                logging.getLogger("relevo").debug("Run %s could not be tidied. %s", run, error)
+            if time.monotonic() > ends:
+                break
 
 
 async def collect(runtime: Runtime, days: float, *, dry_run: bool) -> Collected:
@@ -36,6 +58,8 @@ async def collect(runtime: Runtime, days: float, *, dry_run: bool) -> Collected:
         removed += await store.write(retention.remove, going[first : first + SESSIONS_AT_ONCE], cutoff)
     await store.tidy()
     await in_thread(pool.expire, runtime.settings.home)
+    from relevo.memory.cleanup import forget
+
     try:
         await forget(runtime.settings, runtime.env, removed)
     except RelevoError as error:

@@ -10,6 +10,7 @@ from relevo.agent.roles import load_roles
 from relevo.domain.errors import UsageError
 from relevo.domain.runs import Claim, Request
 from relevo.domain.watcher import Watcher
+from relevo.engine.courier import Courier
 from relevo.engine.toolbox import Toolbox
 from relevo.ledger import Store, views
 from relevo.models import Models
@@ -34,6 +35,9 @@ class Runtime:
     # By run, for as long as its caller keeps the handle.
     output_faults: MutableMapping[str, Callable[[str], str | None]] = field(default_factory=WeakValueDictionary)
     _runs: OrderedDict[tuple[str, int], tuple[Request, Site]] = field(default_factory=OrderedDict)
+
+    def __post_init__(self) -> None:
+        self.courier = Courier(self.store, self.settings, self.env)
 
     def site(self, root: Path | None, overrides: Mapping[str, object] = {}) -> Site:
         settings = load_settings(root, self.env, overrides)
@@ -83,6 +87,7 @@ class Runtime:
         )
 
     async def close(self) -> None:
+        await self.courier.close()
         await self.watcher.aclose()
         await self.toolbox.close()
         await self.models.aclose()

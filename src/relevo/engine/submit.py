@@ -16,9 +16,10 @@ from relevo.domain.plan import OWN_AGENT, TaskSpec
 from relevo.domain.runs import Request
 from relevo.domain.text import clean, line
 from relevo.engine import limits
+from relevo.engine.courier import digest
 from relevo.engine.runtime import Runtime
 from relevo.flows import load_flows, narrow
-from relevo.ledger import runs, views
+from relevo.ledger import runs, stalls, views
 from relevo.ledger.store import Tx
 from relevo.runners import check_runner
 from relevo.task.site import Site
@@ -75,6 +76,8 @@ async def submit(
         )
         if tasks:
             await limits.hold_for_root(tx, run, request)
+        if run == new and site.settings.notify:
+            await stalls.subscribe(tx, run, digest(*site.settings.notify))
         return run
 
     if (run := await runtime.store.write(create)) == new:

@@ -22,6 +22,7 @@ from relevo.domain.text import line
 from relevo.engine.attempt import attempt
 from relevo.engine.dispatch import follow_jobs, watch_ledger
 from relevo.engine.heartbeat import Heartbeat
+from relevo.engine.retention import keep_house
 from relevo.engine.runtime import Runtime
 from relevo.ledger import claims, workers
 from relevo.ledger.artifacts import TRACEBACK
@@ -31,6 +32,7 @@ from relevo.task.journal import Journal
 SWEEP_SECONDS = 0.5
 MOST_BACKOFF_SECONDS = 5
 CLOSING_SECONDS = 10
+HOUSEKEEPING_SECONDS = 60
 log = logging.getLogger("relevo")
 
 Key = tuple[str, str, int]  # run, task, claim number
@@ -62,11 +64,14 @@ class Worker:
         self.crashed = asyncio.Event()  # a fault of ours has stopped it for good; `failure` tells which
         loop = asyncio.get_running_loop()
         self._runtime, self._secrets = runtime, Secrets(runtime.env)
-        self._heartbeat = Heartbeat(runtime.settings, self.info, lambda e: loop.call_soon_threadsafe(self._crash, e))
+        self._heartbeat = Heartbeat(
+            runtime.settings, self.store, self.info, lambda fault: loop.call_soon_threadsafe(self._crash, fault)
+        )
         self._held: dict[Key, _Held] = {}
         self._in_slots: set[Key] = set()  # those of them that do more than check or merge
         self.taking = asyncio.Lock()  # held from asking for claims until they have begun
         self._draining = False
+        self._workspaces = set[str]()  # where it has worked
         self._loops: list[asyncio.Task[None]] = []
         self._closing: asyncio.Task[None] | None = None
 
@@ -82,7 +87,9 @@ class Worker:
             await self.sweep()  # before any claim, which would count a dead worker's time as the run's
         except LedgerError as error:
             self._report(error)
-        loops = dispatch, Worker._supervise, Worker._stop_revoked
+        if self.info.queues and self._runtime.settings.notify:
+            self._runtime.courier.start()
+        loops = dispatch, Worker._beat, Worker._supervise, Worker._stop_revoked, Worker._keep_house
         self._loops = [asyncio.create_task(self._persist(loop)) for loop in loops]
 
     async def until(self, stop: asyncio.Event) -> None:
@@ -134,6 +141,10 @@ class Worker:
         for task in left:
             task.cancel()
         await asyncio.gather(*left, return_exceptions=True)
+        if not (self.failure or self.store.is_away):
+            with suppress(LedgerError, TimeoutError):
+                async with asyncio.timeout(CLOSING_SECONDS):
+                    await keep_house(self._runtime, self._workspaces)
         await self._heartbeat.leave()
         with suppress(LedgerError, TimeoutError):
             async with asyncio.timeout(SWEEP_SECONDS * 4):
@@ -143,7 +154,10 @@ class Worker:
     async def sweep(self) -> None:
         """Take the tasks of every worker that is gone. Other runs' too, since they may hold a lock."""
         for worker, leased in (await self.store.read(workers.leases)).items():
-            if worker == self.info.id or not ((dead := self._heartbeat.has_died(worker)) or not leased):
+            if worker == self.info.id:
+                continue
+            dead = self._heartbeat.has_died(worker)
+            if not dead and (leased or self._heartbeat.has_only_slept(worker)):
                 continue
             for run in {run for run, _, _ in await self.store.read(workers.held, worker)}:
                 log.info("Worker %s is gone. Taking over its tasks of run %s.", worker, run)
@@ -163,6 +177,7 @@ class Worker:
     async def _attempt(self, journal: Journal) -> Outcome:
         with self._runtime.watcher.span("task", journal.claim.task, journal.claim) as seen:
             try:
+                await self._attend(journal.claim)
                 outcome = await attempt(self._runtime, journal)
             except (Pending, Stopping, LeaseLost, LedgerError):
                 raise
@@ -170,6 +185,16 @@ class Worker:
                 outcome = await _faulted(journal, error)
             seen["outcome"] = outcome = journal.masked(outcome)
             return outcome
+
+    async def _attend(self, claim: Claim) -> None:
+        """Take on the run's notices, and the housekeeping of its workspace."""
+        try:
+            request, site = await self._runtime.recall(claim)
+            targets = site.settings.notify
+            self._workspaces.update(filter(None, [request.workspace]))
+        except RelevoError:  # the attempt will fail on it, which is worth a notice
+            targets = self._runtime.settings.notify
+        await self._runtime.courier.subscribe(claim.run, targets)
 
     async def _see_through(self, held: _Held) -> None:
         claim = held.journal.claim
@@ -219,6 +244,14 @@ class Worker:
             self._report(error)
         except Exception:  # noqa: BLE001
             self._crash(fault)
+
+    async def _beat(self) -> None:
+        await self._heartbeat.keep()
+
+    async def _keep_house(self) -> None:
+        while True:
+            await asyncio.sleep(HOUSEKEEPING_SECONDS)
+            await keep_house(self._runtime, list(self._workspaces))
 
     async def _stop_revoked(self) -> None:
         """Cut the work that is no longer ours. This only reads, so that no frozen process's lock can hold it up."""

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from relevo.ledger.store import Tx, placeholders
 
-_BY_RUN = ("requests", "tasks", "dependencies", "events", "messages", "artifacts", "questions")
+_BY_RUN = ("requests", "tasks", "dependencies", "events", "messages", "artifacts", "questions", "notices")
+_UNTIDY = "workspace = $1 AND ended <> tidied"
 _IN_USE = "SELECT 1 FROM runs other WHERE other.session = r.session AND (other.ended IS NULL OR other.ended >= $1)"
 
 
@@ -21,6 +22,21 @@ async def with_changes(tx: Tx) -> set[str]:
     """The runs that have records of files."""
     rows = await tx.all("SELECT run FROM changes UNION SELECT run FROM work UNION SELECT run FROM check_results")
     return {run for (run,) in rows}
+
+
+async def untidy(tx: Tx, workspace: str, most: int) -> list[tuple[str, float]]:
+    """The workspace's runs that have records of files and have ended since they were last tidied, with when."""
+    await tx.execute(
+        f"UPDATE runs SET tidied = ended WHERE {_UNTIDY} AND NOT EXISTS (SELECT 1 FROM changes WHERE run = runs.id)"
+        " AND NOT EXISTS (SELECT 1 FROM work WHERE run = runs.id)",
+        workspace,
+    )
+    rows = await tx.all(f"SELECT id, ended FROM runs WHERE {_UNTIDY} ORDER BY ended DESC LIMIT $2", workspace, most)
+    return [(run, ended) for run, ended in rows]
+
+
+async def tidied(tx: Tx, run: str, ended: float) -> None:
+    await tx.execute("UPDATE runs SET tidied = $2 WHERE id = $1", run, ended)
 
 
 async def condemn(tx: Tx, session: str, cutoff: float) -> bool:

@@ -18,6 +18,7 @@ from relevo.domain.results import Event
 from relevo.domain.runs import Note, Outcome, Request
 from relevo.domain.text import line
 from relevo.domain.usage import Usage
+from relevo.ledger.sleep import ClockGap
 
 T = TypeVar("T")
 
@@ -46,6 +47,10 @@ class RunState(Struct, omit_defaults=True):
     setbacks: dict[str, int] = {}  # how many events of each type in SETBACKS
     seconds: float = 0
     ticked: float = 0  # when `seconds` was last brought up to date
+    clock_gap: ClockGap | None = None  # of the machine that did so
+    audience: str | None = None  # a digest of the targets of its notices, if it has any
+    progressed: float = 0  # with an audience: when it last got anywhere
+    stalled: bool = False  # they have been told that this was long ago
     revision: int = 0
     follows: str | None = None
     error: str | None = None

@@ -1,5 +1,6 @@
 """A run under its lock: the one place where statuses change, each with its event, and the sums are kept."""
 
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from copy import copy
@@ -19,7 +20,7 @@ from relevo.domain.lifecycle import (
 from relevo.domain.results import Event
 from relevo.domain.runs import Claim
 from relevo.domain.usage import Usage
-from relevo.ledger import merge_order
+from relevo.ledger import merge_order, outbox
 from relevo.ledger.rows import (
     RECHECK_SECONDS,
     SETBACKS,
@@ -31,6 +32,7 @@ from relevo.ledger.rows import (
     read_task_state,
     to_json,
 )
+from relevo.ledger.sleep import clock_gap, slept_between
 from relevo.ledger.store import FREED, WORK, Row, Tx, status_of
 
 TASK_COLUMNS = "name, status, claim, worker, retry_at, state"
@@ -144,11 +146,20 @@ class LockedRun:
 
     def tick(self, until: float) -> None:
         """Bring the run's clock up to date. It moves only while a task is running or waits for a provider."""
+        self.skip_sleep()
         if self.state.counts.get("running"):
             self.state.seconds += max(0, until - self.state.ticked)
         elif self.state.outage_waits:  # after a longer gap, no process was waiting with it
             self.state.seconds += min(max(0, until - self.state.ticked), RECHECK_SECONDS + 1)
         self.state.ticked = max(self.state.ticked, until)
+
+    def skip_sleep(self) -> None:
+        """Leave out the time for which this machine has slept since it last looked at the run."""
+        state, gap = self.state, clock_gap()
+        if slept := slept_between(state.clock_gap, gap):
+            now = max(self.tx.now, time.time())  # it may have slept since the transaction began
+            state.ticked, state.progressed = min(state.ticked + slept, now), min(state.progressed + slept, now)
+        state.clock_gap = gap
 
     def leave_slot(self, task: TaskRow) -> None:
         self.state.slots -= task.state.in_slot
@@ -243,6 +254,8 @@ class LockedRun:
             states = [(self.id, name, to_json(task.state)) for name, task in self._tasks.items() if not task.unreadable]
             await tx.many("UPDATE tasks SET state = $3 WHERE run = $1 AND name = $2", states)
         await self._offer()
+        if self.state.audience:
+            await outbox.post_for(tx, row, self._events)
         if row == before:  # they share their state, so only the indexed columns are compared
             await tx.execute("UPDATE runs SET state = $2 WHERE id = $1", self.id, to_json(self.state))
         else:

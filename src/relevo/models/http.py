@@ -71,7 +71,7 @@ class Http:
         try:
             async with asyncio.timeout(CONNECT_SECONDS + self._silence):  # a server may also stop reading
                 response = await session.request(
-                    method, url, data=body, headers=headers, proxy=_proxy(url), allow_redirects=False
+                    method, url, data=body, headers=headers, proxy=proxy_for(url), allow_redirects=False
                 )
         except NEVER_SENT:  # an untrusted certificate is a ValueError too
             raise
@@ -97,7 +97,7 @@ class Http:
 
 
 @cache
-def _proxy(url: str) -> str | None:
+def proxy_for(url: str) -> str | None:
     """Looked up once: aiohttp's own `trust_env` would go to a thread, and to ~/.netrc, for each request."""
     parts = urlsplit(url)
     if parts.hostname in (None, "localhost", "127.0.0.1", "::1"):  # no proxy can reach this machine

@@ -65,6 +65,7 @@ class Config(Struct, frozen=True, kw_only=True):
     worktree_gigabytes: Annotated[float, Meta(ge=0)] = 2
     unmetered: bool = False
     allow: tuple[Text, ...] = ()
+    notify: tuple[Text, ...] = ()
     models: dict[str, GivenFacts] = field(default_factory=dict)
     rate_limits: dict[str, RateLimit] = field(default_factory=dict)
     sql: dict[str, SqlConnection] = field(default_factory=dict)

@@ -69,6 +69,8 @@ async def _attend(start: Start, arguments: Namespace, *, new: bool = False, work
         from relevo.cli.terminal import live
     async with here(arguments, stream) if new else anywhere(arguments, stream) as relevo:
         started = await start(relevo)
+        if relevo.settings.notify:  # also for a run that others work on, or should
+            relevo.runtime.courier.start()
         board = await Board.of(started)
         result = board.result
         if not works and result.notice:

@@ -41,6 +41,10 @@ def _tell(board: Board, event: Event) -> None:
             warn(f"{event.task}: {board.rows.get(event.task, board.root).doing}")
         board.told_until = event.detail["until"]
         return
+    if event.type == "asked":  # other tasks may go on for hours
+        if asked := [each for each in board.questions if each.id == event.detail["question"]]:
+            warn("\n".join(questions.with_commands(asked)))
+        return
     if event.task is None or (event.task == ROOT and event.type not in _TROUBLE):
         return
     row, total = board.rows.get(event.task, board.root), len(board.rows)

@@ -22,3 +22,19 @@ CREATE TABLE merges (
 );
 ALTER TABLE check_results ADD COLUMN body TEXT;
 ALTER TABLE check_results ADD COLUMN seconds DOUBLE PRECISION;
+
+-- The outbox. The body is typed in domain/notices.py. No column holds a target, only digests of them.
+CREATE TABLE notices (
+  id TEXT PRIMARY KEY,
+  run TEXT NOT NULL,
+  seq INTEGER NOT NULL,
+  audience TEXT NOT NULL,
+  due DOUBLE PRECISION NOT NULL,
+  tries INTEGER NOT NULL,
+  reached TEXT NOT NULL,
+  body TEXT NOT NULL
+);
+
+-- The value of `ended` when the run's refs and worktrees were last tidied.
+ALTER TABLE runs ADD COLUMN tidied DOUBLE PRECISION NOT NULL DEFAULT 0;
+CREATE INDEX runs_untidy ON runs (workspace) WHERE ended <> tidied;

@@ -1,0 +1,34 @@
+"""Clearing away what a run that has ended can no longer use. `diff`, `undo`, `apply` and `retry` lose nothing."""
+
+from contextlib import suppress
+
+from relevo.changes import worktrees
+from relevo.changes.patches import settled
+from relevo.changes.target import Host, Target, in_thread
+from relevo.domain.changes import object_of
+from relevo.ledger import changes, views
+from relevo.workspace.git import kept_objects
+
+
+async def tidy_ended(host: Host, run: str) -> bool:
+    """Save and remove the run's worktrees, and leave it one ref at most. False if a process is still at work there."""
+    if (target := await settled(host, run)) is None:
+        return True
+    if await host.store.read(changes.being_worked_on, run) or not await worktrees.sweep(target):
+        return False
+    with suppress(OSError):
+        worktrees.folder_of(host.settings.home, run).rmdir()
+    refs = await in_thread(kept_objects.refs_of, target.repo, run)
+    may_go_on = await host.store.read(views.status, run) != "complete"
+    needed = set(refs.values()) if may_go_on else await _named_by_records(target)
+    await in_thread(kept_objects.fold, target.repo, run, refs, needed)
+    return True
+
+
+async def _named_by_records(target: Target) -> set[str]:
+    """Both versions of each file that was changed, and the work that was never merged."""
+    edits = [edit for change in await target.store.read(changes.made, target.run) for edit in change.edits]
+    unmerged = [work for work in (await target.store.read(changes.work, target.run)).values() if work.patch]
+    edits += [edit for work in unmerged for edit in work.patch]
+    files = {object_of(version) for edit in edits for version in (edit.before, edit.after) if version}
+    return files | {tree for work in unmerged for tree in (work.base, work.tree)}
