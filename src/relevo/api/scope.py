@@ -149,7 +149,7 @@ class Scope:
         if queue and queue not in self.queues:
             raise ForbiddenError(f"The queue {queue!r} is not this server's. Use: {', '.join(self.queues)}")
         if branch and branch != own.branch and not branch.startswith(BRANCHES):
-            raise ForbiddenError(f"Over HTTP a branch's name must start with {BRANCHES}, so that yours are left alone.")
+            raise ForbiddenError(f"Here a branch's name must start with {BRANCHES}, so that yours are left alone.")
         if own.flow and (flow not in (None, own.flow) or has_plan or "check" in given or "agent" in given):
             raise ForbiddenError(
                 f"This server is held to the flow {own.flow!r}. Leave out flow, plan, check and agent."

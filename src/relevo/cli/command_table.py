@@ -161,6 +161,7 @@ COMMANDS = {
         ),
         GOING_ON,
     ),
+    "mcp": Command("mcp:mcp", "let Claude Code, Codex or an editor start runs and look in on them", (), tuple(GROUPS)),
     "recall": Command(
         "recall:recall",
         "search the results of earlier runs by meaning",
