@@ -99,3 +99,62 @@ def test_a_short_secret_is_masked_only_where_it_is_assigned():
 
 def test_a_token_that_serves_as_a_user_name_is_still_masked():
     assert KEY not in Secrets({"GH_TOKEN": KEY, "REMOTE": f"https://{KEY}:x-oauth-basic@example.com"}).mask(KEY)
+
+
+@pytest.mark.parametrize(
+    ("template", "password"),
+    [
+        ("DefaultEndpointsProtocol=https;AccountName=shop;AccountKey={};EndpointSuffix=invalid", "dummy+He/ron01=="),
+        ("Endpoint=sb://bus.invalid/;SharedAccessKeyName=Sender;SharedAccessKey={}", "dummyHeron0123="),
+        ("Endpoint=https://config.invalid;Id=one;Secret={}", "dummyHeron0123="),
+        ("https://blob.invalid/c?sv=2024&sig={}&sp=r", "dummy%2BHeron0123"),
+        ("Server=db,1433;User Id=sa;Password={};Encrypt=True", "grey heron&9,x"),
+        ("Password={};Server=db", "grey heron9"),
+        ("Server=db; User ID=sa; Password = {}; Encrypt=True", "greyheron9"),
+        ('Server=db;Password="{}";Encrypt=True', "grey;heron9"),
+        ("Driver={{ODBC Driver 18}};UID=sa;PWD={{{}}};Encrypt=yes", "grey;he}}ron9"),
+        ("Server=db;Pwd={};Database=shop", "heron"),
+        ("jdbc:sqlserver://db:1433;user=sa;password={};encrypt=true", "grey&heron9"),
+        ("jdbc:mysql://db/shop?user=app&password={}&useSSL=true", "grey;heron9"),
+        ("jdbc:oracle:thin:scott/{}@db:1521/shop", "greyheron9"),
+        ("host=db user=app password={} sslmode=require", "grey;heron9"),
+        ("password={} host=db", "greyheron9"),
+        ("host=a,b password={} sslmode=require", "grey,heron9"),
+        ("host=db password='{}' sslmode=require", "grey \\'heron9"),
+        ("cache:6380,password={},ssl=True", "dummyHeron0123="),
+        ("app:{}@tcp(db:3306)/shop", "grey@heron9"),
+        ("mongodb+srv://app:{}@db/shop", "grey/heron9"),
+        ("https://{}@git.invalid/shop.git", "dummy0123456789heron0123"),
+        ('PlainLoginModule required username="app" password="{}";', "greyheron9"),
+        ("-Xmx1g -Ddb.password={} -Ddb.user=app", "greyheron9"),
+        ('{{"host": "db", "password": "{}"}}', "greyheron9"),
+    ],
+)
+def test_only_the_password_of_a_connection_string_is_masked(template, password):
+    secrets = Secrets({"SHOP": (value := template.format(password))})
+    assert secrets.mask(value) == template.format("[secret:SHOP]")
+    assert secrets.restore(secrets.mask(value), value) == value
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("API_KEY_HEADER", "Authorization"),
+        ("API_KEY_HEADER", "X-Shop-Signature"),
+        ("AUTH_COOKIE", "sessionid"),
+        ("TOKEN_PARAM", "access_code"),
+        ("TOKEN_STORAGE_KEY", "currentUser"),
+        ("SECRET_ENV", "SHOP_SIGNING_KEY"),
+        ("AUTH", "Authorization"),
+        ("TABLE", "PartitionKey=customers;bypass=everything;max_tokens=unlimited"),
+        ("LAST", "PWD=/srv/some/where"),
+        ("REGISTRY", "https://npm.invalid:8443/packages/@shop/cart"),
+    ],
+)
+def test_ordinary_words_are_not_masked(name, value):
+    assert Secrets({name: value}).mask(f"{name}={value}") == f"{name}={value}"
+
+
+@pytest.mark.parametrize("value", ["Bearer dummy0123heron", "kQzXwPbRtYvNmLsa", "dummy0123heron"])
+def test_a_headers_value_is_still_masked(value):
+    assert Secrets({"AUTH_HEADER": value}).mask(value.split()[-1]).startswith("[secret:")

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 import pytest
 
 from relevo.domain.errors import ToolError
+from relevo.domain.messages import note_files
 from relevo.domain.secrets import Secrets
 from relevo.settings import Settings
 from relevo.tools.builtin import builtin_tools
@@ -51,7 +52,7 @@ class Agent:
     async def __call__(self, name, /, **arguments):
         tool, context = self.tools[name], self.context
         result = await tool.run(tool.parse(json.dumps(arguments)), context)
-        context.seen |= {seen.subject: seen.detail for seen in context.observed if seen.kind != "ran"}
+        note_files(context.seen, context.observed)
         return result
 
     async def refused(self, name, /, **arguments):

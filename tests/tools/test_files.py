@@ -15,7 +15,7 @@ from relevo.workspace.files import Content, digest
 async def test_a_read_is_numbered_and_observed(agent):
     agent.write("a/b.txt", b"\xef\xbb\xbfone\r\ntwo\r\nthree\r\n")
     assert await agent("read_file", path="a/../a/b.txt") == "1\tone\n2\ttwo\n3\tthree"
-    assert agent.context.seen == {"a/b.txt": digest((agent.root / "a/b.txt").read_bytes())}
+    assert agent.context.seen["a/b.txt"].digest == digest((agent.root / "a/b.txt").read_bytes())
     assert await agent("read_file", path="a/b.txt", offset=2, limit=1) == "2\ttwo\n[More follows: offset=3.]"
     assert "ends before line 4" in await agent("read_file", path="a/b.txt", offset=4)
 
@@ -37,6 +37,7 @@ async def test_following_the_pages_gives_the_whole_text(agent, text, path):
         place = {name: int(value) for name, value in re.findall(r"(\w+)=(\d+)", note)} or None
         whole += re.sub(r"(?m)^\d+\t", "", body) + ("" if "column" in note else "\n")
     assert whole == text
+    assert path != "big.txt" or await agent("write_file", path=path, content="x") == "Wrote big.txt."
 
 
 @pytest.mark.parametrize(
@@ -214,3 +215,55 @@ async def test_no_edge_of_a_page_splits_a_secret_in_a_streamed_file(agent, monke
     before = (1 << 20) - 5  # the secret lies across two reads, and the page starts in it
     agent.write("dump", "x" * (before - 1) + f" {SECRET} end")
     assert await agent("read_file", path="dump", column=before + 4) == "1\tcret:SHOP_TOKEN] end"
+
+
+async def test_a_file_is_replaced_only_once_all_of_it_has_been_read(agent):
+    file = agent.write("a.txt", "one\ntwo\nthree\n")
+    await agent("edit_file", path="a.txt", old="one", new="1")
+    assert "Read it before" in await agent.refused("write_file", path="a.txt", content="x")
+    await agent("read_file", path="a.txt", offset=3), await agent("read_file", path="a.txt", limit=1)
+    assert "offset=2" in await agent.refused("write_file", path="a.txt", content="x")
+    file.write_text("1\ntwo\nthe user's\n")
+    await agent("read_file", path="a.txt", limit=2)
+    assert "offset=3" in await agent.refused("write_file", path="a.txt", content="x")
+    await agent("read_file", path="a.txt", offset=3), await agent("edit_file", path="a.txt", old="two", new="2")
+    await agent("write_file", path="a.txt", content="x"), await agent("write_file", path="a.txt", content="y")
+    assert file.read_text() == "y"
+
+
+async def test_all_replaces_every_match_with_the_line_ends_of_its_place(agent):
+    file = agent.write("a.txt", b"a.b\r\naxb\na.b\n")
+    assert await agent("edit_file", path="a.txt", old="a.b", new="\\1\n2", all=True) == "Edited a.txt in 2 places."
+    assert file.read_bytes() == b"\\1\r\n2\r\naxb\n\\1\n2\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "said"),
+    [
+        ("    if x {\n        return 1", "line 2 is indented by 1 tab, and yours by 4 spaces:\n2\t\tif x {\n3\t"),
+        ("\t\treturn 1\n\t}\n}", "line 4 differs only in white space: it is '\\t} '"),
+        ("func total(items) {", "line 1 has 'func total(item) {', and yours 'func total(items) {'"),
+        ("2\t\tif x {\n3\t\t\treturn 1", "Leave out the line numbers"),
+        ('key := "other"', 'key := "[secret:SHOP_TOKEN]"'),
+        ("something else entirely", "Nothing in the file is like it"),
+    ],
+)
+async def test_a_miss_names_the_nearest_lines_and_how_they_differ(agent, old, said):
+    agent.write("a.go", f'func total(item) {{\r\n\tif x {{\r\n\t\treturn 1\r\n\t}} \r\n}}\r\nkey := "{SECRET}"\r\n')
+    assert said in await agent.refused("edit_file", path="a.go", old=old, new="x")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "new", "warning"),
+    [
+        ("a.ipynb", '\ufeff{\n"source": ["one"]}', 'print("x")', "line 2, column 20"),
+        ("a.jsonl", '{"a": 1}\n{"a": "one"}\n', '"', "line 2"),
+        ("a.jsonl", '{"a": "one"}\n', 'x"}\n{"a": "y', None),
+        ("a.json", '{"a": "one"}', "two", None),
+        ("tsconfig.json", '{"a": "one"} // never was JSON', '"', None),
+    ],
+)
+async def test_an_edit_that_breaks_valid_json_says_so(agent, name, text, new, warning):
+    agent.write(name, text)
+    result = await agent("edit_file", path=name, old="one", new=new)
+    assert "valid JSON" in result and warning in result if warning else result == f"Edited {name}."

@@ -94,3 +94,22 @@ async def test_git_gets_the_environment_of_the_workspace(agent, tmp_path_factory
     at_home = Agent(agent.root, home=home)
     assert await at_home("list_files") == "public.txt"
     assert await at_home("search", pattern="hit") == "public.txt:1:hit"
+
+
+async def test_context_and_files_only(agent):
+    (
+        agent.write("src/a", f"one\nhit\n{SECRET}\nfour\nfive\nhit\n"),
+        agent.write("src/b", "hit\n"),
+        agent.write("src/c", ""),
+    )
+    around = "src/a-1-one|src/a:2:hit|src/a-3-[secret:SHOP_TOKEN]|--|src/a-5-five|src/a:6:hit|--|src/b:1:hit"
+    assert await agent("search", pattern="hit", path="src", context=1) == around.replace("|", "\n")
+    assert await agent("search", pattern="hit", path="src", files_only=True, context=1) == "src/a\nsrc/b"
+
+
+@pytest.mark.parametrize("bom", ["\ufeff", ""])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+async def test_utf_16_is_searched(agent, encoding, bom):
+    agent.write("win/a.rc", f"{bom}first line\r\ncafé {SECRET}\r\n".encode(encoding)), agent.write("b", "café")
+    assert await agent("search", pattern="café") == "b:1:café\nwin/a.rc:2:café [secret:SHOP_TOKEN]"
+    assert await agent("search", pattern="^first", path="win/a.rc") == "win/a.rc:1:first line"

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from relevo.domain.messages import Earlier, Entry, Message, Prefix, Reply, ToolResult, ToolSpec, User
+from relevo.domain.messages import Earlier, Entry, Message, Prefix, Reply, ToolResult, ToolSpec, User, note_files
+from relevo.domain.reading import Seen
 from relevo.domain.text import BYTES_PER_TOKEN
 from relevo.domain.usage import ModelFacts, Tokens
 from relevo.models import Conversation
@@ -60,7 +61,7 @@ class History:
         self._job, self._tools, self._journal = job, tools, job.journal
         self.entries = job.journal.entries
         self.call_ids: set[str] = set()
-        self.seen: dict[str, str] = {}  # each file's digest, as the agent last read or wrote it
+        self.seen: dict[str, Seen] = {}  # by file
         self.turns = 0
         self._bytes_per_token: float = BYTES_PER_TOKEN  # outlives a prefix, which the provider's counts do not
         for entry in self.entries:
@@ -140,7 +141,7 @@ class History:
             case User(kind="task"):
                 self.turns = 0
             case ToolResult():
-                self.seen.update((each.subject, each.detail) for each in entry.observed if each.kind != "ran")
+                note_files(self.seen, entry.observed)
 
     def _with_own_ids(self, reply: Reply) -> Reply:
         """Providers leave ids out and repeat them. A result, a question and an idempotency key each need one."""

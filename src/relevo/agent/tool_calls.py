@@ -9,6 +9,7 @@ from itertools import groupby
 from relevo.agent.history import History
 from relevo.domain.errors import HandingOver, LeaseLost, LedgerError, Pending, Stopping, ToolError
 from relevo.domain.messages import Reply, Started, ToolCall, ToolResult
+from relevo.domain.reading import Seen
 from relevo.domain.text import clean, ends, line
 from relevo.task import approvals, transcript
 from relevo.task.job import Job
@@ -130,7 +131,7 @@ class ToolCalls:
         return False
 
 
-def tool_context(job: Job, call_id: str, seen: dict[str, str]) -> ToolContext:
+def tool_context(job: Job, call_id: str, seen: dict[str, Seen]) -> ToolContext:
     return ToolContext(
         run_id=job.claim.run,
         task=job.claim.task,

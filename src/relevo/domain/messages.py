@@ -1,9 +1,11 @@
 """The entries of a transcript. They are stored as they are, so a field's name is part of the ledger's format."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from relevo.domain.reading import Seen, Span
 from relevo.domain.reasons import Limit
 from relevo.domain.usage import Tokens
 
@@ -28,6 +30,13 @@ class Observation(Struct, frozen=True, array_like=True):
     kind: Literal["read", "changed", "ran"]
     subject: str
     detail: str = ""
+    shown: Span | None = None  # the part of the file that the agent now knows
+
+
+def note_files(seen: dict[str, Seen], observed: Iterable[Observation]) -> None:
+    for each in observed:
+        if each.kind != "ran":
+            seen[each.subject] = seen.get(each.subject, Seen()).after(each.detail, each.shown)
 
 
 class _Entry(Struct, frozen=True, tag=str.lower, omit_defaults=True):

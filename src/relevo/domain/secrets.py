@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from itertools import chain
-from urllib.parse import unquote
 
+from relevo.domain.connection_strings import passwords
 from relevo.domain.errors import ToolError
 
 _SECRET_WORD = re.compile(
@@ -20,11 +20,20 @@ _ABOUT_A_SECRET = re.compile(
 _WORD = re.compile(r"[a-z][a-z_-]{1,22}\d?")
 _NAMING = re.compile(r"^(?:HOME|PWD|PATH)$|(?:USER|USERNAME|_NAME|_DB|DATABASE|(?:SORT|PARTITION|CACHE|ROUTING)_KEY)$")
 _URL_NAMES = re.compile(r"://([^\s/:@]*):[^\s/]+@([\w.-]*)[:\d]*/?([\w-]*)")  # the user, host and database
-_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@|[?&;](?i:password)=([^\s&;]+)")
+# AUTH_HEADER may be a header's name or its value. Words with no digit in them are a name.
+_MAY_NAME = re.compile(
+    r"_(?:HEADERS?|PARAM(?:ETER)?|COOKIE|CLAIM|ATTR(?:IBUTE)?|COLUMN|LABEL|LOCATION|SOURCE|FORMAT|ENCODING|POLICY|CLASS"
+    r"|STORE|STORAGE|DRIVER|GUARD|REALM|ROLE|VAR|ENV|ALIAS|ID|SAME_?SITE|(?:STORAGE|PRIMARY|FOREIGN|HEADER)_KEY)$"
+)
+_WORDS = re.compile(
+    r"(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14})(?:[-_.](?:[a-z]{1,14}|[A-Z]{1,14})|[-_.]?[A-Z][a-z]{2,14}){0,4}"
+)
+_SCHEME = re.compile(r"(?i)(?:authorization: ?)?(?:bearer|basic|token) +(\S+)")
 _PLACEHOLDER = re.compile(
     r"password|postgres(?:ql)?|change.?(?:me|it|this)|development|production|localhost|disabled|required|optional"
     r"|undefined|placeholder|not.?(?:needed|required|used)|(?:api|secret).?key|your[-_ ].*"
     r"|true|false|none|null|test|testing|secret|example|enabled|default|admin|root|dummy"
+    r"|authorization|authentication|bearer|basic|(?:x-)?(?:api|auth|access|csrf)[-_]?(?:key|token)|x-oauth-basic"
     r"|\d{1,11}|(.)\1+|<.*>|\$\{.*\}",
     re.IGNORECASE,
 )
@@ -33,8 +42,17 @@ _SHORT = re.compile(r"[^\s\"\\]{4,7}")
 
 
 def is_secret_name(name: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).upper()
+    words = _words_of(name)
     return bool(_SECRET_WORD.search(words)) and not _ABOUT_A_SECRET.search(words)
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether the whole value is one."""
+    return is_secret_name(name) and not (_MAY_NAME.search(_words_of(name)) and _WORDS.fullmatch(value))
+
+
+def _words_of(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).upper()
 
 
 def _public_names(variables: Mapping[str, str]) -> Iterator[str]:
@@ -44,15 +62,17 @@ def _public_names(variables: Mapping[str, str]) -> Iterator[str]:
         yield from filter(_WORD.fullmatch, chain(named, *_URL_NAMES.findall(value)))
 
 
-def _secret_values(name: str, value: str) -> Iterator[str]:
-    found = [match[1] or match[2] for match in _URL_PASSWORD.finditer(value)]
-    found += map(unquote, found.copy())
-    if is_secret_name(name):
+def _secret_values(name: str, value: str) -> Iterator[tuple[str, str]]:
+    """Each secret, with the text that leads up to it inside the value."""
+    found = list(passwords(value))
+    if is_secret(name, value):
         # A key of several lines is also shown a line at a time: numbered, indented, or as a search result.
-        found += [value.strip(), *(line.strip() for line in value.splitlines() if not line.startswith("-----"))]
-    for secret in found:
+        lines = (line.strip() for line in value.splitlines() if not line.startswith("-----"))
+        found += ((each, "") for each in (value.strip(), *lines, *_SCHEME.findall(value)))
+    for secret, lead in found:
         if not _PLACEHOLDER.fullmatch(secret):
-            yield from (secret, json.dumps(secret, ensure_ascii=False)[1:-1], json.dumps(secret)[1:-1])
+            for spelling in secret, json.dumps(secret, ensure_ascii=False)[1:-1], json.dumps(secret)[1:-1]:
+                yield spelling, lead
 
 
 class Secrets:
@@ -64,21 +84,21 @@ class Secrets:
         public = {name for variables in sources for name in _public_names(variables)}
         for variables in sources:
             for name in sorted(variables):
-                for value in dict.fromkeys(_secret_values(name, variables[name])):
+                for value, lead in dict.fromkeys(_secret_values(name, variables[name])):
                     if value not in public and (len(value) >= _SHORTEST or _SHORT.fullmatch(value)):
-                        self._add(re.sub(r"[^A-Za-z0-9_]", "_", name), value)
+                        self._add(re.sub(r"[^A-Za-z0-9_]", "_", name), value, lead)
 
-    def _add(self, name: str, value: str) -> None:
+    def _add(self, name: str, value: str, lead: str) -> None:
         if value in self._masks:
             return
         mask, number = f"[secret:{name}]", 1
-        while mask in self._values:
+        while self._values.get(mask, value) != value:
             number += 1
             mask = f"[secret:{name}#{number}]"
         self._values[mask] = value
-        assigned = (f"{name}={{}}", f'{name}="{{}}', f"{name}='{{}}", ":{}@")
-        for place in ("{}",) if len(value) >= _SHORTEST else assigned:
-            self._masks[place.format(value)] = place.format(mask)
+        assigned = [(start, "") for start in (lead, f"{name}=", f'{name}="', f"{name}='") if start]
+        for before, after in [("", "")] if len(value) >= _SHORTEST else [*assigned, (":", "@"), ("/", "@")]:
+            self._masks[before + value + after] = before + mask + after
 
     def mask(self, text: str) -> str:
         """`text` with each secret replaced by its mask."""

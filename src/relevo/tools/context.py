@@ -7,6 +7,7 @@ from typing import Protocol
 
 from relevo.domain.errors import ToolError
 from relevo.domain.messages import Observation
+from relevo.domain.reading import Seen
 from relevo.domain.roles import Role
 from relevo.settings import Settings
 from relevo.workspace import Workspace
@@ -32,7 +33,7 @@ class ToolContext:
     role: Role | None  # None for the root agent
     settings: Settings
     artifacts: Artifacts
-    seen: Mapping[str, str]  # the digest of each file as this agent last read or wrote it
+    seen: Mapping[str, Seen]  # what this agent knows of each file
     fence: Callable[[], AbstractAsyncContextManager[None]]  # hold it to write a file: raises if the claim is lost
     ask: Callable[[str, tuple[str, ...]], Awaitable[str]]  # a person's answer to a question with its options
     observed: list[Observation] = field(default_factory=list)

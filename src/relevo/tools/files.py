@@ -1,5 +1,6 @@
 """The tools that read, write, list and search files."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,10 +12,12 @@ from msgspec import Meta
 
 from relevo.domain.errors import ToolError
 from relevo.domain.messages import Observation
+from relevo.domain.reading import START, WHOLE, Place, Seen
 from relevo.domain.text import line
 from relevo.domain.threads import in_thread
 from relevo.tools.context import ToolContext
-from relevo.tools.paging import PAGE_LINES, page
+from relevo.tools.near_miss import near_miss
+from relevo.tools.paging import PAGE_LINES, Page, page
 from relevo.tools.tool import Arguments, Tool, tool
 from relevo.workspace import Workspace, files
 from relevo.workspace.search import MAX_MATCHES, find, grep
@@ -32,16 +35,17 @@ async def read_file(
     if path.startswith("artifact:"):
         if (text := await context.artifacts.read(path)) is None:
             raise ToolError(f"There is no {line(path)} in this run. Copy the address exactly.")
-        return page([text], *place)
+        return page([text], *place).text
     workspace = context.require_workspace()
     file = _reachable(workspace, path)
     with _explained(path):
         if file.stat().st_size <= _INLINE_BYTES:
-            text, digest = _read(file, workspace.secrets.mask, place)
+            shown, digest = _read(file, workspace.secrets.mask, place)
         else:
-            text, digest = await in_thread(_read, file, workspace.secrets.mask, place)
-    context.observed.append(Observation("read", files.relative(workspace.root, file), digest))
-    return text
+            shown, digest = await in_thread(_read, file, workspace.secrets.mask, place)
+    span = (place[0], place[2]), shown.rest
+    context.observed.append(Observation("read", files.relative(workspace.root, file), digest, span))
+    return shown.text
 
 
 def _locking_its_file(writer: Tool) -> Tool:
@@ -58,31 +62,40 @@ def _locking_its_file(writer: Tool) -> Tool:
 @_locking_its_file
 @tool
 async def write_file(path: str, content: str, context: ToolContext) -> str:
-    """Create a file, or replace one that you have read."""
+    """Create a file, or replace one that you have read in full."""
     restore = context.require_workspace().secrets.restore
 
-    def change(current: files.Content, was_read: bool) -> bytes:
-        if current.digest and not was_read:
+    def change(current: files.Content, unread: Place | None) -> bytes:
+        if unread == START:
             raise ToolError(f"{path} already exists. Read it before you replace it.")
+        if unread:
+            place = f"offset={unread[0]}" + (f", column={unread[1]}" if unread[1] > 1 else "")
+            raise ToolError(f"You have read only part of {path}. Use edit_file, or read the rest first: {place}.")
         return current.rewritten(restore(content, current.text))
 
-    return f"Wrote {await _write(path, change, context)}."
+    name, warning = await _write(path, change, context)
+    return f"Wrote {name}.{warning}"
 
 
 @_locking_its_file
 @tool
-async def edit_file(path: str, old: str, new: str, context: ToolContext) -> str:
-    """Replace `old`, which must match exactly once, with `new`."""
+async def edit_file(path: str, old: str, new: str, context: ToolContext, all: bool = False) -> str:
+    """Replace `old` with `new`. It must match exactly once, unless `all`."""
     if not old or old == new:
         raise ToolError("`old` must not be empty or the same as `new`. To create a file, use write_file.")
-    restore = context.require_workspace().secrets.restore
+    secrets, count = context.require_workspace().secrets, 0
 
-    def change(current: files.Content, was_read: bool) -> bytes:
+    def change(current: files.Content, unread: Place | None) -> bytes:
+        nonlocal count
         if current.digest is None:
             raise ToolError(f"{path} does not exist. To create it, use write_file.")
-        return current.edited(restore(old, current.text), restore(new, current.text))
+        exact = secrets.restore(old, current.text)
+        if not (count := current.count(exact)):
+            raise ToolError(f"`old` was not found. {near_miss(secrets.mask(current.readable), old)}")
+        return current.edited(exact, secrets.restore(new, current.text), everywhere=all)
 
-    return f"Edited {await _write(path, change, context)}."
+    name, warning = await _write(path, change, context)
+    return f"Edited {name}{f' in {count:,} places' if count > 1 else ''}.{warning}"
 
 
 @tool(read_only=True)
@@ -104,13 +117,15 @@ async def list_files(context: ToolContext, pattern: str = "") -> str:
 
 
 @tool(read_only=True)
-async def search(pattern: str, context: ToolContext, path: str = ".") -> str:
-    """Find lines that match a regular expression (PCRE), in the workspace or one file or folder."""
-    workspace = context.require_workspace()
+async def search(
+    pattern: str, call: ToolContext, path: str = ".", context: Natural = 0, files_only: bool = False
+) -> str:
+    """Find lines that match a regular expression (PCRE), with `context` lines around each, in a file or folder."""
+    workspace = call.require_workspace()
     target = _reachable(workspace, path)
     with _explained(path):
         target.stat()
-    found = await grep(workspace, target, pattern)
+    found = await grep(workspace, target, pattern, context=context, files_only=files_only)
     lines = found.lines or ["No match."]
     if found.more:
         lines.append(f"[{found.more:,} more. Narrow the pattern or the path.]")
@@ -119,7 +134,7 @@ async def search(pattern: str, context: ToolContext, path: str = ".") -> str:
     return "\n".join(lines)
 
 
-def _read(file: Path, mask: Callable[[str], str], place: tuple[int, int, int]) -> tuple[str, str]:
+def _read(file: Path, mask: Callable[[str], str], place: tuple[int, int, int]) -> tuple[Page, str]:
     """A page and the file's digest. The text is masked first, or the page's edge could split a secret."""
     source, status = files.open_regular(file)
     with source:
@@ -128,15 +143,19 @@ def _read(file: Path, mask: Callable[[str], str], place: tuple[int, int, int]) -
         content = files.Content.of(source.read())
     text = content.readable
     notice = "" if text == content.text else "\n[Not UTF-8: other bytes are shown as \\xNN. Edit the text around them.]"
-    return page([mask(text)], *place) + notice, content.digest or ""
+    shown = page([mask(text)], *place)
+    return Page(shown.text + notice, shown.rest), content.digest or ""
 
 
-async def _write(path: str, change: Callable[[files.Content, bool], bytes], context: ToolContext) -> str:
+async def _write(
+    path: str, change: Callable[[files.Content, Place | None], bytes], context: ToolContext
+) -> tuple[str, str]:
+    """`change` is given the file and where its unread part starts. Returns the file's name, and any warning."""
     workspace = context.require_workspace()
     file = _reachable(workspace, path)
     name = files.relative(workspace.root, file)
 
-    def check_and_replace() -> None:
+    def check_and_replace() -> str:
         if workspace.is_protected(file):
             raise ToolError(
                 f"{name} is protected: a change to it would not show in the diff. "
@@ -144,15 +163,39 @@ async def _write(path: str, change: Callable[[files.Content, bool], bytes], cont
             )
         with _explained(path):
             current = files.load(file)
-            if current.digest and context.seen.get(name, current.digest) != current.digest:
+            seen = context.seen.get(name, Seen(current.digest or ""))
+            if current.digest and seen.digest != current.digest:
                 raise ToolError(f"{name} has changed since you read it. Read it again first.")
-            data = change(current, name in context.seen)
+            unread = seen.first_unread if current.text else None
+            data = change(current, unread)
             files.replace(file, data)
-        context.observed.append(Observation("changed", name, files.digest(data)))
+        context.observed.append(Observation("changed", name, files.digest(data), None if unread else WHOLE))
+        return _if_json_broke(name, current, data)
 
     async with context.fence():
-        await in_thread(check_and_replace)
-    return name
+        return name, await in_thread(check_and_replace)
+
+
+def _if_json_broke(name: str, before: files.Content, data: bytes) -> str:
+    if not before.text.lstrip().startswith(("{", "[")):
+        return ""
+    by_line = name.lower().endswith((".jsonl", ".ndjson"))
+    after = data.decode(before.encoding, "replace").removeprefix(before.bom)
+    if (fault := _json_fault(after, by_line)) and not _json_fault(before.text, by_line):
+        return f" It was valid JSON, and now is not: {fault}. Mend that, unless you meant it."
+    return ""
+
+
+def _json_fault(text: str, by_line: bool) -> str | None:
+    for skipped, document in enumerate(text.split("\n") if by_line else [text]):
+        try:
+            if document.strip() or not by_line:
+                json.loads(document, parse_int=str)
+        except json.JSONDecodeError as error:
+            return f"{error.msg.removesuffix(' at')} at line {skipped + error.lineno}, column {error.colno}"
+        except RecursionError:
+            return "it is nested too deeply"
+    return None
 
 
 def _reachable(workspace: Workspace, path: str) -> Path:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from io import StringIO
 from pathlib import Path
 
-from relevo.domain.secrets import Secrets, is_secret_name
+from relevo.domain.secrets import Secrets, is_secret
 from relevo.workspace.files import load
 from relevo.workspace.paths import real, repository
 
@@ -73,5 +73,5 @@ def command_variables(env: Mapping[str, str], secrets: Secrets, passed: tuple[st
     return NO_TERMINAL | {
         name: value
         for name, value in env.items()
-        if name in passed or not (is_secret_name(name) or name.startswith(WITHHELD) or secrets.mask(value) != value)
+        if name in passed or not (is_secret(name, value) or name.startswith(WITHHELD) or secrets.mask(value) != value)
     }

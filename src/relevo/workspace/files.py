@@ -77,20 +77,22 @@ class Content(Struct, frozen=True):
             return self.text
         return self.text.encode(self.encoding, _lossless(self.encoding)).decode(self.encoding, "backslashreplace")
 
-    def edited(self, old: str, new: str) -> bytes:
-        """The file with its one `old` replaced. LF in either stands for the line end in use at that place."""
+    def count(self, old: str) -> int:
+        return self.text.replace("\r\n", "\n").count(old.replace("\r\n", "\n"))
+
+    def edited(self, old: str, new: str, *, everywhere: bool = False) -> bytes:
+        """The file with `old` replaced. LF in either stands for the line end in use at that place."""
         flat, old = self.text.replace("\r\n", "\n"), old.replace("\r\n", "\n")
-        if (start := flat.find(old)) < 0:
-            raise ToolError("`old` was not found. Read the file, and copy the text exactly, without line numbers.")
-        if (again := flat.find(old, start + 1)) >= 0:
+        start = flat.find(old)
+        if not everywhere and (again := flat.find(old, start + 1)) >= 0:
             first, second = (flat.count("\n", 0, place) + 1 for place in (start, again))
             raise ToolError(
-                f"`old` matches more than once (lines {first} and {second}). Include more of the text around it."
+                f"`old` matches more than once (lines {first} and {second}). Include more text around it, or set `all`."
             )
         if not new.isascii() and self.readable != self.text:
             raise ToolError("The file is not UTF-8, so `new` must be ASCII. Use a command that knows its encoding.")
-        start, end = self._unflattened(flat, start), self._unflattened(flat, start + len(old))
-        return self._encoded(self.text[:start] + self._with_line_ends(new, start) + self.text[end:])
+        either_end = r"\r?\n".join(map(re.escape, old.split("\n")))
+        return self._encoded(re.sub(either_end, lambda found: self._with_line_ends(new, found.start()), self.text))
 
     def rewritten(self, text: str) -> bytes:
         """`text` with this file's encoding, BOM and line ends."""
@@ -98,12 +100,8 @@ class Content(Struct, frozen=True):
             raise ToolError("The file is not UTF-8, and writing it whole would re-encode it. Use edit_file.")
         return self._encoded(self._with_line_ends(text.removeprefix(self.bom), 0))
 
-    def _unflattened(self, flat: str, place: int) -> int:
-        line_start = len(self.text) - len(self.text.split("\n", flat.count("\n", 0, place))[-1])
-        return line_start + place - (flat.rfind("\n", 0, place) + 1)
-
     def _with_line_ends(self, text: str, place: int) -> str:
-        if (end := self.text.find("\n", place)) < 0 and (end := self.text.rfind("\n")) < 0:
+        if "\n" not in text or ((end := self.text.find("\n", place)) < 0 and (end := self.text.rfind("\n")) < 0):
             return text
         return text.replace("\r\n", "\n").replace("\n", "\r\n") if self.text[end - 1 : end] == "\r" else text
 
@@ -166,6 +164,13 @@ def write_through(draft: BinaryIO, data: bytes) -> None:
     draft.write(data)
     draft.flush()
     os.fsync(draft.fileno())
+
+
+def utf16_of(start: bytes) -> str | None:
+    """The kind of UTF-16 that a file starts in: by its byte order mark, or by plain letters with zeros between."""
+    if re.match(rb"(?:[\t-~]\0){8}", start):
+        return "utf-16-le"
+    return "utf-16-be" if re.match(rb"(?:\0[\t-~]){8}", start) else _UTF16.get(start[:2])
 
 
 def _encoding(start: bytes) -> str:

@@ -4,8 +4,10 @@ Git is given an empty repository of our own, so nothing in the workspace's git c
 """
 
 import asyncio
+import codecs
 import os
 import re
+import stat
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
@@ -19,7 +21,7 @@ from msgspec import Struct
 from relevo.domain.errors import ToolError
 from relevo.domain.text import line
 from relevo.domain.threads import in_own_thread, in_thread
-from relevo.workspace.files import MAX_WHOLE_BYTES, relative, shown
+from relevo.workspace.files import MAX_WHOLE_BYTES, relative, shown, utf16_of
 from relevo.workspace.git.program import Git
 from relevo.workspace.globs import compile_glob
 from relevo.workspace.workspace import Workspace
@@ -27,11 +29,13 @@ from relevo.workspace.workspace import Workspace
 T = TypeVar("T")
 SECONDS = 30
 MAX_MATCHES = 100
+MAX_CONTEXT = 30
+MAX_TRANSCODED_BYTES = 100_000_000
 _LINE_WIDTH = 300
 
 
 class Matches(Struct, frozen=True):
-    lines: list[str]  # path:line:text
+    lines: list[str]  # path:line:text, with dashes for a line of context; or only paths
     more: int
     too_large: list[str]
 
@@ -48,7 +52,9 @@ async def find(workspace: Workspace, pattern: str = "") -> list[str]:
     return await in_thread(lambda: sorted(filter(itself_or_below.match, map(shown, names))))
 
 
-async def grep(workspace: Workspace, target: Path, pattern: str) -> Matches:
+async def grep(
+    workspace: Workspace, target: Path, pattern: str, *, context: int = 0, files_only: bool = False
+) -> Matches:
     """The lines that match a regular expression in `target`, a file or folder of the workspace."""
     if target.is_dir():
         folder, scope = target, ["--exclude-standard", "--", "."]
@@ -56,15 +62,25 @@ async def grep(workspace: Workspace, target: Path, pattern: str) -> Matches:
     else:
         top = folder = target.parent
         scope, names = ["--", f":(literal){target.name}"], [os.fsencode(target.name)]
-    large = await in_thread(_too_large, folder, names)  # git would hold each of them in memory
-    scope += [f":(exclude,literal){os.fsdecode(name)}" for name in large]
     hidden = [path.relative_to(folder) for path in workspace.private_paths if folder in path.parents]
-    scope += [f":(exclude,literal){path}" for path in hidden]
+    closed = tuple(bytes(path) + b"/" for path in hidden)
+    large, wide = await in_thread(
+        _unsearchable, folder, [name for name in names if not (name + b"/").startswith(closed)]
+    )
+    scope += [f":(exclude,literal){os.fsdecode(name)}" for name in (*large, *map(bytes, hidden))]
+
     prefix = "" if folder == workspace.root else relative(workspace.root, folder) + "/"
-    words = ["grep", "--no-index", "--no-color", "--no-full-name", "-I", "-n", "--column", "-z", "-P", "-e", pattern]
-    read = partial(_matches, mask=workspace.secrets.mask)
+    form = ["-l"] if files_only else ["-n", "--column", f"-C{min(context, MAX_CONTEXT)}"]
+    words = ["grep", "--no-index", "--no-color", "--no-full-name", "-I", "-z", *form, "-P", "-e", pattern]
+    most = MAX_MATCHES * (3 if context and not files_only else 1)
+    read = partial(_files, prefix) if files_only else partial(_lines, prefix, most, workspace.secrets.mask)
     lines, more = await _read(Git.inside(folder, workspace.env), top, [*words, *scope], read)
-    return Matches([prefix + found for found in lines], more, [prefix + shown(name) for name in large])
+    if wide:  # git takes UTF-16 for binary, so it is given copies in UTF-8
+        with tempfile.TemporaryDirectory(prefix="relevo-search-") as copies:
+            large += await in_thread(_transcode, folder, wide, Path(copies))
+            others, rest = await _read(Git.inside(Path(copies), workspace.env), Path(copies), words, read)
+        lines, more = lines + others, more + rest
+    return Matches(lines[:most], more + len(lines[most:]), [prefix + shown(name) for name in large])
 
 
 async def _listing(folder: Path, env: Mapping[str, str]) -> tuple[Path, list[bytes]]:
@@ -82,29 +98,71 @@ async def _listing(folder: Path, env: Mapping[str, str]) -> tuple[Path, list[byt
     return top, names
 
 
-def _too_large(folder: Path, names: list[bytes]) -> list[bytes]:
-    large, base = [], os.fsencode(folder) + b"/"
+def _unsearchable(folder: Path, names: list[bytes]) -> tuple[list[bytes], dict[bytes, str]]:
+    """The files that git would fill its memory with, and those in UTF-16 with their encodings."""
+    large, wide, base = [], {}, os.fsencode(folder) + b"/"
     for name in names:
         with suppress(OSError):
-            if os.lstat(base + name).st_size > MAX_WHOLE_BYTES:
+            status = os.lstat(base + name)
+            if status.st_size > MAX_WHOLE_BYTES:
                 large.append(name)
-    return large
+            elif status.st_size % 2 == 0 and stat.S_ISREG(status.st_mode) and (kind := utf16_of(_start(base + name))):
+                wide[name] = kind
+    return large, wide
 
 
-def _matches(output: IO[bytes], mask: Callable[[str], str]) -> tuple[list[str], int]:
+def _start(file: bytes) -> bytes:
+    handle = os.open(file, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    try:
+        return os.read(handle, 16)
+    finally:
+        os.close(handle)
+
+
+def _transcode(folder: Path, encodings: Mapping[bytes, str], copies: Path) -> list[bytes]:
+    """Returns the files for which there was no room."""
+    room, left = MAX_TRANSCODED_BYTES, []
+    for name, encoding in encodings.items():
+        if room <= 0:
+            left.append(name)
+            continue
+        with suppress(FileNotFoundError):
+            data = (folder / os.fsdecode(name)).read_bytes()
+            (copy := copies / os.fsdecode(name)).parent.mkdir(parents=True, exist_ok=True)
+            room -= copy.write_bytes(data.decode(encoding, "replace").encode().removeprefix(codecs.BOM_UTF8))
+    return left
+
+
+def _files(prefix: str, output: IO[bytes]) -> tuple[list[str], int]:
+    return [prefix + shown(name) for name in output.read().split(b"\0")[:-1]], 0
+
+
+def _lines(prefix: str, most: int, mask: Callable[[str], str], output: IO[bytes]) -> tuple[list[str], int]:
     lines: list[str] = []
     record = b""
-    while len(lines) < MAX_MATCHES and (part := output.readline()):
+    while len(lines) < most and (part := output.readline()):
         record += part
-        if record.count(b"\0") < 3:
+        if record == b"--\n":
+            lines.append("--")
+        elif record.count(b"\0") < 2:
             continue  # the file's name holds a line end
-        name, number, column, data = record.split(b"\0", 3)
-        text, record = mask(data.decode("utf-8-sig", "replace").rstrip("\r\n")), b""
-        if len(text) > _LINE_WIDTH:
-            first = max(len(data[: int(column)].decode(errors="replace")) - _LINE_WIDTH // 3, 0)
-            text = f"[from column {first + 1}] {text[first : first + _LINE_WIDTH]}…"
-        lines.append(f"{shown(name)}:{number.decode()}:{text}")
+        else:
+            lines.append(prefix + _line(record, mask))
+        record = b""
     return lines, sum(piece.count(b"\n") for piece in iter(lambda: output.read(1 << 20), b""))
+
+
+def _line(record: bytes, mask: Callable[[str], str]) -> str:
+    """A match has a column, and a line of context has none."""
+    name, number, data = record.split(b"\0", 2)
+    column, mark = 0, "-"
+    if found := re.match(rb"(\d+)\0", data):
+        column, mark, data = int(found[1]), ":", data[found.end() :]
+    text = mask(data.decode("utf-8-sig", "replace").rstrip("\r\n"))
+    if len(text) > _LINE_WIDTH:
+        first = max(len(data[:column].decode(errors="replace")) - _LINE_WIDTH // 3, 0)
+        text = f"[from column {first + 1}] {text[first : first + _LINE_WIDTH]}…"
+    return mark.join([shown(name), number.decode(), text])
 
 
 async def _read(git: Git, top: Path, words: list[str], read: Callable[[IO[bytes]], T]) -> T:
