@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from support.provider import call
 from support.repos import LINES, commit, edit, files, git, later, meanwhile, shell, writer
-from support.site import eventually
+from support.site import eventually, task
 
 from relevo.changes import recorder
 from relevo.domain.changes import Undone
@@ -147,3 +147,13 @@ async def test_commands_that_change_nothing_share_one_snapshot(site, monkeypatch
     plan = [{"name": f"t{number}", "command": "sort /dev/null"} for number in range(3)]
     await site.run("", plan=[*plan, {"name": "last", "command": "touch a"}], concurrency=1)
     assert (len(taken), (await later(site, "undo")).restored) == (2, ("a",))
+
+
+async def test_what_was_read_before_a_wait_can_be_replaced_after_it(site, provider):
+    commit(site, {"a.txt": "one\ntwo\n"})
+    halves = (call("read_file", path="a.txt", offset=number, limit=1) for number in (1, 2))
+    handover = call("delegate", tasks=[task("look")])
+    provider.on("[root]", *halves, handover, call("write_file", path="a.txt", content="new"), "Done.")
+    provider.on("[look]", "Looked.")
+    await site.run()
+    assert site.read("a.txt") == "new" and (await later(site, "undo")).restored == ("a.txt",)
