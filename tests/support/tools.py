@@ -51,8 +51,9 @@ class Agent:
 
     async def __call__(self, name, /, **arguments):
         tool, context = self.tools[name], self.context
+        earlier = len(context.observed)
         result = await tool.run(tool.parse(json.dumps(arguments)), context)
-        note_files(context.seen, context.observed)
+        note_files(context.seen, context.observed[earlier:], context.shown)
         return result
 
     async def refused(self, name, /, **arguments):

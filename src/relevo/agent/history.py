@@ -141,7 +141,7 @@ class History:
             case User(kind="task"):
                 self.turns = 0
             case ToolResult():
-                note_files(self.seen, entry.observed)
+                note_files(self.seen, entry.observed, entry.shown)
 
     def _with_own_ids(self, reply: Reply) -> Reply:
         """Providers leave ids out and repeat them. A result, a question and an idempotency key each need one."""

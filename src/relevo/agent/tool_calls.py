@@ -93,7 +93,9 @@ class ToolCalls:
             text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
             result = ToolResult(call.id, ends(clean(text), 4000, 4000), "error")
         self._journal.event("tool-result", tool=tool.name, status=result.status, ms=_since(started))
-        return self._history.add(ToolResult(call.id, result.text, result.status, tuple(context.observed)))
+        return self._history.add(
+            ToolResult(call.id, result.text, result.status, tuple(context.observed), context.shown)
+        )
 
     async def _invoke(self, call: ToolCall, tool: Tool, arguments: Arguments, context: ToolContext) -> str:
         job, journal = self._job, self._journal

@@ -30,13 +30,12 @@ class Observation(Struct, frozen=True, array_like=True):
     kind: Literal["read", "changed", "ran"]
     subject: str
     detail: str = ""
-    shown: Span | None = None  # the part of the file that the agent now knows
 
 
-def note_files(seen: dict[str, Seen], observed: Iterable[Observation]) -> None:
+def note_files(seen: dict[str, Seen], observed: Iterable[Observation], shown: Span | None) -> None:
     for each in observed:
         if each.kind != "ran":
-            seen[each.subject] = seen.get(each.subject, Seen()).after(each.detail, each.shown)
+            seen[each.subject] = seen.get(each.subject, Seen()).after(each.detail, shown)
 
 
 class _Entry(Struct, frozen=True, tag=str.lower, omit_defaults=True):
@@ -69,6 +68,7 @@ class ToolResult(_Entry, frozen=True):
     text: str
     status: Literal["ok", "error", "invalid"] = "ok"
     observed: tuple[Observation, ...] = ()
+    shown: Span | None = None  # the part of the observed file that the agent now knows
 
 
 class Started(_Entry, frozen=True):

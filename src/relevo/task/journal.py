@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from relevo.domain.budget import Amount, Quote
 from relevo.domain.errors import Stopping
-from relevo.domain.messages import Earlier, Entry, Memo, Message, Prefix, Reply, Started, ToolResult, User
+from relevo.domain.messages import Earlier, Entry, Memo, Message, Observation, Prefix, Reply, Started, ToolResult, User
 from relevo.domain.outages import Wait
 from relevo.domain.plan import TaskSpec
 from relevo.domain.results import Approval
@@ -234,7 +234,7 @@ class Journal:
                 calls = tuple(replace(call, arguments=safe(call.arguments)) for call in entry.calls)
                 return replace(entry, text=safe(entry.text), calls=calls)
             case ToolResult():
-                observed = tuple(replace(each, subject=safe(each.subject)) for each in entry.observed)
+                observed = tuple(Observation(each.kind, safe(each.subject), each.detail) for each in entry.observed)
                 return replace(entry, text=safe(entry.text), observed=observed)
             case Prefix():
                 return replace(entry, system=safe(entry.system), summary=safe(entry.summary))

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from relevo.domain.errors import ToolError
 from relevo.domain.messages import Observation
-from relevo.domain.reading import Seen
+from relevo.domain.reading import Seen, Span
 from relevo.domain.roles import Role
 from relevo.settings import Settings
 from relevo.workspace import Workspace
@@ -37,6 +37,7 @@ class ToolContext:
     fence: Callable[[], AbstractAsyncContextManager[None]]  # hold it to write a file: raises if the claim is lost
     ask: Callable[[str, tuple[str, ...]], Awaitable[str]]  # a person's answer to a question with its options
     observed: list[Observation] = field(default_factory=list)
+    shown: Span | None = None  # the part of the observed file that the agent now knows
 
     @property
     def idempotency_key(self) -> str:

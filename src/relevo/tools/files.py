@@ -43,8 +43,8 @@ async def read_file(
             shown, digest = _read(file, workspace.secrets.mask, place)
         else:
             shown, digest = await in_thread(_read, file, workspace.secrets.mask, place)
-    span = (place[0], place[2]), shown.rest
-    context.observed.append(Observation("read", files.relative(workspace.root, file), digest, span))
+    context.shown = (place[0], place[2]), shown.rest
+    context.observed.append(Observation("read", files.relative(workspace.root, file), digest))
     return shown.text
 
 
@@ -169,7 +169,8 @@ async def _write(
             unread = seen.first_unread if current.text else None
             data = change(current, unread)
             files.replace(file, data)
-        context.observed.append(Observation("changed", name, files.digest(data), None if unread else WHOLE))
+        context.observed.append(Observation("changed", name, files.digest(data)))
+        context.shown = None if unread else WHOLE
         return _if_json_broke(name, current, data)
 
     async with context.fence():
