@@ -102,6 +102,7 @@ async def test_a_newer_file_in_its_place_is_not_replaced(site, provider):
     site.write("out/a", "old")
     provider.on("[root]", shell("rm -r out"), "Done.")
     await site.run()
+    assert "It deleted 1 ignored or large file." in site.cli("show", "last").stdout
     site.write("out/a", "newer")
     assert (await later(site, "undo")).clashes == ("out/a",) and site.read("out/a") == "newer"
 
@@ -144,6 +145,17 @@ async def test_an_overwritten_ignored_file_is_named_and_a_log_is_not(site, provi
     await site.run()
     assert await later(site, "lost") == (await later(site, "undo", unsure_too=True)).lost == ("data.csv",)
     assert "with no copy: data.csv" in site.cli("show", "last").stdout
+
+
+async def test_credentials_in_the_workspace_get_no_spare(site, provider):
+    site.env["HOME"] = str(site.workspace)
+    commit(site, {".gitignore": "id\n"})
+    key, other, links = site.write(".ssh/id", "decoy"), site.write("notes/id", "mine"), []
+    site.write(".ssh/config", ""), site.write("notes/a", "")
+    count = meanwhile(lambda: links.extend(file.stat().st_nlink for file in (key, other)), "Done.")
+    provider.on("[root]", shell("true"), count)
+    await site.run()
+    assert links == [1, 2] and other.stat().st_nlink == 1
 
 
 @pytest.fixture

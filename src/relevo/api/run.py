@@ -141,6 +141,10 @@ class Run:
         """The tasks whose patch is kept, not merged."""
         return await changes.held_back(self._runtime, self.id)
 
+    async def count_deleted(self) -> int:
+        """How many ignored or large files its commands deleted. `diff` does not show them; `undo` brings them back."""
+        return await changes.count_deleted(self._runtime, self.id)
+
     async def lost(self) -> tuple[str, ...]:
         """The files that were written over or deleted while a command ran, and that `undo` cannot bring back."""
         return await changes.lost(self._runtime, self.id)

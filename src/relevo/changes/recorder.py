@@ -35,7 +35,7 @@ class Recorder:
     def __init__(self, host: Host, job: Job) -> None:
         self._host, self._job = host, job
         self._target: Target | None = None
-        self._has_failed = self.may_go_unrecorded = False
+        self._has_failed = self.may_go_unrecorded = self._left_open = False
 
     async def target(self) -> Target:
         self._target = self._target or await open_target(self._host, self._job.claim.run, self._job.request)
@@ -78,8 +78,10 @@ class Recorder:
         finally:
             if change:
                 sure = change.kind == "file" or time.monotonic() - started < BRIEF_SECONDS
-                with suppress(GitError):  # the call has run; its record stays open, and `recover` ends it
+                try:
                     await to_the_end(_end(await self.target(), change, sure=sure))
+                except GitError:  # the call has run, so its result stands, and its record is ended later
+                    self._left_open = True
 
     async def vouch(self, files: Collection[str]) -> None:
         """A coding CLI's whole turn is one long call, but it says which files its tools changed."""
@@ -97,6 +99,8 @@ class Recorder:
         if self._target:
             with suppress(GitError):  # without git there is no `git gc` to keep them from
                 await to_the_end(_keep_files(self._target, self._job.claim.task))
+                if self._left_open:
+                    await to_the_end(recover(self._target, lambda task: task == self._job.claim.task))
 
     async def _begin_file(self, file: Path) -> Change | None:
         target = await self.target()

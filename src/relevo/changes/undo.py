@@ -58,6 +58,7 @@ async def _undo(target: Target, unsure_too: bool) -> Undone:
     spares, left = Spares(repo, target.run), [step for step in _steps(made) if not step.undone]
     chosen = [step for step in left if step.sure or unsure_too]
 
+    await in_thread(spares.let_go)  # a run that goes on afterwards makes them anew
     by_path = swaps.joined(step for step in chosen if isinstance(step, Swap))
     wanted = [swaps.backwards(steps[-1]) for steps in by_path.values()]
     swapped, clashes = await in_thread(swaps.possible, repo, spares, wanted)
@@ -104,6 +105,15 @@ async def lost(host: Host, run: str) -> tuple[str, ...]:
     gone = _lost(await host.store.read(changes.made, run))
     target = await settled(host, run) if gone else None
     return _names(target.repo, gone) if target else ()
+
+
+async def count_deleted(host: Host, run: str) -> int:
+    """How many files commands deleted that `diff` does not show, and that `undo` can still bring back."""
+    made = await host.store.read(changes.made, run)
+    last = (steps[-1] for steps in swaps.joined(swap for change in made for swap in change.swaps).values())
+    return sum(
+        bool(swap.before) and not (swap.after or swap.undone or swap.lost or swaps.is_folder(swap)) for swap in last
+    )
 
 
 def _lost(made: Sequence[Change]) -> list[Swap]:

@@ -27,7 +27,8 @@ class Inventory:
 
     def take(self, paths: Iterable[bytes]) -> Files:
         """All that is at and below `paths`, nearest the top first."""
-        found = dict(self._stamps(paths))
+        closed = tuple(path + b"/" for path in self._skipped)
+        found = dict(self._stamps(path for path in paths if not path.startswith(closed)))
         folders = deque((path, False, False) for path, stamp in found.items() if stat.S_ISDIR(stamp.mode))
         while folders and len(found) < MOST_FILES:
             folder, in_packages, in_cache = folders.popleft()

@@ -93,6 +93,9 @@ async def next_steps(relevo: Relevo, result: Result) -> list[Advice]:
             handle = await relevo.get(run)
             if await handle.has_changes():
                 steps.append(("See the changes", f"relevo diff {run}"))
+            if deleted := await handle.count_deleted():
+                files = wording.count(deleted, "ignored or large file")
+                steps.append((f"It deleted {files}. To undo the run", f"relevo undo {run} --all"))
             if lost := await handle.lost():
                 steps.append(("Changed while a command ran, with no copy", line(", ".join(lost), 500)))
             if held := await handle.held_back():
