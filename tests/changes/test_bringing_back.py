@@ -107,6 +107,16 @@ async def test_a_newer_file_in_its_place_is_not_replaced(site, provider):
     assert (await later(site, "undo")).clashes == ("out/a",) and site.read("out/a") == "newer"
 
 
+async def test_what_was_kept_goes_with_its_run(site, provider):
+    commit(site, {".gitignore": "out/\n"})
+    site.write("out/a", "old")
+    provider.on("[root]", shell("rm -r out"), "Done.")
+    await site.run()
+    assert len(list(site.home.glob("changes/kept/*/*"))) == 1
+    site.cli("gc", "--older-than", "0")
+    assert not list(site.home.glob("changes/kept/*"))
+
+
 async def test_a_large_database_is_copied_once_and_never_into_git(site, provider):
     commit(site, {"a.txt": "a"})
     database = site.write("shop.db", data := os.urandom(10_000_000))
