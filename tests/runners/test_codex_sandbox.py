@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 from support import programs
 from support.programs import AS_A_USER, bundled_bubblewrap, commit_all, put_bubblewrap_first, runs, writes
-from support.site import PROGRAM, task
+from support.site import PROGRAM, task, wait_until
+
+from relevo.api.doctor import examine
 
 # As in Debian 12's 0.8.0, there is no --argv0.
 OLD = """
@@ -36,7 +38,7 @@ async def test_commands_and_patches_work_and_the_login_stays_hidden(site, provid
     result = await site.run("[job]", agent="codex", no_worktrees=in_place)
     assert (result.status, site.read("a.txt"), site.read("b.txt")) == ("complete", "patched\n", "hi\n")
     assert "dummy-login" not in provider.requests[-1].text and not Path(site.env["HOME"], ".codex/tmp/new").exists()
-    assert "exited with code 127" in provider.requests[-1].results[-1]
+    assert '"exit_code":127' in provider.requests[-1].results[-1]
 
 
 @pytest.fixture
@@ -79,6 +81,25 @@ async def test_a_sandbox_that_breaks_during_a_turn_fails_the_task_and_a_retry_do
         provider.on("[job]", lambda request: next(script))
         await run.retry("job")
         assert ((await run.result()).answer, site.read("a.txt")) == ("Written.", "hi\n")
+
+
+def test_a_report_is_not_accepted_after_a_kill_that_came_before_its_sandbox_was_checked(site, provider, breaks):
+    hangs, codex = site.folder / "hangs", site.folder / "bin/codex"
+    check = f'[ "$1" = sandbox ] && rm {hangs} 2>/dev/null && touch {hangs}.now && sleep 100\n'
+    codex.write_text(codex.read_text().replace("\n", f"\n{check}", 1))
+    provider.on("[job]", lambda request: hangs.touch() or "I could run nothing.")
+    worker = site.spawn("run", "[job]", "--agent", "codex")
+    wait_until(hangs.with_suffix(".now").exists)
+    worker.kill()
+    worker.wait()
+    breaks.touch()
+    assert "cannot run commands" in site.json("resume", "last", status=3)["tasks"][0]["error"]
+
+
+async def test_doctor_names_a_sandbox_that_runs_no_command(site, breaks):
+    breaks.touch()
+    (found,) = [finding async for finding in examine(site.workspace, site.env) if finding.part == "codex"]
+    assert found.health == "broken" and "cannot run commands here" in found.lines[0]
 
 
 async def test_the_users_own_sandbox_settings_do_not_spoil_the_trial(site, provider):

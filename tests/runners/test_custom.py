@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from support.site import eventually, named, task
+from support.site import named, task
 
 from relevo.runners.custom import runner
 
@@ -32,7 +32,7 @@ async def test_greedy_runners_together_pass_the_limit_by_no_more_than_their_last
     assert {each.status for each in result.tasks} == {"partial"} and 0.99 < result.usage.cost_usd < 1 + 3 * 0.07
 
 
-async def test_a_task_that_needs_more_than_its_block_gets_what_the_others_left(site):
+async def test_a_task_that_needs_more_than_an_even_part_gets_what_the_others_left(site):
     async def mine(assignment):
         for _ in range(8 if "[big]" in assignment.prompt else 0):
             await assignment.proceed()
@@ -44,27 +44,7 @@ async def test_a_task_that_needs_more_than_its_block_gets_what_the_others_left(s
     assert result.status == "complete" and named(result)["big"].usage.cost_usd == pytest.approx(0.8)
 
 
-async def test_a_task_waits_for_a_fair_block_and_is_not_started_on_a_crumb(site):
-    order = []
-
-    async def mine(assignment):
-        name = assignment.job.spec.name
-        order.append(name)
-        if name == "spender":
-            await eventually(lambda: "holder" in order)
-            await assignment.spent("mine", 10, 10, cost_usd=0.49)
-        elif name == "holder":
-            await eventually(lambda: '"succeeded"' in site.cli("show", "last", "--json").stdout)
-            await asyncio.sleep(0.2)
-            order.append("given back")
-        return "Done."
-
-    plan = [task("spender"), task("holder"), task("late", depends_on=["spender"])]
-    assert (await run_with(site, mine, plan, max_cost=1)).status == "complete"
-    assert order[2:] == ["given back", "late"]
-
-
-async def test_writers_in_place_do_not_wait_for_each_others_lock_and_block(site):
+async def test_writers_in_place_do_not_wait_for_each_other_for_ever(site):
     async def mine(assignment):
         for _ in range(8 if "[big]" in assignment.prompt else 0):
             await assignment.proceed()

@@ -3,9 +3,11 @@
 import json
 import os
 import shlex
+import time
+from pathlib import Path
 
 import pytest
-from support.site import delegate, eventually, named, task
+from support.site import delegate, eventually, task
 
 from relevo import UsageError
 from relevo.runners import check_runner, installed_runners
@@ -18,15 +20,14 @@ def prints(*records):
     return "".join(f"printf '%s\\n' {shlex.quote(json.dumps(record))}\n" for record in records)
 
 
-def claude_says(text, cost=0.01):
-    bill = {"m": {"inputTokens": 100, "outputTokens": 10, "costUSD": cost}}
+def claude_says(text):
     said = {"type": "assistant", "message": {"content": [{"type": "text", "text": text}]}}
-    return prints(INIT, said, {"type": "result", "subtype": "success", "model_usage_since_last_result": bill})
+    return prints(INIT, said, {"type": "result", "subtype": "success"})
 
 
-def codex_says(text, tokens):
+def codex_says(text):
     said = {"type": "item.completed", "item": {"type": "agent_message", "text": text}}
-    return prints(THREAD, said, {"type": "turn.completed", "usage": {"input_tokens": tokens, "output_tokens": 7}})
+    return prints(THREAD, said, {"type": "turn.completed"})
 
 
 class Fake:
@@ -64,8 +65,8 @@ async def run_one(site, agent="claude-code", options=(), **fields):
     ("script", "cause"),
     [
         (
-            prints(INIT, {"type": "result", "subtype": "success", "is_error": True, "result": "Overloaded"}),
-            "Overloaded",
+            prints(INIT, {"type": "result", "subtype": "success", "is_error": True, "result": "It broke."}),
+            "It broke.",
         ),
         ("true", "exited 0 with no result: it printed nothing"),
         ("echo 'unknown option' >&2; exit 2", "exited 2 with no result: unknown option"),
@@ -81,44 +82,9 @@ async def test_a_broken_turn_is_tried_again_and_then_fails_with_the_cause(site, 
 
 async def test_a_busy_provider_costs_no_attempt(site, fake):
     busy = prints(THREAD, {"type": "turn.failed", "error": {"message": "stream disconnected before completion"}})
-    fake("codex", busy, busy, busy, codex_says("Done.", 500))
+    fake("codex", busy, busy, busy, codex_says("Done."))
     done = await run_one(site, "codex", max_attempts=1)
     assert (done.status, done.attempts, len(fake.starts)) == ("succeeded", 1, 4)
-
-
-async def test_a_program_that_is_capped_without_spending_is_not_started_for_ever(site, fake):
-    fake("claude", prints(INIT, {"type": "result", "subtype": "error_max_budget_usd", "is_error": True}))
-    assert "error_max_budget_usd" in (await run_one(site)).error and len(fake.starts) == 3
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "cost"),
-    [({"total_cost_usd": 0.5}, {"total_cost_usd": total}, cost) for total, cost in ((0.75, 0.75), (0.25, 0.75))]
-    + [({}, {}, None)],
-)
-async def test_a_bare_result_gives_the_report_and_the_bill_of_each_turn(site, fake, first, second, cost):
-    result = {"type": "result", "usage": {"input_tokens": 100, "cache_read_input_tokens": 50, "output_tokens": 10}}
-    said = {"type": "assistant", "message": {"content": [{"type": "text", "text": "Looking."}]}}
-    odd = {"type": "stream_event", "event": {"type": "message_start", "message": {}}}
-    broken = prints(INIT, said, result | first | {"is_error": True, "result": "It broke."})
-    fake("claude", broken, prints(INIT, odd, said) + f"printf %s '{json.dumps(result | second | {'result': 'Done.'})}'")
-    done = await run_one(site)
-    assert (done.summary, done.usage.total_tokens, done.usage.cost_usd) == ("Done.", 320, cost)
-    assert done.usage.model_calls == 2
-
-
-async def test_usage_on_whole_messages_counts_once_and_stops_the_program(site, fake):
-    usage, text = {"input_tokens": 4000, "output_tokens": 10}, [{"type": "text", "text": "More."}]
-    lines = [{"type": "assistant", "message": {"id": id, "content": text, "usage": usage}} for id in "aabc"]
-    fake("claude", prints(INIT, *lines) + "sleep 100")
-    stopped = await run_one(site, options={"max_tokens": 5000})
-    assert (stopped.status, stopped.usage.total_tokens) == ("partial", 12_030)
-    assert "Claude Code reported it, and passed its share by 7,030 tokens" in stopped.error
-
-
-async def test_each_turn_of_codex_counts_without_its_log(site, fake):
-    fake("codex", codex_says("", 500), codex_says("Done.", 500))
-    assert (await run_one(site, "codex")).usage.total_tokens == 1014
 
 
 @pytest.mark.parametrize(("version", "status"), [({"claude_code_version": "9.0"}, "failed"), ({}, "succeeded")])
@@ -178,7 +144,7 @@ async def test_a_conversation_that_is_gone_starts_again_with_all_it_was_told(sit
 async def test_a_report_is_held_to_its_schema(site, fake):
     fake("claude", claude_says(""), claude_says('{"n": "one"}'), claude_says('```json\n{"n": 1}\n```'))
     done = await run_one(site, output_schema={"type": "object", "properties": {"n": {"type": "integer"}}})
-    assert (done.summary, done.usage.cost_usd) == ('{"n": 1}', pytest.approx(0.03))
+    assert done.summary == '{"n": 1}'
     assert "blank" in fake.starts[1] and "schema" in fake.starts[2]
 
 
@@ -188,33 +154,52 @@ async def test_blank_reports_fail_the_task(site, fake):
     assert (failed.status, len(fake.starts)) == ("failed", 3) and "blank" in failed.error
 
 
-async def test_tokens_without_a_cost_count_towards_a_limit(site, fake):
-    fake("codex", codex_says("Done.", 2_500_000))
-    plan = [task("first", agent="codex"), task("second", agent="codex", depends_on=["first"])]
-    result = await site.run("", plan=plan)
-    assert (result.usage.total_tokens, result.usage.cost_usd) == (2_500_007, None)
-    assert "2,000,000 tokens" in named(result)["second"].error and len(fake.starts) == 1
+async def test_a_limit_that_only_its_output_names_is_waited_for(site, fake):
+    limit = {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": int(time.time()) + 9000}}
+    fake("claude", prints(INIT, limit, {"type": "result", "is_error": True, "result": "You have hit your limit."}))
+    stopped = await run_one(site, options={"timeout": 600})
+    assert (stopped.status, len(fake.starts)) == ("partial", 1) and "after the run's time limit" in stopped.error
 
 
-async def test_a_cost_limit_that_cannot_be_held_is_refused(site, fake):
-    fake("codex", codex_says("Done.", 500))
-    failed = await run_one(site, "codex", {"max_cost": 1})
-    assert failed.status == "failed" and "input_price" in failed.error and failed.usage.input_tokens == 500
-
-
-async def test_nothing_starts_with_no_budget(site, fake):
+@pytest.mark.parametrize("agent", ["claude-code", "codex"])
+async def test_calls_that_cannot_be_counted_are_refused_unless_that_is_set(site, fake, agent):
+    site.env["CLAUDE_CODE_USE_BEDROCK"] = "1"
+    (config := Path(site.env["HOME"], ".codex/config.toml")).parent.mkdir()
+    config.write_text('model_provider = "amazon-bedrock"')
     fake("claude", claude_says("Done."))
-    assert (await run_one(site, options={"max_cost": 0})).status == "partial" and not fake.starts
+    fake("codex", codex_says("Done."))
+    with pytest.raises(UsageError, match="set `unmetered = true`"):
+        await run_one(site, agent)
+    assert not fake.starts
+    site.configure("unmetered = true")
+    done = await run_one(site, agent)
+    assert (done.summary, done.usage.cost_usd) == ("Done.", None) and "ran unmetered" in done.evidence[-1]
 
 
-async def test_parallel_tasks_get_caps_that_fit_the_budget_and_none_starves(site, fake):
-    three_at_once = f"until [ $(ls {fake.folder} | grep -c start) -ge 3 ]; do sleep 0.02; done\n"
-    fake("claude", three_at_once + claude_says("Done.", cost=0.09))
-    result = await site.run("", plan=[task(f"t{n}", agent="claude-code") for n in range(10)], max_cost=1)
-    caps = [float(start.partition("--max-budget-usd=")[2].split()[0]) for start in fake.starts]
-    assert (result.status, result.usage.cost_usd) == ("complete", pytest.approx(0.9))
-    assert caps[:3] == pytest.approx([1 / 3] * 3, abs=0.01)
-    assert min(caps) > (1 - 9 * 0.09) / 3 / 2  # half of an even part of the least that can be left
+@pytest.mark.parametrize(
+    ("fields", "options", "flags"),
+    [
+        ({}, {}, []),  # the run's model is of another provider
+        ({}, {"model": "opus", "effort": "low"}, ["--model=opus", "--effort=low"]),
+        (
+            {"model": "anthropic/own", "effort": "high"},
+            {"model": "opus", "effort": "low"},
+            ["--model=own", "--effort=high"],
+        ),
+    ],
+)
+async def test_the_nearest_model_and_effort_reach_it(site, fake, fields, options, flags):
+    fake("claude", claude_says("Done."))
+    await run_one(site, options=options, **fields)
+    assert [word for word in fake.starts[0].split() if word.startswith(("--model", "--effort"))] == flags
+
+
+async def test_a_follow_up_whose_conversation_is_gone_is_told_the_session(site, fake):
+    fake("claude", claude_says("It is heron."), "echo 'No conversation found' >&2; exit 1", claude_says("Done."))
+    await site.run("Think of a bird.", agent="claude-code")
+    await site.run("Say it again.", agent="claude-code", session="last")
+    assert "--resume=s-1" in fake.starts[1]
+    assert all(text in fake.starts[2] for text in ("Think of a bird.", "It is heron.", "Say it again."))
 
 
 async def test_secrets_are_masked_in_all_that_is_kept(site, fake):
@@ -234,13 +219,13 @@ async def test_a_long_context_is_given_as_a_file(site, fake):
 async def test_codex_refuses_a_role_that_it_cannot_be_held_to(site, fake, limits):
     (site.home / "roles").mkdir()
     (site.home / "roles/narrow.md").write_text(f"---\n{limits}\naccess: write\n---\nBe narrow.")
-    fake("codex", codex_says("Done.", 500))
+    fake("codex", codex_says("Done."))
     assert "cannot be held" in (await run_one(site, "codex", role="narrow")).error and not fake.starts
 
 
-def test_a_missing_program_is_named_with_how_to_install_it(fake):
+def test_a_missing_program_is_named_with_how_to_install_it(site, fake):
     fake("codex", "true")
     env = {"PATH": str(fake.folder)}
     assert installed_runners(env) == {"codex": str(fake.folder / "codex")}
     with pytest.raises(UsageError, match="npm install -g @anthropic-ai/claude-code"):
-        check_runner("claude-code", env)
+        check_runner("claude-code", env, site.relevo().settings)

@@ -3,14 +3,18 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
 from support import programs
-from support.programs import commit_all, runs, writes
+from support.programs import commit_all, patches, runs, uses, writes
 from support.provider import Answer, call
 from support.sandbox import path_without_bubblewrap  # noqa: F401
 from support.site import eventually, task, wait_until
+
+from relevo import tool
+from relevo.api.doctor import examine
 
 both = pytest.mark.parametrize("agent", ["claude-code", "codex"])
 
@@ -93,6 +97,7 @@ async def test_it_gets_no_secret_protected_path_network_or_hook(site, provider, 
     assert result.status == "complete" and "FINISHED" in seen and "kept" in seen
     for withheld in "tok-5be1c0ffee", "pw-91c2d7aa31", "sk-dummy-openai", "sk-ant-dummy", "CONNECTED", "kept-in-home":
         assert withheld not in seen
+    assert "x-relevo-token" not in seen and "GATEWAY" not in seen
     assert site.read(".venv/lib.py") == "kept"
     for name in ".git/planted", ".venv/new.py", ".relevo", "../hooked", "../home/out":
         assert not (site.workspace / name).exists()
@@ -118,15 +123,10 @@ async def test_it_reaches_the_network_when_that_is_allowed(site, provider, agent
 
 @pytest.mark.parametrize("no_sandbox", [False, True])
 async def test_codex_reports_the_commands_that_its_scripts_run(site, provider, no_sandbox):
-    script = 'text(await tools.exec_command({cmd: "env > seen.txt"}))'
-    item = {"type": "custom_tool_call", "call_id": "script", "name": "exec", "input": script}
-    events = [
-        {"type": "response.output_item.done", "item": item},
-        {"type": "response.completed", "response": {"id": "r"}},
-    ]
-    provider.on("[job]", Answer(events=events), "Done.")
+    provider.on("[job]", runs("codex", "env > seen.txt"), "Done.")
     result = await site.run("[job]", agent="codex", no_sandbox=no_sandbox)
     assert "ran `env > seen.txt`: exit 0" in result.tasks[0].evidence and "dummy" not in site.read("seen.txt")
+    assert "GATEWAY" not in site.read("seen.txt")
 
 
 async def test_claude_code_runs_only_a_roles_commands_with_its_model(site, provider):
@@ -137,7 +137,8 @@ async def test_claude_code_runs_only_a_roles_commands_with_its_model(site, provi
     provider.on("[job]", *tries, "Done.")
     await site.run("", plan=[task("job", "toucher", agent="claude-code")])
     assert [path.name for path in site.workspace.iterdir()] == ["a"]
-    assert (provider.requests[0].model, sorted(provider.requests[0].tools)) == ("claude-haiku-4-5", ["Bash", "Read"])
+    offered = ["Bash", "Read", "mcp__relevo__ask_human", "mcp__relevo__read_file", "mcp__relevo__shell"]
+    assert (provider.requests[0].model, sorted(provider.requests[0].tools)) == ("claude-haiku-4-5", offered)
 
 
 async def test_claude_code_keeps_the_users_login(site, provider):
@@ -202,29 +203,114 @@ async def test_it_waits_out_a_failing_provider_without_bubblewrap(site, provider
     assert not (site.folder / "home/out").exists() and [path.name for path in site.workspace.iterdir()] == ["a.txt"]
 
 
-@pytest.mark.parametrize(
-    ("agent", "limit"),
-    [("claude-code", {"max_cost": 0.03}), ("claude-code", {"max_tokens": 7500}), ("codex", {"max_cost": 0.16})],
-)
-async def test_it_is_stopped_at_its_share_and_goes_on_with_more(site, provider, agent, limit):
-    provider.on("[job]", runs(agent, "true"), runs(agent, "sleep 100"))  # the second call passes the limit
+@pytest.mark.parametrize(("agent", "limit"), [("claude-code", {"max_tokens": 70_000}), ("codex", {"max_cost": 1.2})])
+async def test_it_stops_within_the_limit_and_goes_on_with_more(site, provider, agent, limit):
+    provider.on("[job]", runs(agent, "true"))
     async with site.relevo() as relevo:
         run = await relevo.start("[job]", agent=agent, **limit)
         stopped, made = await run.result(), len(provider.requests)
-        last = provider.requests[-1].billed / provider.billed
         used, (most,) = stopped.usage.cost_usd if "max_cost" in limit else stopped.usage.total_tokens, limit.values()
         assert stopped.status == "partial" and stopped.usage.total_tokens == provider.billed
-        assert used * (1 - last) < most < used
-        assert "reported it, and passed its share by" in stopped.gaps[0].reason
+        assert 0.7 * most < used <= most
         provider.on("[job]", "Finished.")
         await run.resume(**{name: value * 10 for name, value in limit.items()})
         result = await run.result()
     assert (result.status, result.answer, result.usage.total_tokens) == ("complete", "Finished.", provider.billed)
-    assert provider.requests[-1].turn >= made
+    assert len(provider.requests[-1].results) == made
 
 
 @both
-async def test_a_refused_key_fails_at_once_with_the_cause(site, provider, agent):
+async def test_it_asks_gets_approval_and_uses_our_tools_with_no_process_while_it_waits(site, provider, agent):
+    deployed = []
+
+    @tool(needs_approval=True)
+    def deploy(where: str) -> str:
+        """Deploy."""
+        deployed.append(where)
+        return "It is live."
+
+    @tool(read_only=True)
+    def weather() -> str:
+        """The weather."""
+        return "Sunny."
+
+    asks, deploys = uses(agent, "ask_human", question="Where?"), uses(agent, "deploy", where="staging")
+    script = iter([uses(agent, "weather"), asks, deploys, "Deployed."])
+    provider.on("[job]", lambda request: next(script))
+    async with site.relevo(tools=[deploy, weather]) as relevo:
+        run = await relevo.start("[job]", agent=agent)
+        for asked, answer in ("Where?", "to the staging host"), ("deploy(", "yes"):
+            (question,) = (await run.result()).questions
+            assert asked in question.text and not processes_of(site) and not deployed
+            await relevo.answer(question.id, answer)
+        result = await run.result()
+    assert (result.answer, result.tasks[0].attempts, deployed) == ("Deployed.", 1, ["staging"])
+    assert all(told in provider.requests[-1].text for told in ("Sunny.", "to the staging host", "It is live."))
+    assert "request_user_input" not in json.dumps(provider.requests[0].body["tools"])
+
+
+@both
+async def test_a_secret_is_masked_on_the_way_out_and_no_mask_is_written(site, provider, agent):
+    site.env["STRIPE_KEY"], mask = "sk_live_dummy91c2d7aa31", "[secret:STRIPE_KEY]"
+    site.write("settings.py", "KEY = 'sk_live_dummy91c2d7aa31'\n")
+    commit_all(site)
+    if agent == "codex":
+        read = runs(agent, "cat settings.py")
+        edit = patches("*** Update File: settings.py", "@@", f"-KEY = '{mask}'", f"+STRIPE = '{mask}'")
+    else:
+        read = call("Read", file_path=str(site.workspace / "settings.py"))  # as its commands may show the path
+        edit = call("Write", file_path="settings.py", content=f"STRIPE = '{mask}'\n")
+    provider.on("[job]", read, edit, writes(agent, "copy.py", mask), runs(agent, f"echo '{mask}' > echo.txt"), "Done.")
+    assert (await site.run("[job]", agent=agent)).status == "complete"
+    assert f"KEY = '{mask}'" in provider.requests[1].results[0]
+    assert not any("sk_live_dummy" in json.dumps(request.body) for request in provider.requests)
+    assert site.read("settings.py") == "STRIPE = 'sk_live_dummy91c2d7aa31'\n"
+    assert (site.read("copy.py"), site.read("echo.txt")) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("agent", "model", "field"),
+    [("claude-code", "anthropic/claude-sonnet-5-6", "output_config"), ("codex", "openai/gpt-6.2-sol", "reasoning")],
+)
+async def test_a_follow_up_continues_its_conversation_with_the_model_and_effort(site, provider, agent, model, field):
+    commit_all(site)
+    provider.on("[job]", runs(agent, "echo heron"), "Noted.", writes(agent, "bird.txt", "heron"), "Written.")
+    await site.run("[job]", agent=agent, no_worktrees=True)  # so that it must go on in another folder
+    result = await site.run("Write it down.", agent=agent, session="last", model=model, effort="high")
+    last = provider.requests[-1]
+    assert (result.answer, site.read("bird.txt")) == ("Written.", "heron\n") and "heron" in last.results[0]
+    assert model.endswith(last.model) and last.body[field]["effort"] == "high"
+
+
+async def test_codex_needs_only_openais_usual_variables(site, provider):
+    Path(site.env["HOME"], ".codex/config.toml").write_text("analytics.enabled = false\n")
+    provider.on("[job]", "Hello.")
+    (done,) = (await site.run("[job]", agent="codex")).tasks
+    assert done.summary == "Hello." and "an API key paid for Codex" in done.evidence
+    assert provider.requests[0].headers["Authorization"] == f"Bearer {site.env['OPENAI_API_KEY']}"
+
+
+async def test_codex_on_a_subscription_gets_no_cap_and_waits_for_its_reset(site, provider):
+    programs.log_in_to_chatgpt(site, provider)
+    limit = {"error": {"type": "usage_limit_reached", "resets_at": int(time.time()) + 3}}
+    script = iter([runs("codex", "true"), Answer(status=429, body=limit), "Done."])
+    provider.on("[job]", lambda request: next(script))
+    async with site.relevo() as relevo:
+        run = await relevo.start("[job]", agent="codex")
+        (done,), events = (await run.result()).tasks, [event async for event in run.events()]
+    assert (done.summary, done.attempts) == ("Done.", 1) and "a subscription paid for Codex" in done.evidence[-1]
+    assert [event.detail["on"] for event in events if event.type == "waiting" and event.task == "codex"] == ["a time"]
+    assert not any("max_output_tokens" in request.body for request in provider.requests)
+
+
+@both
+async def test_a_refused_key_stops_the_run_with_the_cause(site, provider, agent):
     provider.on("[job]", Answer(status=401, code="authentication_error", message="The key is wrong."))
-    (failed,) = (await site.run("[job]", agent=agent)).tasks
-    assert (failed.status, failed.attempts) == ("failed", 1) and ("key" in failed.error or "401" in failed.error)
+    result = await site.run("[job]", agent=agent)
+    assert (result.status, result.usage.total_tokens) == ("failed", 0) and "key was refused (401)" in result.error
+
+
+async def test_doctor_has_each_program_run_a_command(site, provider):
+    found = {finding.part: finding async for finding in examine(site.workspace, site.env)}
+    assert [found[name].health for name in ("claude", "codex")] == ["ok", "ok"], found
+    assert not provider.requests and not list(site.workspace.iterdir())

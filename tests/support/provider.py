@@ -32,6 +32,7 @@ class Answer:
     status: int = 200  # anything else refuses the call, which costs nothing
     code: str = "scripted_error"
     message: str = "The script refuses this request."
+    body: dict | None = None  # of a refusal, in place of the usual one
     headers: dict = field(default_factory=dict)
     delay: float = 0  # seconds before the response starts
     stall: float = 0  # seconds of silence in the middle of the stream
@@ -182,7 +183,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.provider.closing.wait(self.provider.latency + answer.delay)
         if answer.status != 200:
             error = {"type": answer.code, "code": answer.code, "message": answer.message}
-            return self._json(answer.status, {"type": "error", "error": error}, answer.headers)
+            return self._json(answer.status, answer.body or {"type": "error", "error": error}, answer.headers)
         if answer.hang_up:
             request.output_tokens, self.close_connection = 0, True
             return b""

@@ -1,5 +1,7 @@
 """Writes an answer as each wire's events, in two parts: a broken stream ends after the first."""
 
+import json
+
 from support.provider_requests import signature
 
 
@@ -54,6 +56,11 @@ def write_responses(request, answer):
             message["phase"] = "commentary" if answer.calls else "final_answer"
         item("message", "response.output_text.delta", answer.text, {"content": []}, status="completed", **message)
     for id, (name, arguments) in zip(answer.ids, answer.calls, strict=True):
+        if name == "exec":  # Codex's, which takes a script and not JSON
+            source = "" if answer.cut else json.loads(arguments)["source"]
+            delta = "response.custom_tool_call_input.delta"
+            item("custom_tool_call", delta, source, {"input": ""}, name=name, call_id=id, input=source)
+            continue
         call = {"name": name, "arguments": arguments} | ({} if id is None else {"call_id": id})
         item("function_call", "response.function_call_arguments.delta", arguments, {"arguments": ""}, **call)
     reason = answer.stop or ("max_output_tokens" if answer.cut else None)

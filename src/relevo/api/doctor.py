@@ -5,6 +5,7 @@ import shutil
 from collections.abc import AsyncIterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -19,12 +20,13 @@ from relevo.flows import load_flows
 from relevo.ledger import workers
 from relevo.models import Models
 from relevo.models.providers import PROVIDERS
-from relevo.runners import OUTSIDE, installed_runners
+from relevo.runners import OUTSIDE, check_runner, installed_runners
 from relevo.settings import Settings
 from relevo.workspace import sandbox_report
 from relevo.workspace.sandbox.probe import find_sandbox
 
 Health = Literal["ok", "note", "broken"]
+TRIAL_SECONDS = 90
 EXTRAS = {"postgres": "pgqueuer", "server": "fastapi", "litellm": "litellm", "memory": "qdrant_client", "mcp": "mcp"}
 
 
@@ -56,6 +58,8 @@ async def examine(workspace: str | Path, env: Mapping[str, str] = os.environ) ->
     yield _finding("sandbox", "ok" if sandbox and sandbox.namespaces else "note", *await sandbox_report(env))
     yield _present("extras", {extra: find_spec(module) for extra, module in EXTRAS.items()})
     yield _present("agents", dict.fromkeys(OUTSIDE) | installed_runners(env))
+    for agent in installed_runners(env):
+        yield await _program(agent, relevo.settings if relevo else None, env)
 
 
 def _settings(relevo: Relevo) -> Finding:
@@ -97,6 +101,26 @@ async def _model(settings: Settings | None, env: Mapping[str, str]) -> Finding:
         return _finding("model", "note", about, f"Its price is unknown, so runs are limited by tokens. {fix}")
     price = facts.prices[0]
     return _finding("model", "ok", about, f"${price.input:g} in and ${price.output:g} out for a million tokens")
+
+
+async def _program(agent: str, settings: Settings | None, env: Mapping[str, str]) -> Finding:
+    """Have the program really run a command, in a folder of its own and for a scripted model."""
+    from relevo.runners.coding_cli import trial
+
+    part, no_sandbox = OUTSIDE[agent].executable, bool(settings and settings.options.no_sandbox)
+    try:
+        if settings:
+            check_runner(agent, env, settings)
+        with TemporaryDirectory(prefix="relevo-", ignore_cleanup_errors=True) as folder:
+            (workspace := Path(folder, "workspace")).mkdir()
+            async with trial.staged(env, Path(folder)) as staged, Relevo(workspace=workspace, env=staged) as relevo:
+                task = {"name": agent, "agent": agent, "role": "developer", "objective": "Try.", "max_attempts": 1}
+                result = await relevo.run(plan=[task], timeout=TRIAL_SECONDS, unattended=True, no_sandbox=no_sandbox)
+            if (workspace / trial.MARK).exists():
+                return _finding(part, "ok", "It ran a command, for a scripted model. Its login was not tried.")
+    except RelevoError as error:
+        return _finding(part, "broken", str(error))
+    return _finding(part, "broken", result.tasks[0].error or "It ran no command. Update it, and see `sandbox` above.")
 
 
 def _present(part: str, found: Mapping[str, object]) -> Finding:

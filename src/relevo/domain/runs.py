@@ -21,6 +21,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     options: Options
     has_root_agent: bool = True
     cost_given: bool = False  # the cost limit is the user's own, not the default
+    model_given: bool = False  # likewise the model
     own_tools: tuple[str, ...] = ()  # the user's Python tools, which whoever works on the run must have
     facts: dict[str, ModelFacts] = {}
     task_models: tuple[str, ...] = ()  # those that a plan names for our own agents

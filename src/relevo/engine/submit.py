@@ -51,6 +51,7 @@ async def submit(
         workspace=None if root is None else str(root),
         options=options,
         has_root_agent=bool(text) and (plan is not None or not tasks),
+        model_given=options.model is not None,
         own_tools=runtime.toolbox.own_names,
         task_models=tuple({task.model: None for task in tasks if task.model and task.agent == OWN_AGENT}),
         narrowing=narrow(load_flows(root, site.settings, runtime.toolbox.names), text, options.flow),
@@ -59,7 +60,7 @@ async def submit(
     _check_request(request, tasks)
     if not detach:  # a worker may have programs that this machine lacks
         for agent in dict.fromkeys(task.agent for task in tasks if task.agent):
-            check_runner(agent, runtime.env, runtime.runners)
+            check_runner(agent, runtime.env, site.settings, runtime.runners)
     if options.branch is not None:
         await _check_branch(runtime, root, options)
     if request.has_root_agent or options.review or any(task.agent == OWN_AGENT for task in tasks):

@@ -4,12 +4,17 @@ import shutil
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from relevo.agent.loop import Agent
 from relevo.domain.errors import UsageError
 from relevo.domain.plan import OWN_AGENT
 from relevo.domain.runs import Outcome
+from relevo.settings import Settings
 from relevo.task.job import Job
+
+if TYPE_CHECKING:
+    from relevo.runners.coding_cli.program import Program
 
 Runner = Callable[[Job], Awaitable[Outcome]]
 """Does a claimed task. It is called again after a crash, a wait or a retry, and goes on from the job's journal."""
@@ -31,8 +36,14 @@ class Outside:
     def find(self, env: Mapping[str, str]) -> str | None:
         return shutil.which(self.executable, path=env.get("PATH"))
 
-    def require(self, env: Mapping[str, str]) -> str:
+    @property
+    def program(self) -> "type[Program]":
+        kind: type[Program] = getattr(import_module(f"{__name__}.coding_cli.{self.module}"), self.kind)
+        return kind
+
+    def require(self, env: Mapping[str, str], settings: Settings) -> str:
         if path := self.find(env):
+            self.program.require_metering(env, settings)
             return path
         raise UsageError(f"`{self.executable}` is not on PATH. Install it with: npm install -g {self.package}")
 
@@ -41,8 +52,7 @@ class Outside:
 
         if job.workspace is None:
             raise UsageError(f"`{self.executable}` needs a workspace. Give one, as in Relevo(workspace='.').")
-        kind = getattr(import_module(f"{__name__}.coding_cli.{self.module}"), self.kind)
-        return await Driver(job, kind(job, self.require(job.workspace.env))).run()
+        return await Driver(job, self.program(job, self.require(job.workspace.env, job.settings))).run()
 
 
 OUTSIDE = {
@@ -52,10 +62,12 @@ OUTSIDE = {
 BUILT_IN: dict[str, Runner] = {OWN_AGENT: run_agent, **OUTSIDE}
 
 
-def check_runner(name: str, env: Mapping[str, str], runners: Mapping[str, Runner] = BUILT_IN) -> None:
-    """Raise UsageError if the runner needs a program that is not installed."""
+def check_runner(
+    name: str, env: Mapping[str, str], settings: Settings, runners: Mapping[str, Runner] = BUILT_IN
+) -> None:
+    """Raise UsageError if the runner needs a program that is not installed, or whose calls cannot be counted."""
     if isinstance(runner := runners.get(name), Outside):
-        runner.require(env)
+        runner.require(env, settings)
 
 
 def installed_runners(env: Mapping[str, str]) -> dict[str, str]:

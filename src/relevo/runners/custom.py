@@ -4,25 +4,28 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from pathlib import Path
 
+from relevo.domain.budget import Amount, Call, Quote
 from relevo.domain.errors import LimitReached
 from relevo.domain.messages import Reply
 from relevo.domain.runs import Outcome
 from relevo.domain.usage import Tokens, Usage
 from relevo.runners import Runner, messages
-from relevo.runners.allowance import Allowance
+from relevo.runners.prices import facts_of, refuse_unpriced
 from relevo.task import briefing
+from relevo.task.budget import reserved
 from relevo.task.job import Job
 
 
 class RunnerTask:
     """One task. `prompt` holds all that it has been told so far, with why its last attempt failed."""
 
-    def __init__(self, job: Job, allowance: Allowance) -> None:
-        self.job, self._allowance = job, allowance
+    def __init__(self, job: Job) -> None:
+        self.job = job
         self.system, self.prompt = job.journal.safe(briefing.system_prompt(job)), messages.all_told(job)
         self.folder: Path | None = job.workspace.root if job.workspace else None
         self.may_write = job.workspace is not None and not job.workspace.read_only
         self.model: str | None = None
+        self._is_priced = True
 
     async def spent(self, model: str, input_tokens: int, output_tokens: int, cost_usd: float | None = None) -> None:
         """Charge a call that was made. Without a cost, `provider/name` is priced from the list."""
@@ -30,16 +33,20 @@ class RunnerTask:
             raise ValueError("Usage cannot be negative.")
         tokens = Tokens(input_tokens, output_tokens)
         if cost_usd is None and "/" in model:
-            cost_usd = (await self._allowance.facts(model)).cost(tokens)
+            cost_usd = (await facts_of(self.job, model)).cost(tokens)
         self.model = model
-        self._allowance.charge(model, Usage.of(tokens, cost_usd))
-        await self._allowance.renew()
+        self.job.journal.charge(model, Usage.of(tokens, cost_usd))
+        await self.job.journal.flush()
         if cost_usd is None:
-            self._allowance.refuse_unpriced(model)
+            refuse_unpriced(self.job, model)
+        self._is_priced = cost_usd is not None
 
     async def proceed(self) -> None:
         """Await this before each further call. It raises at a limit, which ends the task as partial."""
-        await self._allowance.reserve()
+        smallest = Call(str(self.job.spec.agent), 1000, 1, (1e-6, 1e-6) if self._is_priced else None)
+        async with reserved(self.job.journal, Quote(smallest, 1, Amount())) as reservation:
+            reservation.refused()  # it only asks whether there is room: the runner tells of its call afterwards
+        await self.job.journal.flush()
 
 
 def runner(function: Callable[[RunnerTask], Awaitable[str]]) -> Runner:
@@ -48,18 +55,18 @@ def runner(function: Callable[[RunnerTask], Awaitable[str]]) -> Runner:
     async def run(job: Job) -> Outcome:
         if not await messages.read_news(job) and isinstance(last := job.journal.entries[-1], Reply):
             return _judged(job, last, ())  # a crash came after the report
-        allowance = Allowance(job)
-        task, who = RunnerTask(job, allowance), str(job.spec.agent)
+        task, who = RunnerTask(job), str(job.spec.agent)
+        statement = f"usage is as {who} reported it"
         in_place = task.may_write and job.workspace and job.workspace.checkout is None
         writing = job.writing(task.folder, f"claim-{job.claim.number}") if in_place else nullcontext()
         try:
-            async with allowance.held(), job.deadline.working(), writing:
-                await allowance.reserve()  # after the lock, whose holder may be waiting for this block
+            async with job.deadline.working(), writing:
+                await task.proceed()
                 report = await function(task)
                 job.journal.add(reply := Reply(task.model or who, report))
         except LimitReached as reached:
-            return Outcome("partial", error=allowance.statement(who), cause=reached.limit, model=task.model)
-        return _judged(job, reply, (allowance.statement(who),))
+            return Outcome("partial", error=statement, cause=reached.limit, model=task.model)
+        return _judged(job, reply, (statement,))
 
     return run
 

@@ -21,7 +21,6 @@ from relevo.domain.usage import Usage
 from relevo.domain.verdict import Part
 from relevo.ledger import (
     Store,
-    allowances,
     artifacts,
     budget,
     claims,
@@ -159,17 +158,13 @@ class Journal:
     async def earlier_run(self, run: str) -> sessions.EarlierRun:
         return await self._store.read(sessions.earlier_run, run)
 
+    async def earlier_transcript(self, run: str) -> list[Entry]:
+        """That of the task of this name in an earlier run."""
+        return await self._store.read(transcripts.read, run, self.claim.task)
+
     async def room(self) -> Amount:
         """What the task may spend once the calls in flight have been settled."""
         return (await self._store.read(budget.room, self.claim)).soon
-
-    async def take_allowance(self, left: Amount) -> allowances.Block:
-        await self.flush()  # charged before the hold shrinks, so that no other task is promised the same money
-        return await self._store.write(allowances.take, self.claim, left)
-
-    async def release_allowance(self) -> None:
-        await self.flush()
-        await self._store.write(allowances.release, self.claim)
 
     async def standing(self, provider: str) -> outages.Standing:
         return await self._store.read(outages.standing, self.claim, provider)

@@ -2,18 +2,18 @@
 
 import json
 import re
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from relevo.domain.errors import UsageError
 from relevo.domain.messages import Observation, ToolCall
-from relevo.domain.usage import Tokens
 from relevo.runners.coding_cli import program as told
+from relevo.runners.coding_cli.loopback import TOKEN_HEADER, TOOLS_PATH
+from relevo.runners.coding_cli.our_tools import PREFIX, SERVER
 from relevo.runners.coding_cli.program import Command, Event, Program, Record, Turn
 from relevo.runners.coding_cli.relay import Relay
+from relevo.runners.coding_cli.wires import MESSAGES, Upstream
 from relevo.tools.commands import MAX_SECONDS
 from relevo.workspace.paths import home
 from relevo.workspace.sandbox.policy import Access
@@ -39,71 +39,78 @@ VARIABLES = {
     "BASH_MAX_TIMEOUT_MS": BASH_MILLISECONDS,
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",  # a call is settled from its stream
+    "ENABLE_TOOL_SEARCH": "false",
+    "MCP_TOOL_TIMEOUT": str(10**9),  # the task's own time limit comes first
 }
-BILLED = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens", "costUSD")
 REFUSED = (400, 401, 402, 403, 404)
+USUAL_URL = "https://api.anthropic.com"
+CLOUDS = {
+    "CLAUDE_CODE_USE_BEDROCK": "Amazon Bedrock",
+    "CLAUDE_CODE_USE_MANTLE": "Amazon Bedrock",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": "Claude on AWS",
+    "CLAUDE_CODE_USE_VERTEX": "Google Vertex AI",
+    "CLAUDE_CODE_USE_FOUNDRY": "Microsoft Foundry",
+}
+OFF = ("", "0", "false", "no", "off")
 
 
 class ClaudeCode(Program):
-    title, provider, bills, no_session = "Claude Code", "anthropic", True, "No conversation found"
+    title, provider, wire, no_session = "Claude Code", "anthropic", MESSAGES, "No conversation found"
+    tools_note = f"Bash cannot ask for approval. For a command that needs it, use {PREFIX}shell, if you have that."
+
+    @staticmethod
+    def unroutable(env: Mapping[str, str]) -> str | None:
+        given = {**env, **_own_variables(_own_settings(env))}
+        return next((cloud for name, cloud in CLOUDS.items() if given.get(name, "").strip().lower() not in OFF), None)
+
+    def upstream(self, headers: Mapping[str, str]) -> Upstream:
+        return Upstream(self._url, by_subscription="oauth" in headers.get("anthropic-beta", ""))
+
+    def limit_resets(self, headers: Mapping[str, str], body: str) -> float | None:
+        if headers.get("anthropic-ratelimit-unified-status") == "rejected":
+            with suppress(KeyError, ValueError):
+                return int(headers["anthropic-ratelimit-unified-reset"])
+        return None
 
     @asynccontextmanager
     async def command(self, turn: Turn) -> AsyncIterator[Command]:
         self._calls: dict[str, tuple[str, str]] = {}
-        self._tokens, self._resumed = Tokens(0, 0), turn.session is not None
-        self._model, self._version, self._said = "", "", ""
-        self._streams, self._counted = False, set[str]()
-        own = self._own_settings()
+        self._resets: float | None = None
+        self._version, self._said, self._tools = "", "", turn.tools
+        own = _own_settings(self.workspace.env)
+        env = turn.terms.variables | self.login("ANTHROPIC_", "CLAUDE_", "AWS_", "GOOGLE_", "CLOUD_ML_", "HTTP", "http")
+        env |= _own_variables(own)
+        self._url = env.get("ANTHROPIC_BASE_URL", "").strip().rstrip("/") or USUAL_URL
+        ours = VARIABLES | self.past_proxies(env) | (_aimed(env, turn) if turn.is_metered else {})
         settings = {name: own[name] for name in KEPT_SETTINGS if name in own}
         settings["permissions"] = {"deny": [*own.get("permissions", {}).get("deny", ()), *self._denied(turn)]}
+        settings["env"] = ours  # those of its other files would beat our variables
+        server = {"type": "http", "url": turn.address.url + TOOLS_PATH, "headers": {TOKEN_HEADER: turn.address.token}}
         (file := turn.private / "settings.json").write_text(json.dumps(settings))
-        tools = ",".join(theirs for ours, theirs in TOOLS.items() if ours in self.job.tools)
-        argv = [self.executable, *FLAGS, f"--tools={tools}", f"--allowedTools={tools}", f"--settings={file}"]
+        (servers := turn.private / "servers.json").write_text(json.dumps({"mcpServers": {SERVER: server}}))
+        tools = ",".join(theirs for name, theirs in TOOLS.items() if name in self.job.tools)
+        argv = [self.executable, *FLAGS, f"--tools={tools}", f"--allowedTools={tools},mcp__{SERVER}"]
+        argv += [f"--settings={file}", f"--mcp-config={servers}"]
         argv += [f"--add-dir={turn.temp}", f"--append-system-prompt={SHELL_NOTE}"]
-        cap = turn.max_cost and f"{turn.max_cost:.6f}"
-        given = {"--resume": turn.session, "--model": self.role.model, "--max-budget-usd": cap}
+        given = {"--resume": turn.session, "--model": self.model, "--effort": self.job.effort}
         argv += [f"{flag}={value}" for flag, value in given.items() if value]
-        env = turn.terms.variables | self.login("ANTHROPIC_", "CLAUDE_", "AWS_", "HTTP", "http")
-        env |= {name: str(value) for name, value in own.get("env", {}).items()}
-        self._relay = Relay(self.job)
+        self._relay = Relay(turn.tools)
         async with self._relay.serving(turn.private) as prefix:
-            yield Command(argv, env | VARIABLES | {"CLAUDE_CODE_SHELL_PREFIX": str(prefix)})
+            yield Command(argv, env | ours | {"CLAUDE_CODE_SHELL_PREFIX": str(prefix)})
 
     def read(self, record: Record) -> Iterator[Event]:
         match record:
             case {"type": "system", "subtype": "init", "session_id": str(session)}:
-                self._model, self._version = record.get("model", ""), record.get("claude_code_version", "")
+                self._version = record.get("claude_code_version", "")
                 yield told.Session(session)
-                yield from self._calling()
-            case {"type": "stream_event", "event": {"type": "message_start", "message": message}}:
-                self._streams, self._model, self._tokens = True, message["model"], _tokens(message.get("usage") or {})
-                yield told.Calling(self._model, self._tokens)
-            case {"type": "stream_event", "event": {"type": "message_delta", "delta": delta} as event}:
-                counted = _tokens(event.get("usage") or {})
-                tokens = counted if counted.input > self._tokens.input else replace(self._tokens, output=counted.output)
-                yield told.Used(tokens, last=delta.get("stop_reason") == "end_turn")
             case {"type": "assistant" | "user", "message": {"content": list(blocks)}} if not record.get("error"):
                 for block in blocks:
                     yield from self._read_block(record["type"], block)
-                yield from self._calling() if record["type"] == "user" else self._read_usage(record["message"])
+            case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": int(resets)}}:
+                self._resets = resets
             case {"type": "result"}:
-                yield from self._read_bill(record)
                 yield from self._read_result(record)
-
-    def _calling(self) -> Iterator[Event]:
-        """With no tool running, it is waiting for its model."""
-        if self._model and not self._calls:
-            yield told.Calling(self._model.partition("[")[0])  # as in `claude-opus-4-6[1m]`
-
-    def _read_usage(self, message: Record) -> Iterator[Event]:
-        """Without a stream, a call's usage is on each of the lines that its message is split into."""
-        if self._streams or not message.get("usage") or message.get("id") in self._counted:
-            return
-        self._counted.update([message["id"]] if "id" in message else [])
-        self._model = message.get("model", self._model)
-        if self._model:
-            yield told.Calling(self._model)
-        yield told.Used(_tokens(message["usage"]), last=not self._calls and message.get("stop_reason") != "tool_use")
 
     def _read_block(self, role: str, block: Record) -> Iterator[Event]:
         match block:
@@ -111,6 +118,7 @@ class ClaudeCode(Program):
                 self._said = text
                 yield told.Said(text)
             case {"type": "tool_use", "id": id, "name": name, "input": given}:
+                name = name.removeprefix(PREFIX)
                 subject = self.relative(str(given.get("file_path") or given.get("command") or given.get("pattern", "")))
                 self._calls[id], self._said = (name, subject), ""
                 yield told.Began(ToolCall(id, name, json.dumps(given, ensure_ascii=False)), subject)
@@ -122,22 +130,13 @@ class ClaudeCode(Program):
     def _observed(self, tool: str, subject: str, ok: bool) -> tuple[Observation, ...]:
         if tool == "Bash":
             if not ok or self._relay.used:
-                return self._relay.take_observed()
+                return self._tools.take_observed()
             if self._version:
                 raise UsageError(f"Claude Code {self._version} ran a command outside the sandbox. Install version 2.1.")
             return (Observation("ran", subject, "outside Relevo's sandbox"),)  # some other program, under its name
         if ok and tool in ("Read", "Edit", "Write"):
             return (Observation("read" if tool == "Read" else "changed", subject),)
-        return ()
-
-    def _read_bill(self, record: Record) -> Iterator[Event]:
-        # `modelUsage` and `total_cost_usd` count the whole conversation; `usage` counts this turn.
-        bills = record.get("model_usage_since_last_result") or (None if self._resumed else record.get("modelUsage"))
-        if bills and all("costUSD" in bill for bill in bills.values()):
-            *read, written, cost = (sum(bill.get(name, 0) for bill in bills.values()) for name in BILLED)
-            yield told.Total(Tokens(sum(read), written), cost)
-        else:
-            yield told.Total(_tokens(record.get("usage") or {}), record.get("total_cost_usd"), cumulative=True)
+        return self._tools.take_observed() if tool in self._tools.offered else ()
 
     def _read_result(self, record: Record) -> Iterator[Event]:
         if not record.get("is_error") and record.get("subtype", "success") == "success":
@@ -147,7 +146,7 @@ class ClaudeCode(Program):
             return
         error = str(record.get("result") or "; ".join(record.get("errors") or ()) or record.get("subtype"))
         final = record.get("api_error_status") in REFUSED or "/login" in error
-        yield told.Done(error, final, capped=record.get("subtype") == "error_max_budget_usd")
+        yield told.Done(error, "passing", self._resets) if self._resets else self.failure(error, final=final)
 
     def _denied(self, turn: Turn) -> Iterator[str]:
         """`--restricted` keeps its file tools inside the workspace. These rules guard what lies within."""
@@ -159,17 +158,20 @@ class ClaudeCode(Program):
                 for tool in ("Edit",) if access is Access.READ else ("Edit", "Read"):
                     yield from (f"{tool}(/{pattern})", f"{tool}(/{pattern}/**)")
 
-    def _own_settings(self) -> Record:
-        """`--restricted` ignores the user's settings as well as the repository's, but a login may need them."""
-        env = self.workspace.env
-        file = Path(env.get("CLAUDE_CONFIG_DIR") or home(env) / ".claude", "settings.json")
-        try:
-            return dict(json.loads(file.read_bytes())) if file.exists() else {}
-        except (OSError, ValueError, TypeError) as error:
-            raise UsageError(f"{file} cannot be read: {error}. Repair it.") from None
+
+def _aimed(env: Mapping[str, str], turn: Turn) -> dict[str, str]:
+    headers = [env.get("ANTHROPIC_CUSTOM_HEADERS", "").strip(), f"{TOKEN_HEADER}: {turn.address.token}"]
+    return {"ANTHROPIC_BASE_URL": turn.address.url, "ANTHROPIC_CUSTOM_HEADERS": "\n".join(filter(None, headers))}
 
 
-def _tokens(usage: Record) -> Tokens:
-    names = "input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"
-    fresh, output, read, written = (usage.get(name) or 0 for name in names)
-    return Tokens(fresh + read + written, output, read, written)
+def _own_settings(env: Mapping[str, str]) -> Record:
+    """`--restricted` ignores the user's settings as well as the repository's, but a login may need them."""
+    file = Path(env.get("CLAUDE_CONFIG_DIR") or home(env) / ".claude", "settings.json")
+    try:
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
+    except (OSError, ValueError, TypeError) as error:
+        raise UsageError(f"{file} cannot be read: {error}. Repair it.") from None
+
+
+def _own_variables(settings: Record) -> dict[str, str]:
+    return {name: str(value) for name, value in settings.get("env", {}).items()}

@@ -1,50 +1,72 @@
-"""Codex. Its commands run in its own sandbox, under our rules. Its usage is read from its log of the conversation."""
+"""Codex. Its commands run in its own sandbox, under our rules."""
 
 import json
 import re
 import shlex
-from collections.abc import AsyncIterator, Iterator
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
-
-from msgspec.structs import astuple
 
 from relevo.domain.errors import UsageError
 from relevo.domain.messages import Memo, Observation, ToolCall
-from relevo.domain.usage import Tokens
 from relevo.runners.coding_cli import codex_config
 from relevo.runners.coding_cli import program as told
 from relevo.runners.coding_cli.codex_sandbox import CodexSandbox
+from relevo.runners.coding_cli.our_tools import PREFIX
 from relevo.runners.coding_cli.program import Command, Event, Program, Record, Turn
-from relevo.runners.coding_cli.tail import Tail
+from relevo.runners.coding_cli.wires import RESPONSES, Upstream
 
 FLAGS = ("exec", "--json", "--ignore-user-config", "--ignore-rules", "--skip-git-repo-check")
 MOUNT_POINTS = (".git", ".agents", ".aws", ".codex", ".relevo")
-COUNTS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens")
-REFUSED = re.compile(r"\b40[0-4]\b|invalid_request|usage limit|log ?in|Missing environment variable", re.IGNORECASE)
+CALLS = ("command_execution", "file_change", "mcp_tool_call")
+REFUSED = re.compile(r"\b40[0-4]\b|invalid_request|log ?in|Missing environment variable", re.IGNORECASE)
+KEY_URL, LOGIN_URL = "https://api.openai.com/v1", "https://chatgpt.com/backend-api/codex"
 
 
 class Codex(Program):
-    title, provider, bills, no_session = "Codex", "openai", False, "no rollout found"
+    title, provider, wire, no_session = "Codex", "openai", RESPONSES, "no rollout found"
+    tools_note = (
+        f"Relevo's tools are named {PREFIX}…, and ALL_TOOLS lists them. Only ask_human among them reaches the user,"
+        " and only its shell can ask for approval, as for the network."
+    )
+
+    @staticmethod
+    def unroutable(env: Mapping[str, str]) -> str | None:
+        return codex_config.of_user(env).unroutable
+
+    def upstream(self, headers: Mapping[str, str]) -> Upstream:
+        if "chatgpt-account-id" in headers:
+            return Upstream(self._own.url or LOGIN_URL, by_subscription=True, takes_cap=False)
+        given = self.workspace.env.get("OPENAI_BASE_URL", "").strip().rstrip("/")
+        return Upstream(self._own.url or given or KEY_URL, by_subscription=False)
+
+    def limit_resets(self, headers: Mapping[str, str], body: str) -> float | None:
+        with suppress(ValueError):
+            match json.loads(body):
+                case {"error": {"type": "usage_limit_reached", "resets_at": int(resets)}}:
+                    return resets
+                case {"error": {"type": "usage_limit_reached", "resets_in_seconds": int(seconds)}}:
+                    return time.time() + seconds
+        return None
 
     @asynccontextmanager
     async def command(self, turn: Turn) -> AsyncIterator[Command]:
         self._check_permissions()
-        self._charged, self._resumed, self._answered = turn.charged, turn.session, False
-        self._session: str | None = None
-        self._log: Tail | None = None
-        self._begun = set[str]()
-        self._completed = False
-        config, secrets = codex_config.of_user(self.workspace.env)
-        self._model = model = self.role.model or config.get("model")
-        config |= {"model": model} if model else {}
-        env = turn.terms.variables | self.login("OPENAI_", "CODEX_", "HTTP", "http") | secrets
+        self._begun, self._completed, self._tools = set[str](), False, turn.tools
+        self._own = codex_config.of_user(self.workspace.env)
+        chosen = {"model": self.model, "model_reasoning_effort": self.job.effort}
+        config = codex_config.aimed(self._own, turn.address, is_metered=turn.is_metered)
+        config |= {name: value for name, value in chosen.items() if value}
+        env = turn.terms.variables | self.login("OPENAI_", "CODEX_", "AWS_", "HTTP", "http") | self._own.variables
+        env |= self.past_proxies(env) | {codex_config.TOKEN_VARIABLE: turn.address.token}
         rules = codex_config.confining(self.workspace, turn.terms, self.executable, "shell" in self.job.tools)
         sandbox = CodexSandbox(self.executable, self.workspace, rules, env, turn.private)
         resume = ["resume", turn.session] if turn.session else []
+        folder = f"--cd={self.workspace.root}"  # or it would go on in the one where its conversation began
         with self._mount_points():
             await sandbox.prepare()
             flags = codex_config.as_flags(config | sandbox.rules)
-            yield Command([self.executable, *FLAGS, *flags, *resume, "-"], sandbox.env)
+            yield Command([self.executable, *FLAGS, folder, *flags, *resume, "-"], sandbox.env)
             if self._completed:  # its output would not show that the sandbox broke on the way
                 await sandbox.check()
 
@@ -82,54 +104,16 @@ class Codex(Program):
     def read(self, record: Record) -> Iterator[Event]:
         match record:
             case {"type": "thread.started", "thread_id": str(session)}:
-                self._session = session
-                self._charged = self._charged if session == self._resumed else Tokens(0, 0)
                 yield told.Session(session)
             case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
-                yield from self.poll()
                 yield told.Said(text)
-            case {"type": "item.started" | "item.completed", "item": {"type": "command_execution" | "file_change"}}:
-                yield from self._read_call(record["item"], ended=record["type"] == "item.completed")
+            case {"type": "item.started" | "item.completed", "item": item} if item["type"] in CALLS:
+                yield from self._read_call(item, ended=record["type"] == "item.completed")
             case {"type": "turn.completed"}:
                 self._completed = True
-                yield from self.poll()
-                yield from self._read_total(record.get("usage") or {})
                 yield told.Done()
             case {"type": "turn.failed", "error": {"message": message}}:
-                yield told.Done(message, final=bool(REFUSED.search(message)))
-
-    def poll(self) -> Iterator[Event]:
-        """Its output gives usage only at the end of a turn, which is too late to stop it."""
-        if self._session and not self._log:
-            found = codex_config.folder(self.workspace.env).glob(f"sessions/*/*/*/rollout-*{self._session}.jsonl")
-            self._log = next(map(Tail, found), None)
-        for record in self._log.records() if self._log else ():
-            match record:
-                case {"type": "turn_context", "payload": {"model": str(model)}}:
-                    self._model, self._answered = model, False
-                    yield told.Calling(model)
-                case {"type": "response_item", "payload": payload}:
-                    self._answered = payload.get("role") == "assistant" and payload.get("phase") != "commentary"
-                    if self._model and payload.get("type", "").endswith("call_output"):
-                        yield told.Calling(self._model)
-                case {"type": "token_usage_record", "payload": {"thread_token_usage": total}}:
-                    yield from self._used(total, last=self._answered)
-
-    def _read_total(self, total: Record) -> Iterator[Event]:
-        if not self._log:  # then this is all that it reports
-            if self._model:
-                yield told.Calling(self._model)
-            if (total.get("input_tokens") or 0) <= self._charged.input:  # too small to include the earlier turns
-                self._charged = Tokens(0, 0)
-        yield from self._used(total, last=True)
-
-    def _used(self, total: Record, *, last: bool) -> Iterator[Event]:
-        """Its counts are of the whole conversation, so what was charged before a crash is not charged again."""
-        counts = Tokens(*(total.get(name) or 0 for name in COUNTS))
-        if counts.input > self._charged.input:
-            new = Tokens(*(max(0, now - was) for now, was in zip(astuple(counts), astuple(self._charged), strict=True)))
-            self._charged = counts
-            yield told.Used(new, last)
+                yield self.failure(message, final=bool(REFUSED.search(message)))
 
     def _read_call(self, item: Record, *, ended: bool) -> Iterator[Event]:
         ok = item.get("status") == "completed"
@@ -137,6 +121,10 @@ class Codex(Program):
             paths = [self.relative(change["path"]) for change in item["changes"]]
             name, subject, output = "apply_patch", ", ".join(paths), item.get("status", "")
             observed = [Observation("changed", path) for path in paths if ok]
+        elif item["type"] == "mcp_tool_call":
+            name, subject = item["tool"], json.dumps(item.get("arguments") or {}, ensure_ascii=False)
+            output = "\n".join(part.get("text", "") for part in (item.get("result") or {}).get("content", ()))
+            observed = list(self._tools.take_observed()) if ended else []
         else:
             name, subject, output = "exec_command", _unwrapped(item["command"]), item.get("aggregated_output", "")
             code = item.get("exit_code")

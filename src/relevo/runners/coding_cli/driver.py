@@ -1,55 +1,50 @@
 """Doing a task with a coding program, turn by turn. Any worker can take it up from the journal."""
 
-import re
 from contextlib import nullcontext
 
 from msgspec.structs import replace
 
 from relevo.agent.stuck import BAD_REPLIES
-from relevo.domain.errors import LimitReached, UsageError
+from relevo.domain.errors import AccountRefused, LimitReached, ProviderDown, UsageError
 from relevo.domain.messages import Reply, User
 from relevo.domain.runs import Outcome
 from relevo.domain.text import line
 from relevo.runners import messages
-from relevo.runners.allowance import Allowance
-from relevo.runners.coding_cli.meter import Meter
-from relevo.runners.coding_cli.program import Program
+from relevo.runners.coding_cli import follow_ups
+from relevo.runners.coding_cli.program import Done, Program
+from relevo.runners.coding_cli.progress import Progress
 from relevo.runners.coding_cli.turn import RunningTurn
 from relevo.task import briefing
 from relevo.task.job import Job
 
 PASSING_RETRIES = 3  # in a row; few, because each program first tries again by itself
-PASSING = re.compile(
-    r"(error:|status:?|rejected) \(?(408|429|5\d\d)\b|overloaded|high demand|rate.limit|stream disconnected|timed out"
-    r"|connection (error|failed|reset|closed|lost)|unable to connect",
-    re.IGNORECASE,
-)
+PROBE_SECONDS = 60  # for the one task that tries a provider which was down
+PAYERS = {
+    True: "a subscription paid for {}: the cost is what its calls would cost at list prices",
+    False: "an API key paid for {}",
+}
 
 
 class Driver:
     def __init__(self, job: Job, program: Program) -> None:
-        self.job, self.program, self.allowance = job, program, Allowance(job)
-        self.meter = Meter(job, program, self.allowance)
-        self.progress, self.bad_reports, self.retries = self.meter.progress, 0, 0
+        self.job, self.program = job, program
+        self.progress, self.bad_reports, self.retries = Progress.read(job, job.journal.entries), 0, 0
 
     async def run(self) -> Outcome:
-        for message in await messages.read_news(self.job):
-            self._tell(message.text)
-        async with self.allowance.held():
-            await self.meter.end_turn()  # one that a crash cut short
-            try:
-                while (outcome := self._judge() or await self._take_turn()) is None:
-                    pass
-            except LimitReached as reached:
-                statement = self.allowance.statement(self.program.title)
-                outcome = Outcome("partial", self._last_words(), statement, cause=reached.limit)
-            except UsageError as refusal:
-                outcome = Outcome("failed", error=str(refusal))
-        return replace(outcome, model=self.meter.model, evidence=(self.allowance.statement(self.program.title),))
-
-    def _tell(self, text: str) -> None:
-        self.progress.unheard, self.progress.report = f"{self.progress.unheard}\n\n{text}".strip(), None
-        self.meter.save()
+        job, progress = self.job, self.progress
+        if not any(isinstance(entry, User) for entry in job.journal.entries):
+            await follow_ups.take_over(job, progress)
+        for message in await messages.read_news(job):
+            progress.tell(message.text)
+        progress.save(job)
+        try:
+            while (outcome := self._judge() or await self._take_turn()) is None:
+                pass
+        except LimitReached as reached:
+            outcome = Outcome("partial", self._last_words(), cause=reached.limit)
+        except UsageError as refusal:
+            outcome = Outcome("failed", error=str(refusal))
+        return replace(outcome, model=progress.model_in(job), evidence=self._who_paid())
 
     def _judge(self) -> Outcome | None:
         """The outcome, if the last turn gave one. A report in the wrong form is sent back."""
@@ -58,7 +53,8 @@ class Driver:
         if (fault := messages.fault_in(self.job, report)) is None:
             return Outcome("succeeded", self.job.as_report(report))
         self.job.journal.add(User(nudge := messages.correction(fault), "nudge"))
-        self._tell(nudge)
+        self.progress.tell(nudge)
+        self.progress.save(self.job)
         self.bad_reports += 1
         if self.bad_reports < BAD_REPLIES:
             return None
@@ -66,39 +62,59 @@ class Driver:
 
     async def _take_turn(self) -> Outcome | None:
         """Run the program until it ends or is stopped. Only a failure gives an outcome."""
-        job, progress, workspace = self.job, self.progress, self.program.workspace
-        job.heed_limits(progress.calls)
-        await self.allowance.reserve()
-        in_place, calls = not workspace.read_only and workspace.checkout is None, progress.calls
+        job, workspace = self.job, self.program.workspace
+        job.heed_limits(self.progress.calls)
+        running = RunningTurn(self.program, self.progress, is_probe=await self._is_probe())
+        in_place = not workspace.read_only and workspace.checkout is None
         async with job.writing(workspace.root, f"turn-{len(job.journal.entries)}") if in_place else nullcontext():
-            running = RunningTurn(job, self.program, self.meter, self.allowance)
-            done = await running.turn(self._prompt())
-        if done is None or done.error is None or (done.capped and progress.calls > calls):
-            return None
-        if progress.session and self.program.no_session in done.error:  # as on another worker's machine
-            progress.forget_session()
-            job.journal.event("conversation-lost", agent=job.spec.agent)
-            return None
-        error = f"{self.program.title} failed: {line(job.journal.safe(done.error), 600)}"
-        self.retries = 0 if running.worked and progress.calls > calls else self.retries
-        if not done.final and PASSING.search(done.error) and self.retries < PASSING_RETRIES:
-            await self._wait_out(error)
-            return None
-        return Outcome("failed", error=error, feedback=None if done.final else messages.GO_ON)
+            await running.tools.catch_up()
+            done = await running.turn(await self._prompt())
+        self.retries = 0 if running.gateway.replies else self.retries
+        return None if done is None or done.error is None else await self._after_failure(done)
 
-    async def _wait_out(self, error: str) -> None:
-        """A provider's passing failure costs no attempt, so that a few of them in a night do not fail a task."""
-        job = self.job
-        seconds = min(job.settings.retry_seconds * 2**self.retries, job.deadline.seconds_left)
-        self.retries += 1
-        job.journal.event("model-retry", model=self.meter.model, reason=error, seconds=round(seconds, 2))
-        await job.journal.rest(seconds)
+    async def _is_probe(self) -> bool:
+        """Whether its provider was down and this task is the one to try it. The others wait on."""
+        journal, account = self.job.journal, self.program.account
+        outage = (await journal.standing(account)).outage
+        if outage and not await journal.take_probe(account, PROBE_SECONDS):
+            raise ProviderDown(account, outage.reason, is_news=False)
+        return outage is not None
 
-    def _prompt(self) -> str:
-        if self.progress.session:
-            return self.progress.unheard or messages.GO_ON
-        started = [messages.GO_ON] if self.progress.calls else []
-        return "\n\n".join([briefing.system_prompt(self.job), "# Your task", messages.all_told(self.job), *started])
+    async def _after_failure(self, done: Done) -> Outcome | None:
+        job, program = self.job, self.program
+        error = f"{program.title} failed: {line(job.journal.safe(done.error or ''), 600)}"
+        match done.trouble:
+            case "no-session" if self.progress.session:  # as on another worker's machine
+                self.progress.session = None
+                job.journal.event("conversation-lost", agent=job.spec.agent)
+            case "cut":  # by our cap, so the next reservation says whether it may go on
+                pass
+            case "account":
+                raise AccountRefused(error)
+            case "passing" if done.resets is None and self.retries < PASSING_RETRIES:
+                seconds = min(job.settings.retry_seconds * 2**self.retries, job.deadline.seconds_left)
+                self.retries += 1
+                job.journal.event("model-retry", model=self.progress.model_in(job), reason=error, seconds=seconds)
+                await job.journal.rest(seconds)
+            case "passing":
+                raise ProviderDown(program.account, error, done.resets)
+            case _:
+                return Outcome("failed", error=error, feedback=None if done.trouble == "final" else messages.GO_ON)
+        return None
+
+    async def _prompt(self) -> str:
+        job, progress = self.job, self.progress
+        if progress.session:
+            return progress.unheard or messages.GO_ON
+        opening = [briefing.system_prompt(job), self.program.tools_note, *await follow_ups.retold(job)]
+        started = [messages.GO_ON] if progress.calls else []
+        return "\n\n".join([*opening, "# Your task", messages.all_told(job), *started])
+
+    def _who_paid(self) -> tuple[str, ...]:
+        if self.program.unroutable(self.program.workspace.env):
+            return (f"{self.program.title} ran unmetered, so its cost is unknown",)
+        by_subscription = self.progress.by_subscription
+        return () if by_subscription is None else (PAYERS[by_subscription].format(self.program.title),)
 
     def _last_words(self) -> str:
         said = (entry.text for entry in reversed(self.job.journal.entries) if isinstance(entry, Reply) and entry.text)

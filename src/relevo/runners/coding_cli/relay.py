@@ -8,11 +8,8 @@ from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from relevo.agent.tool_calls import tool_context
 from relevo.domain.errors import ToolError
-from relevo.domain.messages import Observation
-from relevo.task import approvals
-from relevo.task.job import Job
+from relevo.runners.coding_cli.our_tools import OurTools
 from relevo.tools.commands import MAX_SECONDS
 
 CLIENT = Path(__file__).with_name("relay_client.py")
@@ -20,9 +17,8 @@ LONGEST_LINE = 1 << 22
 
 
 class Relay:
-    def __init__(self, job: Job) -> None:
-        self._job, self.used = job, False
-        self._observed: list[Observation] = []
+    def __init__(self, tools: OurTools) -> None:
+        self._tools, self.used = tools, False
         self._answering = set[asyncio.Task[None]]()
 
     @asynccontextmanager
@@ -43,10 +39,6 @@ class Relay:
                     answering.cancel()
                 await asyncio.gather(*self._answering, return_exceptions=True)
 
-    def take_observed(self) -> tuple[Observation, ...]:
-        observed, self._observed = tuple(self._observed), []
-        return observed
-
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.used = True
         self._answering.add(asyncio.create_task(self._answer(reader, writer)))
@@ -66,20 +58,14 @@ class Relay:
                 await asyncio.gather(running, gone, return_exceptions=True)
 
     async def _run(self, wrapped: str) -> tuple[int, str]:
-        job = self._job
-        context = tool_context(job, f"bash-{job.claim.number}-{len(job.journal.entries)}", seen={})
         try:
-            tool, command = job.tools["shell"], _unwrapped(wrapped)
-            arguments = {"command": command, "timeout": MAX_SECONDS}
-            what = await tool.approval(arguments, context)
-            if what and not approvals.is_allowed(job.settings.allow, tool.name, command):
-                raise ToolError(f"Refused, since nobody can approve it for you: {what}")
-            text = job.journal.safe(await tool.run(arguments, context))
+            result = await self._tools.call("shell", {"command": _unwrapped(wrapped), "timeout": MAX_SECONDS})
         except ToolError as refusal:
             return 126, str(refusal)
-        self._observed += context.observed
-        codes = [int(each.detail.removeprefix("exit ")) for each in context.observed if each.detail.startswith("exit ")]
-        return (codes[0] % 256 if codes else int(bool(context.observed))), text
+        if result.status != "ok":
+            return 126, result.text
+        codes = [int(each.detail.removeprefix("exit ")) for each in result.observed if each.detail.startswith("exit ")]
+        return (codes[0] % 256 if codes else int(bool(result.observed))), result.text
 
 
 def _unwrapped(line: str) -> str:
