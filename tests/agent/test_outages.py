@@ -2,8 +2,8 @@ from itertools import pairwise
 
 import pytest
 from support.provider import Answer, call
-from support.repos import commit
-from support.site import delegate, task
+from support.repos import commit, git, shell, writer
+from support.site import delegate, task, wait_until
 
 from relevo.agent.probes import PROBE
 
@@ -148,3 +148,35 @@ async def test_a_long_report_is_handed_over_whole_if_it_cannot_be_shortened_now(
     provider.on("A finding.", BUSY)
     result = await site.run()
     assert (result.status, result.tasks[0].summary) == ("complete", report.strip()) and not provider.of(PROBE)
+
+
+async def test_a_patch_is_committed_under_its_objective_if_no_model_can_describe_it(site, provider):
+    commit(site, {"log.txt": "first\n"})
+    provider.on("# The diff", BUSY)
+    provider.on("[a]", shell("echo second >> log.txt"), "Added.")
+    assert (await site.run("", plan=[writer("a")], branch="work")).status == "complete"
+    assert provider.of("# The diff") and git(site, "log", "-1", "--format=%s", "work") == "[a] Do this part"
+
+
+async def test_patches_in_the_merge_queue_when_credit_runs_out_land_once(site, provider):
+    commit(site, {"log.txt": "first\n"})
+    checking = site.folder / "checking"
+
+    def no_credit(request):
+        wait_until(checking.exists)
+        return Answer(status=402)
+
+    provider.on("[broke]", no_credit)
+    for name in "ab":
+        provider.on(f"[{name}]", shell(f"echo {name} >> {name}.txt"), "Added.")
+    plan = [task("broke"), *(writer(name, check="sleep 1") for name in "ab")]
+    async with site.relevo() as relevo:
+        run = await relevo.start("", plan=plan)
+        async for event in run.events():
+            if event.type == "checking":
+                checking.touch()
+        assert (await run.result()).status == "failed"
+        provider.on("[broke]", "Done.")
+        result = await (await run.retry()).result()
+    assert {(each.status, each.attempts) for each in result.tasks} == {("succeeded", 1)}
+    assert (site.read("a.txt"), site.read("b.txt")) == ("a\n", "b\n")
