@@ -315,3 +315,16 @@ def test_a_huge_run_is_summed_up_and_searchable(dashboard, provider):
     dashboard.api(f"/runs/{run}/cancel", {})
     press(page, "All reports")
     expect(region(page, "Answer").get_by_role("heading", name="step-999")).to_be_visible()
+
+
+def test_a_wait_for_a_provider_says_what_for_and_until_when(dashboard, provider):
+    seen = threading.Event()
+    spent = Answer(status=429, message="The quota is spent.", headers={"Retry-After": "3600"})
+    provider.on("[root]", delegate(task("job")))
+    provider.on("[job]", lambda request: seen.wait(30) and spent)
+    page = dashboard.open(f"#/runs/{dashboard.start()}")
+    expect(lane(page, "job")).to_be_visible()
+    seen.set()
+    expect(page.get_by_text(re.compile("Waiting until .* UTC: .*The quota is spent"))).to_have_count(1)
+    follow(page, "job")
+    expect(page.get_by_text(re.compile(r"Waiting until \d+/.*The quota is spent"))).to_be_visible()

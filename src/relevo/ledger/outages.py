@@ -63,7 +63,8 @@ async def end(tx: Tx, provider: str) -> None:
 async def report(tx: Tx, claim: Claim, provider: str, reason: str, reset: float | None, first_seconds: float) -> bool:
     """Record that a call failed, and in how many seconds the provider says to return. False if the run may not wait."""
     async with fenced(tx, claim) as (run, task):
-        if reset is None and not _may_wait(run.row.queue, run.state):
+        may_wait = reset is not None or _may_wait(run.row.queue, run.state)
+        if not may_wait and (await _locked(tx, provider)).prober != _name(run, task):
             return False
         await tx.execute("INSERT INTO outages (provider, body) VALUES ($1, '') ON CONFLICT DO NOTHING", provider)
         outage = await _locked(tx, provider)
@@ -75,7 +76,7 @@ async def report(tx: Tx, claim: Claim, provider: str, reason: str, reset: float 
             outage = Outage(reason, tx.now, until, is_stated=reset is not None, waits=waits + 1)
         outage.seen = tx.now
         await _save(tx, provider, outage)
-        return True
+        return may_wait
 
 
 async def join(tx: Tx, claim: Claim, provider: str) -> Wait | None:

@@ -19,6 +19,7 @@ class Row:
     role: str = ""
     status: str = "pending"
     doing: str = ""
+    until: float | None = None  # of its wait for a provider
     attempt: int = 0
     usage: Usage = field(default_factory=Usage)
 
@@ -33,10 +34,12 @@ class Board:
         self.by_status: dict[str, dict[str, Row]] = {status: {} for status in get_args(TaskStatus)}
         self.uses_models = bool(result.model) or any(task.agent for task in result.tasks)
         self.told_until = 0.0  # of the last wait for a provider that was printed
+        self._until: float | None = None
         self._began = time.monotonic()
         for task in result.tasks:
+            until = task.wait.until if task.wait else None
             doing = wording.waiting(task.wait.until, task.wait.reason) if task.wait else task.error or ""
-            self._add(Row(task.name, task.role or "", task.status, doing, task.attempts, task.usage))
+            self._add(Row(task.name, task.role or "", task.status, doing, until, task.attempts, task.usage))
 
     @classmethod
     async def of(cls, run: Run) -> "Board":
@@ -65,8 +68,11 @@ class Board:
         row, detail = self.root if event.task == ROOT else self.rows[event.task], event.detail
         if move := TRANSITIONS.get(event.type):
             self._move(row, move.target)
+            row.until = detail.get("until")
         if (doing := _doing(event)) is not None:
             row.doing = doing
+        if move and row.until and row.until != self._until:
+            self._put_off(row, event.time)
         row.attempt = detail.get("attempt", row.attempt)
         if event.type == "model-call":
             used = Usage.of(Tokens(detail["input_tokens"], detail["output_tokens"]), detail.get("cost_usd"))
@@ -75,6 +81,13 @@ class Board:
             self.questions = [each for each in self.questions if each.id != detail["question"]]
         elif move and move.target in TASK_ENDED:
             self.questions = [each for each in self.questions if each.task != row.name]
+
+    def _put_off(self, prober: Row, now: float) -> None:
+        """Only the task that probed reports the next try. Those whose time has passed wait with it."""
+        self._until = prober.until
+        for row in (self.root, *self.by_status["waiting"].values()):
+            if row.until and row.until <= now:
+                row.until, row.doing = prober.until, prober.doing
 
     def _add(self, row: Row) -> None:
         self.rows[row.name] = self.by_status[row.status][row.name] = row
