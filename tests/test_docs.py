@@ -44,7 +44,7 @@ def test_the_readme_leads_to_every_page():
 
 @pytest.mark.parametrize("code", blocks("sh", "console"))
 def test_commands_have_only_flags_that_exist(code):
-    for command in re.findall(r"(?:^|[ |])relevo( .*|$)", re.sub(r"(?m)(#|createdb).*", "", code), re.M):
+    for command in re.findall(r"(?:^|[ |])relevo(?! -- )( .*|$)", re.sub(r"(?m)(#|createdb).*", "", code), re.M):
         assert parse(list(takewhile(lambda word: word not in ("&", ">", "|"), shlex.split(command)))).handler
 
 
