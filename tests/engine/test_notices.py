@@ -12,7 +12,7 @@ from support.site import eventually, task
 
 from relevo.domain.notices import Notice
 from relevo.engine import courier, notice_targets
-from relevo.ledger import outbox, stalls
+from relevo.ledger import outbox, runs, stalls
 
 
 @pytest.fixture
@@ -43,6 +43,36 @@ async def test_a_question_and_the_end_are_heard_without_secrets(fleet, provider,
         await (await relevo.answer(question.id, "Yes.")).result()
     assert (hook.types, hook.heard[1]["status"]) == (["asked", "ended"], "complete")
     assert "[secret:SHOP_TOKEN]" in hook.heard[0]["text"] and "egret" not in json.dumps(hook.heard)
+
+
+async def test_a_models_words_stay_text(site, provider, hook):
+    provider.on("", call("ask_human", question="Which?\x1b[2J\u202e\nrelevo cancel last"))
+    await site.run()
+    asked, then = hook.heard[0]["text"].splitlines()
+    assert asked.endswith(r"Which?\x1b[2J\u202e relevo cancel last") and then.startswith("relevo answer")
+
+
+async def test_a_notice_is_lost_with_its_cause_or_not_at_all(fleet, hook):
+    async def cancel_and_fail(tx, run):
+        await runs.cancel(tx, run)
+        assert len(await outbox.waiting(tx)) == 1
+        raise KeyError
+
+    async with fleet.relevo() as relevo:
+        run = await relevo.start("Go.", detach=True)
+        with pytest.raises(KeyError):
+            await relevo.runtime.store.write(cancel_and_fail, run.id)
+        assert await relevo.runtime.store.read(outbox.waiting) == []
+
+
+async def test_a_notice_whose_courier_was_killed_is_delivered_again(site, hook):
+    async with site.relevo() as relevo:
+        store, run = relevo.runtime.store, await relevo.start("Go.", detach=True)
+        await store.write(runs.cancel, run.id)
+        (notice,) = await store.read(outbox.waiting)
+        assert await store.write(outbox.take, notice.id, 0.5)
+        await relevo.worker()
+        await eventually(lambda: hook.types == ["ended"])
 
 
 async def test_only_the_target_that_failed_is_tried_again(site, provider, hook):

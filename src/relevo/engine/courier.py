@@ -47,6 +47,7 @@ class Courier:
         self._rounds: asyncio.Task[None] | None = None
         self._leaves_at: float | None = None
         self._looked = -math.inf
+        self._targets: dict[str | None, tuple[str, ...]] = {}  # by workspace, as lately read
 
     def start(self) -> None:
         if self._rounds is None:
@@ -57,6 +58,7 @@ class Courier:
         if targets and run not in self._attended:
             await self._store.write(stalls.subscribe, run, digest(*targets))
             self._attended.add(run)
+            self._targets = {}
             self.start()
 
     async def start_if_needed(self) -> None:
@@ -76,7 +78,9 @@ class Courier:
         while True:
             posted, leaves_at, pause = self._store.changes.watch(NOTICES), self._leaves_at, math.inf
             try:
-                await self._report_stalls()
+                if time.monotonic() - self._looked >= IDLE_SECONDS:
+                    self._looked, self._targets = time.monotonic(), {}
+                    await self._report_stalls()
                 pause = await self._deliver_due()
             except (LedgerError, UnreadableRow) as error:
                 log.warning("Notices are held up. %s", error)
@@ -87,16 +91,16 @@ class Courier:
             await wait_for(posted, min(pause, IDLE_SECONDS))
 
     async def _report_stalls(self) -> None:
-        if time.monotonic() - self._looked >= IDLE_SECONDS:
-            self._looked = time.monotonic()
-            for run in await self._store.read(stalls.suspects):
-                with suppress(NotFoundError):
-                    await self._store.write(stalls.report, run)
+        for run in await self._store.read(stalls.suspects):
+            with suppress(NotFoundError):
+                await self._store.write(stalls.report, run)
 
     async def _deliver_due(self) -> float:
         """Returns the seconds until the next is due."""
         waiting = await self._store.read(outbox.waiting)
-        targets = {workspace: self._targets(workspace) for workspace in {each.workspace for each in waiting}}
+        targets = self._targets
+        for workspace in {each.workspace for each in waiting} - targets.keys():
+            targets[workspace] = self._read_targets(workspace)
         due, pause = defaultdict[str, list[outbox.Waiting]](list), math.inf
         for each in waiting:
             if (own := targets[each.workspace]) and (each.run in self._attended or each.audience == digest(*own)):
@@ -111,7 +115,7 @@ class Courier:
         await asyncio.gather(*map(in_order, list(due.values())[:RUNS_AT_ONCE]))
         return pause
 
-    def _targets(self, workspace: str | None) -> tuple[str, ...]:
+    def _read_targets(self, workspace: str | None) -> tuple[str, ...]:
         """As the settings now stand, so that a wrong address can be mended while a run goes on."""
         for root in Path(workspace) if workspace else None, None:
             with suppress(UsageError, OSError):

@@ -35,7 +35,7 @@ async def keep_house(runtime: Runtime, workspaces: Iterable[str]) -> None:
                     await runtime.store.write(retention.tidied, run, ended)
             except LedgerError:
                 raise
-            except RelevoError as error:
+            except (RelevoError, OSError) as error:
                 logging.getLogger("relevo").debug("Run %s could not be tidied. %s", run, error)
             if time.monotonic() > ends:
                 break

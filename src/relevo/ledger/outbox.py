@@ -73,6 +73,11 @@ async def remove(tx: Tx, notice: str) -> None:
     await tx.execute("DELETE FROM notices WHERE id = $1", notice)
 
 
+def plain(text: str) -> str:
+    """On one line, so that it cannot pass for our own last line, and with nothing that steers a terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line(text, MOST_TEXT))
+
+
 def _is_progress(event: Event) -> bool:
     return event.type in _PROGRESS or (event.type == "model-call" and "unconfirmed_tokens" not in event.detail)
 
@@ -80,13 +85,14 @@ def _is_progress(event: Event) -> bool:
 async def _post_question(tx: Tx, run: RunRow, event: Event) -> None:
     ((body,),) = await tx.all("SELECT body FROM questions WHERE id = $1", event.detail["question"])
     question = msgspec.json.decode(body, type=Question)
-    reply = "yes (or no)" if question.kind == "approval" else '"TEXT"'
-    text = f"Run {run.id}: {question.task} asks: {line(question.text, MOST_TEXT)}\nrelevo answer {question.id} {reply}"
+    # A call is approved where it is shown whole and exactly, which this text may not be.
+    then = f"relevo show {run.id}" if question.kind == "approval" else f'relevo answer {question.id} "TEXT"'
+    text = f"Run {run.id}: {plain(f'{question.task} asks: {question.text}')}\n{then}"
     await post(tx, run, Notice(f"{run.id}-{event.seq}", "asked", run.id, run.status, text, (question,)))
 
 
 def _ending(run: RunRow) -> str:
     used = sum(run.state.usage.values(), Usage())
     spent = f"{used.total_tokens:,} tokens" if used.cost_usd is None else f"${used.cost_usd:,.2f}"
-    why = f" {line(run.state.error, MOST_TEXT)}" if run.state.error else ""
+    why = f" {plain(run.state.error)}" if run.state.error else ""
     return f"Run {run.id} has ended: {run.status}, after {spent}.{why}\nrelevo show {run.id}"

@@ -2,9 +2,9 @@
 
 from relevo.domain.lifecycle import RUN_ACTIVE
 from relevo.domain.notices import Notice
-from relevo.domain.text import line
+from relevo.domain.options import Limits
 from relevo.ledger import outbox, views
-from relevo.ledger.rows import RunState, read_event, read_run_state
+from relevo.ledger.rows import RunState, or_else, read_event, read_run_state
 from relevo.ledger.run_lock import LockedRun, locked
 from relevo.ledger.store import Tx
 
@@ -23,7 +23,7 @@ async def suspects(tx: Tx) -> list[str]:
         "SELECT id, state FROM runs WHERE ended IS NULL AND status IN ('queued', 'running') AND state LIKE $1",
         '%"audience":%',
     )
-    return [run for run, state in rows if _is_overdue(read_run_state(state), tx.now)]
+    return [run for run, state in rows if _is_overdue(or_else(read_run_state, state, RunState(Limits())), tx.now)]
 
 
 async def report(tx: Tx, run_id: str) -> None:
@@ -33,7 +33,7 @@ async def report(tx: Tx, run_id: str) -> None:
         if run.row.status in RUN_ACTIVE and _is_overdue(run.state, tx.now) and (why := await _why(run)):
             run.state.stalled = True
             minutes = (tx.now - _last_moved(run.state)) // 60
-            text = f"Run {run.id} has got nowhere for {minutes:.0f} minutes. {line(why, outbox.MOST_TEXT)}"
+            text = f"Run {run.id} has got nowhere for {minutes:.0f} minutes. {outbox.plain(why)}"
             notice = Notice(f"{run.id}-{run.state.seq}-stalled", "stalled", run.id, run.row.status, text)
             await outbox.post(tx, run.row, notice)
 

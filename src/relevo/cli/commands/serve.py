@@ -31,6 +31,8 @@ async def serve(arguments: Namespace) -> int:
         async with relevo:
             token = settings.token or kept_token(settings.home)
             stop = _on_signal()
+            if settings.notify:  # with no worker too, since that is how a run stalls
+                relevo.runtime.courier.start()
             worker = None if arguments.no_worker else await relevo.worker(slots=arguments.slots, queues=queues)
             async with serving(listener, scope, Gate(token, [arguments.host, *(arguments.allow_host or ())]), live):
                 link = address(listener) + ("/" if settings.token else f"/?token={token}")
