@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import sys
+import zipfile
 
 import pytest
 from support.repos import commit, edit, files, shell, writer
@@ -41,3 +43,22 @@ async def test_a_lock_file_that_cannot_be_installed_does_not_pass_on_the_old_pac
     result = await site.run("", plan=[writer("add", check="true", max_attempts=1)])
     assert result.status != "complete" and "gone" not in site.read("package.json")
     assert "failed for package-lock.json" in result.checks[0].output
+
+
+async def test_uv_installs_it_for_the_check_and_later_tasks(site, provider):
+    site.write("pyproject.toml", '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.11"\n')
+    with zipfile.ZipFile(site.workspace / "tiny-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("tiny.py", "def main(): print(7)\n")
+        wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
+        wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("tiny-1.dist-info/entry_points.txt", "[console_scripts]\ntiny = tiny:main\n")
+        wheel.writestr("tiny-1.dist-info/RECORD", "")
+    subprocess.run(
+        ["uv", "sync", "-q", "--offline", "-p", sys.executable], cwd=site.workspace, env=site.env, check=True
+    )
+    commit(site, {".gitignore": ".venv\n"})
+    provider.on("[add]", shell("uv add -q ./tiny-1-py3-none-any.whl"), "Added.")
+    provider.on("[use]", shell("uv run tiny"), "Used.")
+    result = await site.run("", plan=[writer("add", check="uv run tiny"), writer("use", depends_on=["add"])])
+    assert (result.status, provider.of("[use]")[-1].results[0]) == ("complete", "7\n[exit 0]")
+    assert "tiny" in site.read("uv.lock") and site.read(".venv/bin/tiny") is None

@@ -26,6 +26,8 @@ def disturb(top, choose):
     try:
         if action == "write" and not path.is_symlink():
             path.parent.mkdir(parents=True, exist_ok=True)
+            if top.name == "source":  # there, a rewrite in place that keeps size and time is not seen
+                path.unlink(missing_ok=True)
             path.write_bytes(choose.randbytes(4))
             os.utime(path, (1000, 1000))
         elif action == "remove":
@@ -64,6 +66,8 @@ def test_only_what_differs_is_copied_again(tmp_path):
     assert refreshed(source, tmp_path) > 1
     (tmp_path / "copy/__init__.py").write_text("changed")
     assert (refreshed(source, tmp_path), refreshed(source, tmp_path)) == (1, 0)
+    (tmp_path / "link").hardlink_to(source / "__init__.py")
+    assert refreshed(source, tmp_path) == 0
 
 
 def test_a_fifo_is_passed_over(tmp_path):

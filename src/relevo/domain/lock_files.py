@@ -16,7 +16,7 @@ INSTALLERS = {
     "pnpm-lock.yaml": Installer("pnpm install", "CI=true pnpm install --frozen-lockfile", "node_modules"),
     "yarn.lock": Installer("yarn install", "yarn install --frozen-lockfile", "node_modules"),
     "bun.lock": Installer("bun install", "bun install --frozen-lockfile", "node_modules"),
-    "uv.lock": Installer("uv sync", "uv sync --frozen --inexact", ".venv"),
+    "uv.lock": Installer("uv sync", "uv sync --frozen --inexact --no-install-workspace", ".venv"),
     "poetry.lock": Installer("poetry install", "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install", ".venv"),
     "composer.lock": Installer("composer install", "composer install --no-interaction", "vendor"),
     "Cargo.lock": Installer("cargo fetch", None),

@@ -60,42 +60,48 @@ class Mirror:
         self.source, self.top, self._record, self._clock = source, top, folder / "copied", folder / "clock"
         self._theirs: Listing = {}  # the source, as it was copied
         self._ours: Listing = {}
+        self._surveyed = 0
         self._clones = True
 
     def load(self) -> bool:
         """False if there is no record."""
         try:
-            self._theirs, self._ours = marshal.loads(self._record.read_bytes())
+            self._theirs, self._ours, self._surveyed = marshal.loads(self._record.read_bytes())
         except (OSError, ValueError, EOFError):
             return False
         return True
 
     def survey(self, skipped: Iterable[str], only: Mapping[str, str]) -> Survey:
         """The source as it is now. Of each top folder in `only`, just that one entry is wanted."""
-        found, now, waiting = Survey({}, {}, [], []), self._now(), [""]
+        last, self._surveyed = self._surveyed, self._now()
+        found, waiting = Survey({}, {}, [], []), [("", self.source.stat().st_ctime_ns)]
         left_out: dict[str, set[str]] = {}
-        for folder, name in map(
-            _split, (*skipped, *(name for name in only if not (self.source / name / only[name]).is_dir()))
-        ):
+        needless = (name for name in only if not (self.source / name / only[name]).is_dir())
+        for folder, name in map(_split, (*skipped, *needless)):
             left_out.setdefault(folder, set()).add(name)
         while waiting:
-            folder = waiting.pop()
-            stamps, size = {}, 0
+            folder, changed = waiting.pop()
+            stamps, size, unwanted, kept = {}, 0, left_out.get(folder, ()), only.get(folder[:-1])
             for name, status in _statuses(f"{self.source}/{folder}"):
-                if not stat.S_ISREG(status.st_mode):
-                    if stat.S_ISDIR(status.st_mode):
-                        stamps[name] = -status.st_mode
+                if name in unwanted or (kept and name != kept):
+                    continue
+                if not stat.S_ISREG(mode := status.st_mode):
+                    if stat.S_ISDIR(mode):
+                        stamps[name] = -mode
+                        waiting.append((f"{folder}{name}/", status.st_ctime_ns))
                         continue
                     found.links.append(folder + name)
-                stamps[name], size = status.st_ctime_ns + status.st_ino, size + status.st_size
-                if status.st_ctime_ns >= now:
-                    found.too_new.append((folder, name))
-            for name in left_out.get(folder, ()):
-                stamps.pop(name, None)
-            if kept := only.get(folder[:-1]):
-                stamps, size = {name: stamp for name, stamp in stamps.items() if name == kept}, 0
+                # Not the time of change, which a new hard link also sets, as those do that are made for undo.
+                stamps[name] = abs(hash((status.st_mtime_ns, status.st_ino, status.st_size, mode)))
+                size += status.st_size
+                if status.st_ctime_ns >= last:
+                    if changed >= last and name in self._theirs.get(
+                        folder, ()
+                    ):  # it may be a new file that looks alike
+                        self._theirs[folder][name] = _STALE
+                    if status.st_ctime_ns >= self._surveyed:
+                        found.too_new.append((folder, name))
             found.folders[folder], found.sizes[folder] = stamps, size
-            waiting += [f"{folder}{name}/" for name, stamp in stamps.items() if stamp < 0]
         return found
 
     def can_clone(self) -> bool:
@@ -211,7 +217,7 @@ class Mirror:
                 del self._ours[inner], self._theirs[inner]
 
     def _save(self) -> None:
-        self._record.write_bytes(marshal.dumps((self._theirs, self._ours)))
+        self._record.write_bytes(marshal.dumps((self._theirs, self._ours, self._surveyed)))
 
     def _now(self) -> int:
         """By the file system's clock, which is coarser than ours."""

@@ -44,7 +44,8 @@ def about_changes(result: Result) -> list[str]:
     if files := result.changed_files:
         where = f" on {result.branch} ({result.commit[:10]})" if result.commit else ""
         lines.append(f"Changed{where}: {_some(files)}")
-    lines += installs_needed(result.changed_files)
+    if result.tasks or result.branch:  # the root alone installs in the checkout itself
+        lines += installs_needed(result.changed_files)
     if idle := [task.name for task in result.tasks if task.status == "succeeded" and task.changed_nothing]:
         lines.append(f"{_some(idle)}: no files changed")
     landed = {None, *(task.name for task in result.tasks if task.status == "succeeded")}
