@@ -80,6 +80,14 @@ async def test_an_edit_to_gitignore_puts_none_of_the_users_ignored_files_in_the_
     assert git(site, "ls-tree", "-r", "--name-only", "night") == "data/new"
 
 
+async def test_a_file_tool_changes_only_its_own_copy_of_the_users_ignored_files(site, provider):
+    commit(site, {".gitignore": ".env\n.venv/\n", ".env": "A=1\n", ".venv/lib.py": ""})
+    before = files(site.workspace)
+    provider.on("[fix]", edit(".env", "1", "2"), call("write_file", path=".venv/new.pth", content="x"), "Done.")
+    result = await site.run("", plan=[writer("fix")])
+    assert files(site.workspace) == before and any("git ignores" in line for line in result.tasks[0].evidence)
+
+
 async def test_past_the_limit_a_cache_starts_empty_and_other_folders_are_lent(site, provider, monkeypatch):
     monkeypatch.setattr(Mirror, "can_clone", lambda self: False)
     large = bytes(2_000_000)

@@ -32,6 +32,8 @@ from relevo.workspace.overlay import Overlay
 from relevo.workspace.paths import real
 
 READERS_BYTES = 0  # a reader writes nothing, so it is lent all that can be
+# A worktree's .git is protected, so an install that set up hooks there would fail.
+NO_HOOKS = {"HUSKY": "0", "LEFTHOOK": "0", "SKIP_INSTALL_SIMPLE_GIT_HOOKS": "1"}
 _NO_WORK = Work(0, "", "")
 _failed_installs: dict[Path, Finished] = {}  # by the root of each clean worktree that is in use
 
@@ -199,6 +201,7 @@ async def _prepared(
     workspace = with_fields(
         job.workspace, root=worktree.root, checkout=repo.root, history=repo.shared, lent=lent, notice=_notice(worktree)
     )
+    workspace = with_fields(workspace, env={**workspace.env, **NO_HOOKS})
     aimed = not (may_mount and await workspace.is_mounted())
     await in_thread(_aim if aimed else _make_mount_points, worktree)
     if workspace.read_only:

@@ -82,6 +82,9 @@ def worktree_snapshot(repo: Repository, git: Git, also: Collection[bytes]) -> st
     new = _listed(repo, git, "--others")
     for path in left_out(repo, new):  # an edit to .gitignore must not put the user's ignored files in a patch
         del new[path]
+    if also := [path for path in also if path not in known and path not in new]:
+        theirs = {path.rstrip(b"/") for path in ignored(repo)}  # which no agent may change unapproved
+        also = [path for path in also if theirs.isdisjoint((path, *folders_of(path)))]
     found = dict(_existing(repo, git.folder, dict.fromkeys((*new, *(known - unchanged), *also), True)))
     # On a branch a submodule is one entry, which a file inside it must not replace.
     wanted = {path for path in found if unchanged.isdisjoint(folders_of(path))}
