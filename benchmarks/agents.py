@@ -20,7 +20,7 @@ from support.site import Site, task, wait_until
 from relevo.domain.usage import ModelFacts, Tokens
 from relevo.models.prices import PriceList
 
-LIMIT, KILLS, CALLS = 1, 3, 150
+LIMIT, KILLS, CALLS = 1, 2, 150
 PROVIDERS = {"claude-code": "anthropic", "codex": "openai"}
 MIDDLE = {"claude-code": "claude-sonnet-5-6", "codex": "gpt-6.2-sol"}  # one large call of Codex's default is over $1
 LARGE = "word " * 120_000  # 150,000 tokens
@@ -62,7 +62,7 @@ def measure(agent: str, scenario: str) -> list[dict]:
             site.configure(f'[models."{model}"]\nmax_output = 1000')
         process, kills = site.spawn("run", "--plan", plan, "--max-cost", str(LIMIT)), 0
         while scenario == "kill -9" and kills < KILLS:
-            wait_until(lambda: not provider.active)
+            wait_until(lambda: not provider.active)  # a killed call, which the provider is still answering
             wait_until(lambda: provider.active or process.poll() is not None)  # noqa: B023
             if process.poll() is not None:
                 break

@@ -145,6 +145,14 @@ async def test_the_root_still_gets_its_last_call(started, provider):
     assert program.result.answer and provider.billed <= 60_000
 
 
+async def test_a_stream_that_falls_silent_is_cut(started, site, provider):
+    site.configure("model_silence = 0.5")
+    provider.on("[job]", Answer("Some words.", stall=100))
+    async with started() as program:
+        await program.call()
+    assert program.result.usage.unconfirmed_tokens > 30_000
+
+
 async def test_no_credit_stops_the_run(started, provider):
     provider.on("[job]", Answer(status=400, message="Your credit balance is too low."))
     async with started() as program:

@@ -303,6 +303,28 @@ async def test_codex_on_a_subscription_gets_no_cap_and_waits_for_its_reset(site,
     assert not any("max_output_tokens" in request.body for request in provider.requests)
 
 
+@pytest.mark.parametrize(("agent", "status"), [("claude-code", 529), ("codex", 500)])
+async def test_an_outage_that_outlasts_its_retries_is_a_wait_at_no_attempt(site, provider, agent, status):
+    script = iter([runs(agent, "true"), *[Answer(status=status)] * 4, "Done."])
+    provider.on("[job]", lambda request: next(script))
+    async with site.relevo() as relevo:
+        run = await relevo.start("", plan=[task("job", "developer", agent=agent, max_attempts=1)])
+        result, events = await run.result(), [event async for event in run.events()]
+    assert result.answer == "Done." and "a time" in [event.detail["on"] for event in events if event.type == "waiting"]
+
+
+@both
+async def test_a_reply_that_the_lowered_cap_cuts_ends_partial_and_goes_on_with_more(site, provider, agent):
+    provider.on("[job]", Answer("word " * 25_000))
+    async with site.relevo() as relevo:
+        run = await relevo.start("[job]", agent=agent, max_tokens=60_000 if agent == "codex" else 40_000)
+        (stopped,) = (await run.result()).tasks
+        assert (stopped.status, stopped.attempts) == ("partial", 1) and 0 < provider.requests[0].max_output < 31_000
+        provider.on("[job]", "In short.")
+        await run.resume(max_tokens=500_000)
+        assert (await run.result()).answer == "In short."
+
+
 @both
 async def test_a_refused_key_stops_the_run_with_the_cause(site, provider, agent):
     provider.on("[job]", Answer(status=401, code="authentication_error", message="The key is wrong."))

@@ -146,7 +146,7 @@ class ClaudeCode(Program):
             return
         error = str(record.get("result") or "; ".join(record.get("errors") or ()) or record.get("subtype"))
         final = record.get("api_error_status") in REFUSED or "/login" in error
-        yield told.Done(error, "passing", self._resets) if self._resets else self.failure(error, final=final)
+        yield told.Done(error, "busy", self._resets) if self._resets else self.failure(error, final=final)
 
     def _denied(self, turn: Turn) -> Iterator[str]:
         """`--restricted` keeps its file tools inside the workspace. These rules guard what lies within."""

@@ -87,17 +87,19 @@ class Driver:
             case "no-session" if self.progress.session:  # as on another worker's machine
                 self.progress.session = None
                 job.journal.event("conversation-lost", agent=job.spec.agent)
-            case "cut":  # by our cap, so the next reservation says whether it may go on
+            case "cut":  # the next reservation says whether it may go on
                 pass
             case "account":
                 raise AccountRefused(error)
-            case "passing" if done.resets is None and self.retries < PASSING_RETRIES:
+            case "busy" | "passing" if done.resets is None and self.retries < PASSING_RETRIES:
                 seconds = min(job.settings.retry_seconds * 2**self.retries, job.deadline.seconds_left)
                 self.retries += 1
                 job.journal.event("model-retry", model=self.progress.model_in(job), reason=error, seconds=seconds)
                 await job.journal.rest(seconds)
-            case "passing":
+            case "busy":
                 raise ProviderDown(program.account, error, done.resets)
+            case "passing":  # it waits alone, or a request that always fails would hold up every other task
+                raise ProviderDown(f"{program.account} for {job.claim.run}/{job.claim.task}", error)
             case _:
                 return Outcome("failed", error=error, feedback=None if done.trouble == "final" else messages.GO_ON)
         return None

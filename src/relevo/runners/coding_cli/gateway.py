@@ -12,7 +12,7 @@ from relevo.domain.errors import ModelError
 from relevo.domain.usage import ModelFacts
 from relevo.models import failures
 from relevo.models.encoding import Json
-from relevo.models.http import CLOSING_SECONDS, Http, read_events, start_of
+from relevo.models.http import CLOSING_SECONDS, KEEP_ALIVE, Http, read_events, start_of
 from relevo.models.partial_reply import PartialReply
 from relevo.runners.coding_cli.forwarding import Forwarding, passed
 from relevo.runners.coding_cli.incoming import Incoming
@@ -125,8 +125,7 @@ class Gateway:
                 await self.provider_answered()
                 return reply, await self._stream(response, partial, reply, reservation)
         except ModelError as failure:
-            if not failure.billed:
-                reservation.refused()
+            reservation.failed(failure)
             raise
 
     async def _stream(
@@ -137,21 +136,22 @@ class Gateway:
         reservation: Reservation,
     ) -> bytes:
         incoming, ending, data = Incoming(self._program.workspace), b"", ""
+        silence, now = self._job.settings.model_silence, asyncio.get_running_loop().time
         try:
-            async with asyncio.timeout(None) as closing, aclosing(read_events(response)) as events:
+            async with asyncio.timeout(silence) as quiet, aclosing(read_events(response)) as events:
                 async for data in events:
                     if not data or data == "[DONE]":
                         continue
                     partial.take(data)
                     frames = b"".join(map(_frame, incoming.passed(json.loads(data))))
+                    if not KEEP_ALIVE.match(data):
+                        quiet.reschedule(now() + (CLOSING_SECONDS if partial.stop else silence))
                     if partial.stop:
                         ending += frames
-                        closing.reschedule(asyncio.get_running_loop().time() + CLOSING_SECONDS)
                     else:
                         await reply.write(frames)
         except ModelError as failure:  # the provider's own error event, which may tell the program to compact
-            if not failure.billed:
-                reservation.refused()
+            reservation.failed(failure)
             self._failed(failure)
             return _error_frame(data) or _frame(self._wire.broke_off(str(failure)))
         except (OSError, aiohttp.ClientError):
@@ -165,11 +165,11 @@ class Gateway:
         if reservation.usage is None:
             return
         self._progress.calls += 1
-        if partial.stop and partial.tokens:
-            reservation.used(partial.tokens, facts)
-        else:
-            reservation.broke_off(partial.tokens)
         if partial.tokens:
+            if partial.stop:
+                reservation.used(partial.tokens, facts)
+            else:
+                reservation.broke_off(partial.tokens)
             self._counted = outgoing.counted(partial.tokens)
             if partial.tokens.input > self._saved.tokens.input * WORTH_SAVING:
                 self._saved = self._counted
@@ -182,21 +182,24 @@ class Gateway:
     async def _refusal(self, forwarding: Forwarding, response: aiohttp.ClientResponse) -> web.Response:
         """The program hears it as it was said, since it knows how to compact and how to renew a login."""
         body = await start_of(response)
-        self._failed(failure := failures.refusal(forwarding.endpoint, response.status, response.headers, body))
+        self._failed(failures.refusal(forwarding.endpoint, response.status, response.headers, body))
         if resets := self._program.limit_resets(response.headers, body):
-            self.trouble, self.gave_up = Done("its subscription has reached its limit", "passing", resets), True
-        elif response.status in (401, 402) or failures.SPENT.search(body):
+            self.trouble, self.gave_up = Done("its subscription has reached its limit", "busy", resets), True
+        elif response.status == 401:
             self._refused_logins += 1
-            self.trouble = Done(str(failure), "account")
-            self.gave_up = response.status != 401 or self._refused_logins >= LOGIN_TRIES
+            self.gave_up = self._refused_logins >= LOGIN_TRIES
         if self.gave_up:
             return _error(self._wire.refusal_status, PAUSED)
         return web.Response(status=response.status, headers=passed(response.headers), body=body.encode())
 
     def _failed(self, failure: ModelError) -> None:
-        self.gave_up = (seconds := failure.retry_after or 0) > PATIENT_SECONDS
-        resets = time.time() + seconds if self.gave_up else None
-        self.trouble = Done(str(failure), "passing" if failure.kind == "transient" else "final", resets)
+        if failure.kind != "transient":
+            self.gave_up = failure.kind == "account"
+            self.trouble = Done(str(failure), "account" if self.gave_up else "final")
+        elif (seconds := failure.retry_after or 0) > PATIENT_SECONDS:
+            self.trouble, self.gave_up = Done(str(failure), "busy", time.time() + seconds), True
+        else:
+            self.trouble = Done(str(failure), "busy" if failure.is_general else "passing")
 
 
 def _frame(event: Json) -> bytes:

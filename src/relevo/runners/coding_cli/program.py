@@ -19,7 +19,15 @@ from relevo.task.job import Job
 from relevo.workspace.outside import Terms
 
 Record = dict[str, Any]  # one JSON line of a program's output
-Trouble = Literal["passing", "account", "final", "no-session", "cut", "other"]
+Trouble = Literal[
+    "busy",  # the provider, for every task
+    "passing",  # perhaps for this task's request alone
+    "account",
+    "final",
+    "no-session",
+    "cut",  # its reply, by a cap that we lowered
+    "other",
+]
 
 PASSING = re.compile(
     r"(error:|status:?|rejected) \(?(408|429|5\d\d)\b|overloaded|high demand|(rate|usage).limit|stream disconnected"
