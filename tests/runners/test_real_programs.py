@@ -282,11 +282,11 @@ async def test_a_follow_up_continues_its_conversation_with_the_model_and_effort(
     assert model.endswith(last.model) and last.body[field]["effort"] == "high"
 
 
-async def test_codex_needs_only_openais_usual_variables(site, provider):
+def test_codex_needs_only_openais_usual_variables(site, provider):
     Path(site.env["HOME"], ".codex/config.toml").write_text("analytics.enabled = false\n")
     provider.on("[job]", "Hello.")
-    (done,) = (await site.run("[job]", agent="codex")).tasks
-    assert done.summary == "Hello." and "an API key paid for Codex" in done.evidence
+    done = site.cli("run", "[job]", "--agent", "codex")
+    assert "Hello." in done.stdout and "codex: an API key pays" in done.stderr
     assert provider.requests[0].headers["Authorization"] == f"Bearer {site.env['OPENAI_API_KEY']}"
 
 

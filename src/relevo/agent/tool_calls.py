@@ -90,8 +90,7 @@ class ToolCalls:
         except (Pending, Stopping, LeaseLost, LedgerError):
             raise
         except Exception as error:  # noqa: BLE001 - a tool may raise anything, and the model must hear of it
-            text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-            result = ToolResult(call.id, ends(clean(text), 4000, 4000), "error")
+            result = failed(call, error)
         self._journal.event("tool-result", tool=tool.name, status=result.status, ms=_since(started))
         return self._history.add(
             ToolResult(call.id, result.text, result.status, tuple(context.observed), context.shown)
@@ -104,19 +103,9 @@ class ToolCalls:
         journal.event("tool", tool=tool.name, subject=_subject(arguments))
         if tool.read_only and not approval:
             await journal.flush()
-            return await self._call(call, tool, arguments, context)
+            return await run_tool(job, call, tool, arguments, context)
         async with job.writing(None if tool.read_only else tool.lock(arguments, context), call.id):
-            return await self._call(call, tool, arguments, context)
-
-    async def _call(self, call: ToolCall, tool: Tool, arguments: Arguments, context: ToolContext) -> str:
-        with self._job.watcher.span("tool", tool.name, self._job.claim) as seen:
-            seen["call"] = call
-            text = await tool.run(arguments, context)
-        if len(text) <= MOST_BYTES or tool.name == "delegate":
-            return text
-        text = self._journal.safe(text)
-        address = await self._journal.save("output", text)
-        return f"{ends(text, MOST_BYTES // 2, MOST_BYTES // 4)}\n[Read the whole output with read_file: {address}]"
+            return await run_tool(job, call, tool, arguments, context)
 
     def _parse(self, call: ToolCall) -> tuple[Tool, Arguments]:
         reply = next(each for each in transcript.newest_first(self._history.entries) if isinstance(each, Reply))
@@ -131,6 +120,22 @@ class ToolCalls:
             if isinstance(entry, Reply) or entry == Started(call.id):
                 return isinstance(entry, Started)
         return False
+
+
+async def run_tool(job: Job, call: ToolCall, tool: Tool, arguments: Arguments, context: ToolContext) -> str:
+    with job.watcher.span("tool", tool.name, job.claim) as seen:
+        seen["call"] = call
+        text = await tool.run(arguments, context)
+    if len(text) <= MOST_BYTES or tool.name == "delegate":
+        return text
+    text = job.journal.safe(text)
+    address = await job.journal.save("output", text)
+    return f"{ends(text, MOST_BYTES // 2, MOST_BYTES // 4)}\n[Read the whole output with read_file: {address}]"
+
+
+def failed(call: ToolCall, error: Exception) -> ToolResult:
+    text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+    return ToolResult(call.id, ends(clean(text), 4000, 4000), "error")
 
 
 def tool_context(job: Job, call_id: str, seen: dict[str, Seen]) -> ToolContext:

@@ -45,7 +45,7 @@ class Http:
                 return
             if isinstance(error, TimeoutError):
                 raise failures.silent(endpoint, self._silence) from None
-            if response is None and _is_bare_close(error) and time.monotonic() - began < HANG_UP_SECONDS:
+            if response is None and is_hang_up(error, began):
                 raise failures.hung_up(endpoint) from None
             raise failures.broken(endpoint, "the connection was lost") from None
 
@@ -120,7 +120,10 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
     return headers
 
 
-def _is_bare_close(error: Exception) -> bool:
+def is_hang_up(error: Exception, began: float) -> bool:
+    """Whether the connection of a request sent at `began` was closed at once, with no byte of answer."""
+    if time.monotonic() - began >= HANG_UP_SECONDS:
+        return False
     if isinstance(error, aiohttp.ServerDisconnectedError):
         return isinstance(error.message, str)  # or else it holds the headers that had begun to come
     return isinstance(error, OSError)

@@ -111,6 +111,8 @@ def _doing(event: Event) -> str | None:
             return f"checking: {detail.get('check', '')}"
         case "model-retry" | "retry":
             return f"trying again: {detail.get('reason', '')}"
+        case "payer":
+            return "a subscription pays" if detail["payer"] == "subscription" else "an API key pays"
         case "model-changed":
             return f"changing to {detail['model']}: {detail['reason']}"
         case "waiting" if "until" in detail:

@@ -48,7 +48,7 @@ def _tell(board: Board, event: Event) -> None:
     if event.task is None or (event.task == ROOT and event.type not in _TROUBLE):
         return
     row, total = board.rows.get(event.task, board.root), len(board.rows)
-    if event.type in _TROUBLE:
+    if event.type in _TROUBLE or (event.type == "payer" and total <= LISTED_TASKS):
         warn(f"{row.name}: {row.doing}")
     elif event.type == "failed" or (event.type in TASK_ENDED and total <= LISTED_TASKS):
         warn(f"[{board.ended}/{total}] {row.name}: {event.type}{row.doing and f' ({row.doing})'}")

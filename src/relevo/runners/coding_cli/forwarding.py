@@ -1,6 +1,7 @@
 """Sending one of a program's requests on to its provider, with the program's own key or login."""
 
 import json
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 
@@ -9,7 +10,7 @@ from aiohttp import web
 
 from relevo.domain.errors import ModelError, UsageError
 from relevo.models import failures
-from relevo.models.http import NEVER_SENT, Http
+from relevo.models.http import NEVER_SENT, Http, is_hang_up
 from relevo.models.providers import Endpoint
 from relevo.runners.coding_cli.loopback import TOKEN_HEADER
 from relevo.runners.coding_cli.program import Program
@@ -41,6 +42,7 @@ class Forwarding:
     async def send(self, body: bytes | None, path: str | None = None) -> AsyncIterator[aiohttp.ClientResponse]:
         request, endpoint = self.request, self.endpoint
         url = endpoint.url + (path or request.path) + (f"?{request.query_string}" if request.query_string else "")
+        began, got = time.monotonic(), None
         try:
             async with await self._http.request(endpoint, request.method, url, body, passed(request.headers)) as got:
                 if 300 <= got.status < 400 and "location" in got.headers:  # the program would follow it, past us
@@ -48,7 +50,9 @@ class Forwarding:
                 yield got
         except NEVER_SENT as error:
             raise failures.unreachable(endpoint, error) from None
-        except (aiohttp.ClientError, OSError):
+        except (aiohttp.ClientError, OSError) as error:
+            if got is None and is_hang_up(error, began):
+                raise failures.hung_up(endpoint) from None
             raise failures.broken(endpoint, "the connection was lost") from None
 
     async def free_of_charge(self, body: bytes | None) -> web.Response:

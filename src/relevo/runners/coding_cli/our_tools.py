@@ -9,11 +9,12 @@ import secrets
 from collections.abc import Mapping
 
 from aiohttp import web
+from msgspec.structs import replace
 
-from relevo.agent.tool_calls import MOST_BYTES, UNKNOWN, tool_context
+from relevo.agent.tool_calls import UNKNOWN, failed, run_tool, tool_context
 from relevo.domain.errors import LeaseLost, LedgerError, Pending, Stopping, ToolError
 from relevo.domain.messages import Observation, Reply, Started, ToolCall, ToolResult, User
-from relevo.domain.text import ends, line
+from relevo.domain.text import line
 from relevo.models.encoding import Json
 from relevo.runners.coding_cli.loopback import Halt
 from relevo.runners.coding_cli.progress import Progress
@@ -26,7 +27,7 @@ from relevo.tools.tool import Tool
 SERVER = "relevo"
 PREFIX = f"mcp__{SERVER}__"
 THEIR_OWN = ("write_file", "edit_file", "list_files", "search")  # both programs do these better their own way
-WAITING = "This call waits for a person. Do not repeat it: you will be given its result."
+WAITING = "This call must wait. Do not repeat it: you will be given its result."
 NOT_NOW = "Not run: the task is being paused."
 KEEP_ALIVE_SECONDS = 15
 
@@ -70,7 +71,7 @@ class OurTools:
             result = await self._run(call)
         except (Pending, Stopping, LeaseLost, LedgerError) as cause:
             self._halt(cause)
-            return ToolResult(call.id, WAITING if isinstance(cause, Pending) else NOT_NOW, "error")
+            return ToolResult(call.id, WAITING, "error")
         self._observed += result.observed
         return result
 
@@ -116,10 +117,9 @@ class OurTools:
         except (Pending, Stopping, LeaseLost, LedgerError):
             raise
         except Exception as error:  # noqa: BLE001 - a tool may raise anything, and the model must hear of it
-            text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-            result = ToolResult(call.id, ends(job.journal.safe(text), 4000, 4000), "error")
+            result = failed(call, error)
         self._progress.unanswered.remove(call)
-        return result
+        return replace(result, text=job.journal.safe(result.text))
 
     async def _invoke(self, call: ToolCall, context: ToolContext) -> str:
         job = self._job
@@ -132,14 +132,9 @@ class OurTools:
             await approvals.approve(job, call.id, approval)
         if tool.read_only and not approval:
             await job.journal.flush()  # which also shows that the claim is still ours
-            text = await tool.run(arguments, context)
-        else:
-            async with self._writing, job.writing(None, call.id):  # in place, the turn holds the workspace's lock
-                text = await tool.run(arguments, context)
-        if len(text := job.journal.safe(text)) <= MOST_BYTES:
-            return text
-        address = await job.journal.save("output", text)
-        return f"{ends(text, MOST_BYTES // 2, MOST_BYTES // 4)}\n[Read the whole output with read_file: {address}]"
+            return await run_tool(job, call, tool, arguments, context)
+        async with self._writing, job.writing(None, call.id):  # in place, the turn holds the workspace's lock
+            return await run_tool(job, call, tool, arguments, context)
 
 
 def _described(tool: Tool) -> Json:
