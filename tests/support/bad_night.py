@@ -87,6 +87,7 @@ class BadNight:
         result = self._endure()
         assert result["status"] == "complete", result["gaps"][:5]
         assert not self._strikes, "the run ended before its troubles did"
+        assert 0 < self.done["seconds past the quota's reset"] < 30
         assert all(site.read(f"{name}.txt") == self._text(name) for name in self.names), "a task's work did not land"
         events = list(map(json.loads, site.cli("events", "last", "--json").stdout.splitlines()))
         self._audit_attempts(result, events)
@@ -165,6 +166,8 @@ class BadNight:
 
     def _weather(self):
         if not self._is_down():
+            if self.trouble == "out of quota":
+                self.done["seconds past the quota's reset"], self.trouble = self.clock.now() - self.trouble_ends, None
             return None
         reset = {"Retry-After": str(math.ceil(self.trouble_ends - self.clock.now()))}
         troubles = {"overloaded": Answer(status=529), "dropping": Answer(hang_up=True)}
