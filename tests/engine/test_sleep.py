@@ -1,26 +1,18 @@
 """A sleeping machine's hours are not work."""
 
+import json
 import os
 import signal
 import sqlite3
-import threading
 import time
 from contextlib import closing, suppress
 
 from support.night import Clocks
+from support.provider import Answer
 from support.repos import meanwhile
 from support.site import wait_until
 
 LEASE = 3
-
-
-def held_run(site, provider):
-    """A foreground run in the middle of a call, and what lets that call end."""
-    site.env["RELEVO_LEASE_SECONDS"], goes_on = str(LEASE), threading.Event()
-    provider.on("[held]", meanwhile(lambda: goes_on.wait(60), "Done."))
-    process = site.spawn("run", "[held] Go.")
-    wait_until(lambda: provider.requests)
-    return process, goes_on
 
 
 def test_hours_asleep_use_none_of_the_time_limit(site, provider):
@@ -30,23 +22,30 @@ def test_hours_asleep_use_none_of_the_time_limit(site, provider):
     assert result["status"] == "complete" and result["seconds"] < 60
 
 
-def test_a_process_that_slept_keeps_its_tasks_from_the_first_to_wake(fleet, provider):
+def test_a_process_that_slept_keeps_its_command_from_the_first_to_wake(fleet):
     clocks = Clocks(fleet)
     fleet.env["RELEVO_LEASE_SECONDS"] = str(LEASE)
     rival = fleet.spawn("worker", "--queue", "other")
     assert "serves other" in rival.stderr.readline()
-    process, goes_on = held_run(fleet, provider)
+    command = "echo once >> started; until [ -e over ]; do sleep 0.05; done"
+    plan = fleet.write("plan.json", json.dumps({"tasks": [{"name": "long", "command": command}]}))
+    process = fleet.spawn("run", "--plan", plan, "--no-worktrees")
+    wait_until(lambda: fleet.read("started"))
     clocks.suspend([process, rival], LEASE * 2)
     os.kill(rival.pid, signal.SIGCONT)
     time.sleep(1)  # two of its sweeps
     os.kill(process.pid, signal.SIGCONT)
-    goes_on.set()
-    assert process.wait(30) == 0 and len(provider.requests) == 1
+    fleet.write("over", "")
+    assert process.wait(30) == 0 and fleet.read("started") == "once\n"
+    assert "lease-expired" not in fleet.cli("events", "last").stdout
     assert fleet.json("show", "last")["seconds"] < LEASE * 2
 
 
 def test_one_that_is_frozen_on_a_machine_that_is_awake_loses_them(fleet, provider):
-    process, goes_on = held_run(fleet, provider)
+    fleet.env["RELEVO_LEASE_SECONDS"] = str(LEASE)
+    provider.on("", Answer("Late.", delay=100))
+    process = fleet.spawn("run", "Go.")
+    wait_until(lambda: provider.requests)
     fleet.spawn("worker", "--queue", "other")
     while True:  # not inside a write, which on SQLite would hold everyone up
         os.kill(process.pid, signal.SIGSTOP)
@@ -56,7 +55,6 @@ def test_one_that_is_frozen_on_a_machine_that_is_awake_loses_them(fleet, provide
         os.kill(process.pid, signal.SIGCONT)
         time.sleep(0.05)
     wait_until(lambda: "lease-expired" in fleet.cli("events", "last").stdout)
-    goes_on.set()
 
 
 def is_free(ledger):

@@ -1,8 +1,11 @@
 """`relevo mcp`, with a real client and with the real Claude Code."""
 
 import json
+import os
+import signal
 import threading
 from contextlib import asynccontextmanager
+from subprocess import PIPE
 
 from mcp import Client, StdioServerParameters
 from support import programs
@@ -71,6 +74,23 @@ async def test_an_approval_is_left_to_a_person(site, provider):
         assert site.json("show", run)["questions"][0]["id"] not in json.dumps(standing)
         assert (await use("cancel", run=run))["status"] == "cancelled"
     assert site.read("made") is None
+
+
+def test_a_run_outlives_a_kill_of_the_server_and_its_group(site, provider):
+    gone = threading.Event()
+    provider.on("", meanwhile(lambda: gone.wait(60), "Done."))
+    server = site.spawn("mcp", stdin=PIPE)
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "editor", "version": "1"}}
+    for message in (
+        {"id": 1, "method": "initialize", "params": hello},
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/call", "params": {"name": "start", "arguments": {"text": "Go."}}},
+    ):
+        print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
+        assert "id" not in message or "result" in json.loads(server.stdout.readline())
+    os.killpg(server.pid, signal.SIGKILL)
+    gone.set()
+    assert site.json("wait", "last")["status"] == "complete"
 
 
 async def test_claude_code_starts_a_run_and_reads_its_result(site, provider):
