@@ -117,6 +117,12 @@ async def test_a_workspace_names_a_target_only_once_it_is_trusted(site, provider
     assert json.loads(heard.read_text())["type"] == "ended"
 
 
+def test_trust_shows_where_notices_would_go_but_not_a_webhooks_path(site, hook):
+    site.write(".relevo/config.toml", f'notify = ["{hook.url}", "./listener --loud"]')
+    shown = site.cli("trust").stdout
+    assert f":{hook.server_port}/…" in shown and "./listener --loud" in shown and "heron" not in shown
+
+
 async def test_without_a_target_nothing_is_written_or_started(site, provider):
     provider.on("", "Done.")
     async with site.relevo() as relevo:

@@ -105,7 +105,9 @@ def _described(name: str, value: Any) -> str:
     """A setting for the user to judge, without its passwords."""
     if name == "token":
         return "(hidden)"
-    if isinstance(value, McpServer):
+    if name == "notify":  # a webhook's path is its password
+        text = json.encode([re.sub(r"(?i)^(https?://[^/\s]+)/.+", r"\1/…", target) for target in value]).decode()
+    elif isinstance(value, McpServer):
         text = value.url or shlex.join([*(f"{key}=…" for key in value.env), value.command or "", *value.args])
     elif isinstance(value, SqlConnection):
         text = f"{value.url} ({'read and write' if value.write else 'read only'})"
