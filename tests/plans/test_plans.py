@@ -6,7 +6,7 @@ import pytest
 from support.written import SAVED_AS, refusal, write
 
 from relevo.domain.plan import TaskSpec
-from relevo.plans import loading
+from relevo.plans import expansion, loading
 
 
 @pytest.fixture
@@ -158,5 +158,5 @@ def test_ten_thousand_tasks(load):
 
 @pytest.mark.parametrize("limit", ["MAX_TASKS", "MAX_DEPENDENCIES", "MAX_TEXT"])
 def test_a_plan_over_a_limit_is_refused(load, monkeypatch, limit):
-    monkeypatch.setattr(loading, limit, 3)
+    monkeypatch.setattr(loading if limit == "MAX_TASKS" else expansion, limit, 3)
     assert "the limit of" in refusal(load, [each("*.py"), each("*.py", name="u", depends_on="t")])

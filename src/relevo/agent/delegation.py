@@ -13,18 +13,32 @@ from relevo.domain.budget import Call
 from relevo.domain.errors import Pending, ToolError
 from relevo.domain.lifecycle import TASK_ENDED
 from relevo.domain.messages import ToolSpec
+from relevo.domain.options import Effort, Name
 from relevo.domain.plan import OWN_AGENT, Assignment, PlanError, TaskSpec, check_plan
 from relevo.domain.roles import Role
 from relevo.domain.runs import Note
+from relevo.domain.text import BYTES_PER_TOKEN
+from relevo.domain.threads import in_thread
 from relevo.domain.verdict import Part
+from relevo.plans.expansion import Entry, expand
+from relevo.plans.for_each import ITEM, Matcher
+from relevo.settings.shapes import Fault
 from relevo.task import briefing
 from relevo.task.job import Job
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import Arguments, Tool
 
+MOST_TASKS = 10_000  # in one call, with each item of a `for_each` counted
+
+
+class _Task(Assignment, frozen=True, kw_only=True):
+    model: Name | None = None
+    effort: Effort | None = None
+    for_each: str | list[str | int] | None = None
+
 
 class _Plan(msgspec.Struct, forbid_unknown_fields=True):
-    tasks: list[Assignment]
+    tasks: list[_Task]
 
 
 def cast(spec: TaskSpec, roles: Mapping[str, Role], agent: str | None = None) -> TaskSpec:
@@ -61,35 +75,62 @@ class Delegation:
     async def _reports(self, parts: Sequence[Part]) -> str:
         job, history = self._job, self._history
         self._reported.update((part.spec.name, part) for part in parts)
-        return await briefing.reports(job, parts, await last_call.spare_bytes(job, history))
+        in_window = max(0, history.facts.context_window - history.prompt.likely) * BYTES_PER_TOKEN // 2
+        return await briefing.reports(job, parts, min(in_window, await last_call.spare_bytes(job, history)))
 
-    async def _delegate(self, tasks: list[Assignment], context: ToolContext) -> str:
+    async def _delegate(self, tasks: list[_Task], context: ToolContext) -> str:
         async with self._one_at_a_time:
             parts = await self._parts()
             own = [part for part in parts if part.batch == context.call_id]
             if not own:
                 self._job.before_delegating(context.call_id)
-                await self._record(context.call_id, [TaskSpec(**asdict(task)) for task in tasks], parts)
+                await self._record(context.call_id, tasks, parts)
         if not own or any(part.status not in TASK_ENDED for part in own):
             raise Pending("tasks")
         return await self._reports(own)
 
-    async def _record(self, batch: str, tasks: list[TaskSpec], earlier: Sequence[Part]) -> None:
+    async def _record(self, batch: str, written: list[_Task], earlier: Sequence[Part]) -> None:
         job, history = self._job, self._history
         try:
+            tasks = await self._expand(written, earlier)
             self._check(tasks, earlier)
         except PlanError as error:
             raise _refusal(error) from None
-        reports = Call.to(history.model, history.facts, briefing.REPORT_TOKENS * len(tasks), 0).amount
+        tokens = min(briefing.REPORT_TOKENS * len(tasks), history.facts.context_window // 2)
+        reports = Call.to(history.model, history.facts, tokens, 0).amount
         specs = [cast(task, job.site.roles) for task in tasks]
         await job.journal.delegate(batch, specs, last_call.hold(history), reports)
 
+    async def _expand(self, written: list[_Task], earlier: Sequence[Part]) -> list[TaskSpec]:
+        """One task for each item. A `for_each` that is given again is only for the items that did not succeed."""
+        if not written:
+            raise PlanError("it has no tasks")
+        if len(written) > (most := self._job.request.options.max_tasks):
+            advice = "; a task with for_each counts as one"
+            raise PlanError(f"it has {len(written)} tasks, and one call may have at most {most}{advice}")
+        workspace = self._job.workspace
+        matcher = Matcher(workspace.root, workspace.env) if workspace else Matcher(None, {})
+        entries = (_entry(at, task, matcher) for at, task in enumerate(written))
+        try:
+            origins, tasks = await in_thread(expand, entries, MOST_TASKS)
+        except Fault as fault:
+            words = (f"task {written[int(fault.place[0])].name!r}", *map(str, fault.place[1:]), fault.problem)
+            raise PlanError(" ".join(words)) from None
+        done = {(part.spec.name, part.spec.objective) for part in earlier if part.status == "succeeded"}
+        left = [
+            task
+            for at, task in zip(origins, tasks, strict=True)
+            if written[at].for_each is None or (task.name, task.objective) not in done
+        ]
+        return _after_earlier_groups(left or tasks, earlier)
+
     def _check(self, tasks: list[TaskSpec], earlier: Sequence[Part]) -> None:
         job, names = self._job, {task.name for task in tasks}
-        if not tasks:
-            raise PlanError("it has no tasks")
-        if len(tasks) > (most := job.request.options.max_tasks):
-            raise PlanError(f"it has {len(tasks)} tasks, and one call may have at most {most}")
+        models = _models(job)
+        for task in tasks:
+            if task.model and (task.model not in models or task.agent not in (None, OWN_AGENT)):
+                choice = f"leave it out or, for the agent {OWN_AGENT}, choose from {', '.join(models)}"
+                raise PlanError(f"task {task.name!r} cannot have the model {task.model!r}: {choice}")
         for part in earlier:
             if part.spec.name in names and (part.status == "succeeded" or part.status not in TASK_ENDED):
                 raise PlanError(f"task {part.spec.name!r} is already {part.status}: give new work a new name")
@@ -103,6 +144,35 @@ class Delegation:
 
     async def _parts(self) -> list[Part]:
         return (await self._job.journal.parts())[1:]
+
+
+def _entry(at: int, written: _Task, matcher: Matcher) -> Entry:
+    fields = asdict(written)
+    for_each = fields.pop("for_each")
+    task = TaskSpec(**fields)
+    if for_each is None:
+        return Entry(task)
+    if task.objective.strip() and ITEM not in task.objective + task.context:
+        task = replace(task, objective=f"{task.objective}\n\nYour item: {ITEM}")
+    return Entry(task).repeated(at, for_each if isinstance(for_each, str) else list(map(str, for_each)), matcher)
+
+
+def _after_earlier_groups(tasks: list[TaskSpec], earlier: Sequence[Part]) -> list[TaskSpec]:
+    """In `depends_on`, the name of an earlier call's `for_each` task stands for all of its items."""
+    names = [part.spec.name for part in earlier]
+    unknown = {name for task in tasks for name in task.depends_on} - {*names, *(task.name for task in tasks)}
+    groups = {group: [name for name in names if name.startswith(f"{group}:")] for group in unknown}
+    return [
+        replace(task, depends_on=tuple(name for given in task.depends_on for name in groups.get(given) or [given]))
+        for task in tasks
+    ]
+
+
+def _models(job: Job) -> list[str]:
+    """Those that the user has let subagents use. Only they have prices in this run."""
+    request = job.request
+    of_root = () if request.options.subagent_model else job.chain
+    return list(dict.fromkeys([*request.reading_chain, *request.writing_chain, *of_root]))
 
 
 def _convert(arguments: Arguments) -> Arguments:
@@ -122,17 +192,32 @@ def _refusal(error: Exception) -> ToolError:
 
 def tool_spec(job: Job) -> ToolSpec:
     """Written out by hand, since every token of it is paid for in each of the root's calls."""
-    text, whole = {"type": "string"}, {"type": "integer"}
+
+    def field(kind: str, description: str, **more: object) -> dict[str, object]:
+        return {"type": kind, "description": description, **more}
+
+    text = {"type": "string"}
     fields = {
-        **dict.fromkeys(("name", "objective", "role", "context", "output_format", "boundaries"), text),
-        "check": text | {"description": "A command that must then exit 0"},
-        "depends_on": {"type": "array", "items": text},
-        "critical": {"type": "boolean", "description": "Abort the run if it fails"},
-        "priority": whole,
-        "max_tokens": whole,
-        "timeout": {"type": "number", "description": "Seconds"},
-        "agent": text | {"enum": list(job.site.agents), "description": "Only if the user names one"},
-        "output_schema": {"type": "object"},
+        "name": field("string", "Short and unique"),
+        "objective": field("string", "The whole job"),
+        "role": field("string", "Default: by the objective's words"),
+        "context": field("string", "Facts it needs"),
+        "output_format": field("string", "What to report"),
+        "boundaries": field("string", "What to leave alone"),
+        "for_each": {
+            "anyOf": [text, {"type": "array", "items": text}],
+            "description": "A glob or list: one subagent for each {item}. Counts as one task",
+        },
+        "check": field("string", "A command that must then exit 0"),
+        "depends_on": field("array", "Tasks to succeed first; it gets their reports", items=text),
+        "critical": field("boolean", "Abort the run if it fails"),
+        "priority": field("integer", "Higher starts first"),
+        "max_tokens": field("integer", "Input plus output, over all its calls"),
+        "timeout": field("number", "Seconds"),
+        "model": field("string", "Default: the role's", enum=_models(job)),
+        "effort": field("string", "How much it thinks", enum=["low", "medium", "high"]),
+        "agent": field("string", "Only if the user names one", enum=list(job.site.agents)),
+        "output_schema": field("object", "A JSON Schema for its report"),
     }
     task = {"type": "object", "properties": fields, "required": ["name", "objective"]}
     known = job.site.roles.values()

@@ -6,7 +6,7 @@ from relevo.agent import compaction, last_call, stuck
 from relevo.agent.delegation import Delegation, tool_spec
 from relevo.agent.history import History
 from relevo.agent.model_calls import call_model
-from relevo.agent.sessions import inherit
+from relevo.agent.sessions import inherit, undo_news
 from relevo.agent.tool_calls import ToolCalls
 from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import LimitReached, ModelError, Stuck
@@ -14,7 +14,7 @@ from relevo.domain.messages import Reply, ToolResult, User
 from relevo.domain.reasons import Limit
 from relevo.domain.runs import Outcome
 from relevo.domain.schemas import report_fault, unfenced
-from relevo.task import briefing, transcript
+from relevo.task import briefing, situation, transcript
 from relevo.task.budget import THRIFTY_OUTPUT, USEFUL_OUTPUT, NotesWaiting
 from relevo.task.job import Job
 
@@ -34,6 +34,7 @@ class Agent:
         if delegates:
             tools["delegate"] = self.delegation.tool
         self.calls = ToolCalls(job, self.history, tools)
+        self._unquotable = () if job.spec.output_schema else tuple(tools)  # JSON that was asked for may name a tool
 
     async def run(self) -> Outcome:
         if not any(transcript.newest_first(self.history.entries)):
@@ -83,13 +84,16 @@ class Agent:
             if note.kind == "person":
                 messages.append(briefing.from_person(note))
             elif note.kind == "resume":
-                messages.append(User("You can go on now, with your tools, from where you stopped.", "resume"))
+                go_on = f"You can go on now, with your tools, from where you stopped. {situation.grants(job)}"
+                messages.append(User(go_on.strip(), "resume"))
             elif note.kind in ("retry", "conflict"):
                 messages.append(User(note.text, "news"))
             elif note.kind == "reassigned":
                 messages.append(await briefing.reassignment(job))
         if reports := await self.delegation.news(job.journal.notes):
             messages.append(User(f"These tasks went on. Give your whole answer again.\n\n{reports}", "news"))
+        if job.is_root and any(note.kind in ("resume", "reports") for note in job.journal.notes):
+            messages += await undo_news(job.journal, history.entries)
         kinds = {note.kind for note in job.journal.take_notes()}
         if "reassigned" in kinds:
             history.restart(replace(history.prefix, system=briefing.system_prompt(job)))
@@ -107,7 +111,7 @@ class Agent:
         elif isinstance(last, Reply) and isinstance(before, User) and before.limit:  # the reply to a last call
             return self._partial(before.limit)
         elif isinstance(last, Reply) and last.stop != "paused":
-            nudge = stuck.nudge_for_answer(self.history.entries, self._fault_in)
+            nudge = stuck.nudge_for_answer(self.history.entries, self._fault_in, self._unquotable)
             if nudge is None:
                 return Outcome("succeeded", self.job.as_report(last.text))
         if nudge:

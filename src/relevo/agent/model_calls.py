@@ -4,9 +4,12 @@ import asyncio
 from functools import partial
 from itertools import takewhile
 
+from msgspec.structs import replace
+
 from relevo.agent import probes
 from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import AccountRefused, LimitReached, ModelError
+from relevo.domain.leaks import without_thinking
 from relevo.domain.messages import Memo, Reply, User
 from relevo.models import Conversation, provider_of
 from relevo.task.budget import ASIDE_OUTPUT, FRAMING, USEFUL_OUTPUT, Reservation, reserved
@@ -59,7 +62,7 @@ async def call_model(
             tries += error.billed or cooldown.successes == successes  # a provider that serves others is only busy
         else:
             cooldown.successes += 1
-            return reply
+            return replace(reply, text=without_thinking(reply.text))
 
 
 async def _wait_if_it_may(job: Job, model: str, error: ModelError) -> None:

@@ -1,13 +1,19 @@
 """A follow-up continues the root's transcript from the session's previous run."""
 
+import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from relevo.agent.history import History
 from relevo.agent.tool_calls import UNKNOWN
-from relevo.domain.messages import Earlier, Message, Reply, ToolResult, User, as_history
+from relevo.domain.messages import Earlier, Entry, Memo, Message, Reply, ToolResult, User, as_history
 from relevo.domain.results import Result
+from relevo.domain.text import line
 from relevo.task import transcript
 from relevo.task.journal import Journal
+from relevo.workspace.files import shown
+
+_UNDONE = "undone"  # the memo of what the root was last told is undone
 
 
 class Inherited(NamedTuple):
@@ -36,10 +42,29 @@ async def inherit(journal: Journal) -> Inherited:
             ending: list[Message] = [ToolResult(call.id, UNKNOWN, "error") for call in transcript.open_calls(entries)]
             if not _is_answer(messages[-1], result):
                 ending.append(_answer(result))
+            since += await undo_news(journal, entries)
             compacted = prefix.shown_from or prefix.kept_from or prefix.clip
             return Inherited(messages, None if compacted else reference, ending + since)
         since[:0] = User(result.request or "Run the plan.", "news"), _answer(result)
-    return Inherited([], None, since)
+    return Inherited([], None, since + await undo_news(journal, []) if since else [])
+
+
+async def undo_news(journal: Journal, entries: Sequence[Entry]) -> list[User]:
+    """What the user has undone or put back since the root's transcript `entries` was written."""
+    memos = [entry.value for entry in entries if isinstance(entry, Memo) and entry.key == _UNDONE]
+    told = {(run, path) for run, path in json.loads(memos[-1])} if memos else set()
+    now = {(run, shown(path)) for run, path in await journal.undone()}
+    if now or told:
+        journal.add(Memo(_UNDONE, json.dumps(sorted(now))))
+    news = {
+        "The user undid your earlier edits to these files, so read them again before you rely on them": now - told,
+        "The user put back your edits to these files": told - now,
+    }
+    return [
+        User(f"{words}: {line(', '.join(sorted({path for _, path in steps})), 2000)}", "news")
+        for words, steps in news.items()
+        if steps
+    ]
 
 
 def _is_answer(message: Message, result: Result) -> bool:

@@ -1,10 +1,11 @@
 """Telling from a transcript's end that a model is not getting anywhere: first a nudge, then a stop."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice, takewhile
 from typing import NamedTuple
 
 from relevo.domain.errors import Stuck
+from relevo.domain.leaks import has_written_call
 from relevo.domain.messages import Entry, Reply, ToolResult
 from relevo.task.transcript import newest_first
 
@@ -14,6 +15,10 @@ LONGEST_CYCLE = 3
 CYCLES_TO_NUDGE, CYCLES_TO_STOP = 3, 6  # the same calls with the same results: watching what changes is no loop
 
 _LOOPING = "You are repeating the same calls. Do something different, or answer with what you have and what blocks you."
+_WRITTEN_CALL = (
+    "You wrote a tool call as text, so nothing ran. Make it as a real tool call. If it was only an example, quote it as"
+    " code and explain it afterwards."
+)
 
 
 class Turn(NamedTuple):
@@ -28,7 +33,9 @@ class Turn(NamedTuple):
         return self.calls == other.calls and {r.text for r in self.results} == {r.text for r in other.results}
 
 
-def nudge_for_answer(entries: Sequence[Entry], fault_in: Callable[[str], str | None]) -> str | None:
+def nudge_for_answer(
+    entries: Sequence[Entry], fault_in: Callable[[str], str | None], tools: Collection[str]
+) -> str | None:
     """None if the last reply is a good answer."""
     turns = _turns(entries)
     reply = next(turns).reply
@@ -38,6 +45,8 @@ def nudge_for_answer(entries: Sequence[Entry], fault_in: Callable[[str], str | N
         what, nudge = "replies that were cut off", "Your reply was cut off at the output limit. Give it again, shorter."
     elif not reply.text.strip():
         what, nudge = "blank replies", "Your reply was blank. Call a tool, or give your answer."
+    elif has_written_call(reply.text, tools):
+        what, nudge = "tool calls as text, which its server did not turn into calls", _WRITTEN_CALL
     elif fault := fault_in(reply.text):
         what = f"answers in the wrong form ({fault})"
         nudge = f"Your answer does not match the schema: {fault}. Reply with the corrected JSON alone."

@@ -40,6 +40,7 @@ def parse(argv: Sequence[str]) -> Namespace:
         word = rest[0].replace(_LITERAL, "")
         fix = _meant(word, _flags(parser)) or f"See: {parser.prog} --help"
         raise UsageError(f"{parser.prog} does not take {line(word, 60)!r}. {fix}")
+    arguments.has_dash = "-" in words[:end]  # as a word of its own, which the joined TEXT no longer shows
     given = vars(arguments).items()
     return Namespace(**{key: value.replace(_LITERAL, "") if isinstance(value, str) else value for key, value in given})
 

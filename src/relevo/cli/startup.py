@@ -1,4 +1,4 @@
-"""What a command starts from: its `Relevo`, its text, and whether a person is there."""
+"""What a command starts from: its `Relevo`, and whether a person is there."""
 
 import os
 import sys
@@ -10,8 +10,6 @@ from relevo.cli.arguments import options
 from relevo.cli.output.printing import warn
 from relevo.domain.errors import UsageError
 from relevo.domain.watcher import Watcher
-
-MOST_INPUT = 16_000_000  # bytes; more than any text that a run accepts
 
 
 def here(arguments: Namespace, watcher: Watcher | None = None) -> Relevo:
@@ -30,16 +28,6 @@ def anywhere(arguments: Namespace, watcher: Watcher | None = None) -> Relevo:
         if arguments.folder != ".":
             raise
         return Relevo(watcher=watcher)
-
-
-def given_text(arguments: Namespace) -> str:
-    if arguments.text != "-":
-        return str(arguments.text)
-    with open(0, "rb", closefd=False) as stdin:
-        data = stdin.read(MOST_INPUT + 1)
-    if len(data) > MOST_INPUT:
-        raise UsageError(f"The input is over {MOST_INPUT:,} bytes. Put it in a file of the workspace, and name it.")
-    return data.decode("utf-8-sig", "replace")
 
 
 def is_terminal(descriptor: int) -> bool:

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
+from relevo.domain.changes import Change, Edit, Swap
 from relevo.domain.messages import Earlier, Entry
 from relevo.domain.results import Result
 from relevo.ledger import transcripts, views
-from relevo.ledger.rows import read_run_state
+from relevo.ledger.rows import read_run_state, unpacked
 from relevo.ledger.store import Tx
 
 
@@ -27,3 +28,17 @@ async def previous_run(tx: Tx, run: str) -> str | None:
 
 async def has_cost_limit(tx: Tx, session: str) -> bool:
     return await tx.one("SELECT 1 FROM sessions WHERE id = $1 AND max_cost IS NOT NULL", session) is not None
+
+
+async def undone(tx: Tx, run: str) -> set[tuple[str, bytes]]:
+    """Each run of this run's session whose change to a file is undone, with that file's path."""
+    sql = (
+        "SELECT c.body FROM runs asking JOIN runs r ON r.session = asking.session JOIN changes c ON c.run = r.id"
+        " WHERE asking.id = $1"
+    )
+    found = set()
+    for (body,) in await tx.all(sql, run):
+        change = unpacked(body, Change)
+        steps: list[Edit | Swap] = [*change.edits, *change.swaps]
+        found |= {(change.run, step.path) for step in steps if step.undone}
+    return found

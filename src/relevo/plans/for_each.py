@@ -62,7 +62,7 @@ class Matcher:
         return paths
 
 
-def in_command(command: str, item: str) -> str:
+def in_command(command: str, item: str, *, is_path: bool = True) -> str:
     """`command` with `item` for each {item}. An unusual name goes in a variable, whose value no shell parses."""
     if _PLAIN.fullmatch(item):
         return re.sub(r"(?<!\$)\{item\}", item, command)
@@ -74,7 +74,7 @@ def in_command(command: str, item: str) -> str:
         if token == ITEM:
             if here_document or code_depth:
                 raise ValueError(f"would put the name {item!r} inside a script: pass {ITEM} to it as an argument")
-            option_like = item.startswith("-") and done.rstrip("'\"")[-1:].isspace()
+            option_like = is_path and item.startswith("-") and done.rstrip("'\"")[-1:].isspace()
             done += "./" * option_like + _REFERENCE.get(opened[-1], '"${relevo_item}"')
             escaped = False
             continue

@@ -4,43 +4,24 @@ import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from relevo.domain.errors import UsageError
 from relevo.domain.plan import PlanError, TaskSpec, check_plan
-from relevo.plans.for_each import ITEM, Matcher, in_command
+from relevo.plans.expansion import Entry, expand
+from relevo.plans.for_each import ITEM, Matcher
 from relevo.settings.documents import MEGABYTE, Document, printable, read_text, yaml_document
 from relevo.settings.shapes import Fault, fields_of, suggestion
 from relevo.settings.values import Text
 from relevo.settings.yaml_tree import line_of
 
 MAX_FILE = 50 * MEGABYTE
-MAX_TEXT = 200 * MEGABYTE
 MAX_TASKS = 100_000
-MAX_DEPENDENCIES = 1_000_000
-
-_PROSE = ("objective", "context", "output_format", "boundaries")
-_COMMANDS = ("command", "check")
 
 
 class _Repetition(Struct):
-    for_each: Text | None = None
-
-
-class _Entry(NamedTuple):
-    """A task as it was written, with its matches if it has `for_each`."""
-
-    task: TaskSpec
-    items: list[str] | None
-
-    def name_for(self, item: str) -> str:
-        name = self.task.name
-        return (name if ITEM in name else f"{name}:{ITEM}").replace(ITEM, printable(item))
-
-    def texts(self) -> dict[str, str]:
-        return {key: text for key in (*_PROSE, *_COMMANDS) if (text := getattr(self.task, key))}
+    for_each: tuple[Text, ...] | None = None  # a glob is read as a list of one
 
 
 def load_plan(
@@ -104,17 +85,7 @@ def _described(fault: Fault, written: Sequence[object]) -> str:
 def _tasks(
     written: Sequence[object], matcher: Matcher, roles: Collection[str], agents: Collection[str]
 ) -> tuple[TaskSpec, ...]:
-    entries: list[_Entry] = []
-    count = size = 0
-    for at, data in enumerate(written):
-        entries.append(entry := _entry(at, data, matcher))
-        copies = len(entry.items) if entry.items else 1
-        count += copies
-        size += copies * sum(map(len, entry.texts().values()))
-        if count > MAX_TASKS or size > MAX_TEXT:
-            limit = f"{MAX_TASKS:,} tasks" if count > MAX_TASKS else f"{MAX_TEXT // MEGABYTE} MB of text"
-            raise Fault((at,), f"takes the plan over the limit of {limit}: split the plan")
-    origins, tasks = _expanded(entries)
+    origins, tasks = expand((_entry(at, data, matcher) for at, data in enumerate(written)), MAX_TASKS)
     try:
         check_plan(tasks, roles, agents)
     except PlanError as error:
@@ -122,59 +93,15 @@ def _tasks(
     return tuple(tasks)
 
 
-def _entry(at: int, data: object, matcher: Matcher) -> _Entry:
+def _entry(at: int, data: object, matcher: Matcher) -> Entry:
     fields = fields_of(data, TaskSpec, _Repetition, place=(at,))
     if "name" not in fields:
         raise Fault((at,), "has no name: add one")
-    pattern = fields.pop("for_each", None)
-    entry = _Entry(TaskSpec(**fields), None)
-    if pattern is None:
+    given = fields.pop("for_each", None)
+    entry = Entry(TaskSpec(**fields))
+    if given is None:
         return entry
     if not any(ITEM in text for text in (entry.task.name, *entry.texts().values())):
         raise Fault((at, "for_each"), f"would repeat the same task: put {ITEM} where each match belongs")
-    try:
-        return entry._replace(items=matcher.matches(pattern))
-    except ValueError as error:
-        raise Fault((at, "for_each"), str(error)) from None
-
-
-def _expanded(entries: list[_Entry]) -> tuple[list[int], list[TaskSpec]]:
-    """Each task, and the position of the entry that it comes from."""
-    groups = _groups(entries)
-    origins: list[int] = []
-    tasks: list[TaskSpec] = []
-    dependencies = 0
-    for at, entry in enumerate(entries):
-        for task in (_filled(at, entry, item) for item in entry.items) if entry.items else [entry.task]:
-            names = dict.fromkeys(name for given in task.depends_on for name in groups.get(given, (given,)))
-            if (dependencies := dependencies + len(names)) > MAX_DEPENDENCIES:
-                advice = f"pair tasks with {ITEM}, or put one task between the two groups"
-                raise Fault((at, "depends_on"), f"passes the limit of {MAX_DEPENDENCIES:,} dependencies: {advice}")
-            origins.append(at)
-            tasks.append(structs.replace(task, depends_on=tuple(names)))
-    return origins, tasks
-
-
-def _groups(entries: list[_Entry]) -> dict[str, list[str]]:
-    """The names that each `for_each` task stands for."""
-    first: dict[str, _Entry] = {}
-    groups: dict[str, list[str]] = {}
-    for at, entry in enumerate(entries):
-        name = entry.task.name
-        other = first.setdefault(name, entry)
-        if other is not entry and ITEM not in name and (entry.items or other.items):
-            raise Fault((at, "name"), "is also an earlier task's: give each its own")
-        if entry.items:
-            groups.setdefault(name, []).extend(map(entry.name_for, entry.items))
-    return groups
-
-
-def _filled(at: int, entry: _Entry, item: str) -> TaskSpec:
-    texts: dict[str, Any] = {}
-    for key, text in entry.texts().items():
-        try:
-            texts[key] = in_command(text, item) if key in _COMMANDS else text.replace(ITEM, item)
-        except ValueError as error:
-            raise Fault((at, key), str(error)) from None
-    depends_on = tuple(name.replace(ITEM, printable(item)) for name in entry.task.depends_on)
-    return structs.replace(entry.task, name=entry.name_for(item), depends_on=depends_on, **texts)
+    is_list = isinstance(data, Mapping) and isinstance(data["for_each"], list | tuple | set | frozenset)
+    return entry.repeated(at, list(given) if is_list else given[0], matcher)

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -11,11 +12,13 @@ from relevo.domain.runs import Note
 from relevo.domain.text import BYTES_PER_TOKEN, start
 from relevo.domain.verdict import Part
 from relevo.ledger.artifacts import REPORT
+from relevo.task import situation
 from relevo.task.job import Job
 
 REPORT_TOKENS = 1500
 REPORT_BYTES = REPORT_TOKENS * BYTES_PER_TOKEN
 SHORTEST_REPORT_BYTES = 200
+LEAST_ROOM = 8000  # bytes for all the reports, however little the budget has left
 
 
 @cache
@@ -25,8 +28,8 @@ def prompt(name: str) -> str:
 
 def system_prompt(job: Job) -> str:
     parts = [job.role.prompt, prompt("subagent")] if job.role else [prompt("root")]
-    if job.workspace and job.workspace.read_only:
-        parts.append("The workspace is read-only.")
+    if surroundings := situation.surroundings(job):
+        parts.append(surroundings)
     if job.workspace and job.workspace.notice:
         parts.append(job.workspace.notice)
     if job.request.options.unattended:
@@ -48,6 +51,7 @@ async def assignment(job: Job, affordable: int | None = None) -> str:
         "Output format": "\n\n".join(filter(None, [spec.output_format, schema])),
         "Boundaries": spec.boundaries,
         "Check": spec.check and f"Your work counts only if this command then exits 0: {spec.check}",
+        "Where things stand": await situation.terms(job),
         "Reports of the tasks that ran before you": earlier and await reports(job, earlier, affordable),
     }
     task = job.request.text if job.is_root else spec.objective
@@ -66,13 +70,17 @@ async def reports(job: Job, parts: Sequence[Part], affordable: int | None = None
     """The tasks' reports, each clipped so that together they fit the window and `affordable` bytes."""
     windows = (job.request.facts[model].context_window for model in job.chain if model in job.request.facts)
     most = min(windows, default=100_000) * BYTES_PER_TOKEN // 2
-    share = (most if affordable is None else min(most, affordable)) // len(parts)
-    if len(parts) * SHORTEST_REPORT_BYTES * 2 <= most:
-        return "\n\n".join(_report(part, max(share, SHORTEST_REPORT_BYTES)) for part in parts)
+    room = most if affordable is None else min(most, affordable)
+    clipped = "\n\n".join(_report(part, max(room // len(parts), SHORTEST_REPORT_BYTES)) for part in parts)
+    room = max(room, min(most, LEAST_ROOM))
+    if len(parts) == 1 or len(clipped.encode()) <= room:
+        return clipped
     missing_first = sorted(parts, key=lambda part: part.status == "succeeded")
     whole = "\n\n".join(_report(part, REPORT_BYTES) for part in missing_first)
     address = await job.journal.save("reports", whole)
-    return f"{start(whole, most)}\n[There are {len(parts):,} reports. Read them all with read_file: {address}]"
+    counts = ", ".join(f"{count:,} {status}" for status, count in Counter(part.status for part in parts).items())
+    rest = f"[There are {len(parts):,} reports ({counts}). Read them all with read_file: {address}]"
+    return f"{start(whole, room // 2)}\n{rest}"
 
 
 def _report(part: Part, size: int) -> str:

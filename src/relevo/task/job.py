@@ -8,7 +8,7 @@ from pathlib import Path
 
 from relevo.domain.errors import LeaseLost, LimitReached
 from relevo.domain.options import Effort
-from relevo.domain.plan import ROOT, TaskSpec
+from relevo.domain.plan import OWN_AGENT, ROOT, TaskSpec
 from relevo.domain.reasons import Limit
 from relevo.domain.roles import Role
 from relevo.domain.runs import Claim, Request
@@ -69,7 +69,8 @@ class Job:
         request, role = self.request, self.role
         if role is None:
             return (request.options.model,) if request.options.model else ()
-        if own := self.spec.model or role.model:
+        own = self.spec.model or role.model
+        if own and (own in request.facts or self.spec.agent != OWN_AGENT):  # `resume` may have replaced the models
             return (own,)
         return request.writing_chain if role.access == "write" else request.reading_chain
 

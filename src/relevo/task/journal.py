@@ -162,6 +162,9 @@ class Journal:
         """That of the task of this name in an earlier run."""
         return await self._store.read(transcripts.read, run, self.claim.task)
 
+    async def undone(self) -> set[tuple[str, bytes]]:
+        return await self._store.read(sessions.undone, self.claim.run)
+
     async def room(self) -> Amount:
         """What the task may spend once the calls in flight have been settled."""
         return (await self._store.read(budget.room, self.claim)).soon

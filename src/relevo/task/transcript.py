@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from relevo.domain.leaks import has_written_call
 from relevo.domain.messages import Entry, Message, Observation, Prefix, Reply, ToolCall, ToolResult, User
 from relevo.domain.text import ends, line
 
@@ -53,7 +54,8 @@ def last_words(entries: Sequence[Entry]) -> str:
     for message in newest_first(entries):
         if isinstance(message, User) and message.kind == "task":
             break
-        if isinstance(message, Reply) and not message.calls and message.text.strip():
+        is_answer = isinstance(message, Reply) and not message.calls and message.text.strip()
+        if is_answer and not has_written_call(message.text):
             return message.text.strip()
     return ""
 

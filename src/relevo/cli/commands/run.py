@@ -10,7 +10,8 @@ from relevo.cli.output import closing_lines, progress, questions
 from relevo.cli.output.board import Board
 from relevo.cli.output.printing import say, say_json, warn
 from relevo.cli.output.stream import Stream
-from relevo.cli.startup import anywhere, given_text, has_screen, here, is_terminal
+from relevo.cli.piped import given_text, request_text
+from relevo.cli.startup import anywhere, has_screen, here, is_terminal
 from relevo.domain.errors import UsageError
 from relevo.domain.lifecycle import RUN_ACTIVE, RUN_ENDED
 
@@ -18,7 +19,7 @@ Start = Callable[[Relevo], Awaitable[Run]]
 
 
 async def run(arguments: Namespace) -> int:
-    text = given_text(arguments)
+    text = request_text(arguments)
     given = {name: getattr(arguments, name) for name in ("plan", "session", "key", "detach")}
     return await _attend(lambda relevo: relevo.start(text, **given), arguments, new=True)
 

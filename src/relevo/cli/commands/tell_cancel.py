@@ -3,7 +3,8 @@
 from argparse import Namespace
 
 from relevo.cli.output.printing import say_json, warn
-from relevo.cli.startup import anywhere, given_text
+from relevo.cli.piped import given_text
+from relevo.cli.startup import anywhere
 from relevo.domain.results import Result
 
 
