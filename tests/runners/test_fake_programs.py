@@ -97,6 +97,12 @@ async def test_a_command_that_did_not_go_through_the_sandbox_is_named(site, fake
     assert done.status == status and "sandbox" in (done.error or done.evidence[0])
 
 
+async def test_a_call_that_did_not_go_through_the_gateway_stops_it(site, fake):
+    reply = {"type": "stream_event", "event": {"type": "message_start"}}
+    fake("claude", prints(INIT | {"claude_code_version": "2.1"}, reply) + "sleep 100")
+    assert "past Relevo" in (await run_one(site)).error and len(fake.starts) == 1
+
+
 async def test_a_root_hears_that_a_program_is_missing(site, provider):
     site.env["PATH"] = str(site.folder / "nothing")
     provider.on("[root]", delegate(task("job", agent="codex")), "It is not installed.")

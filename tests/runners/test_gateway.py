@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import sys
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import aiohttp
 import pytest
+import support
 from support.programs import StandIn
 from support.provider import Answer
 from support.site import delegate, eventually, task
@@ -158,6 +161,16 @@ async def test_no_credit_stops_the_run(started, provider):
     async with started() as program:
         assert await program.call() == await program.call() == 402
     assert program.result.status == "failed" and "out of credit" in program.result.error and len(provider.requests) == 1
+
+
+async def test_it_gets_the_tools_of_its_roles_mcp_servers(started, site):
+    server = Path(support.__path__[0], "mcp_server.py")
+    site.configure(f'[mcp.shop]\ncommand = "{sys.executable}"\nargs = ["{server}"]')
+    (site.home / "roles").mkdir()
+    (site.home / "roles/developer.md").write_text("---\ntools: [shop_add]\n---\nAdd.")
+    async with started() as program:
+        assert "5" in (await program.use("shop_add", a=2, b=3))["result"]["content"][0]["text"]
+        assert "error" in await program.use("shop_die")
 
 
 async def test_an_interrupted_call_of_our_tool_is_not_repeated(started, site):

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import time
 from pathlib import Path
 
 import pytest
@@ -141,13 +140,17 @@ async def test_claude_code_runs_only_a_roles_commands_with_its_model(site, provi
     assert (provider.requests[0].model, sorted(provider.requests[0].tools)) == ("claude-haiku-4-5", offered)
 
 
-async def test_claude_code_keeps_the_users_login(site, provider):
+async def test_claude_code_keeps_the_users_login_and_address(site, provider):
     del site.env["ANTHROPIC_API_KEY"]
     (folder := Path(site.env["HOME"], ".claude")).mkdir()
     login = {"accessToken": "dummy-login", "expiresAt": 9e12, "scopes": ["user:inference"]}
     (folder / ".credentials.json").write_text(json.dumps({"claudeAiOauth": login}))
+    own = {"ANTHROPIC_BASE_URL": f"{provider.url}/own", "ANTHROPIC_CUSTOM_HEADERS": "x-team: blue"}
+    (folder / "settings.json").write_text(json.dumps({"env": own}))
     provider.on("[job]", "Hello.")
-    assert (await site.run("[job]", agent="claude-code")).answer == "Hello."
+    (done,) = (await site.run("[job]", agent="claude-code")).tasks
+    assert done.usage.total_tokens == provider.billed and "a subscription paid" in done.evidence[-1]
+    assert provider.requests[0].path.startswith("/own/v1/") and provider.requests[0].headers["x-team"] == "blue"
     assert provider.requests[0].headers["Authorization"] == "Bearer dummy-login"
 
 
@@ -292,11 +295,13 @@ def test_codex_needs_only_openais_usual_variables(site, provider):
 
 async def test_codex_on_a_subscription_gets_no_cap_and_waits_for_its_reset(site, provider):
     programs.log_in_to_chatgpt(site, provider)
-    limit = {"error": {"type": "usage_limit_reached", "resets_at": int(time.time()) + 3}}
+    limit = {"error": {"type": "usage_limit_reached", "resets_in_seconds": 1}}
     script = iter([runs("codex", "true"), Answer(status=429, body=limit), "Done."])
     provider.on("[job]", lambda request: next(script))
     async with site.relevo() as relevo:
-        run = await relevo.start("[job]", agent="codex")
+        run = await relevo.start("[job]", agent="codex", max_tokens=120_000)
+        assert "whole output" in (await run.result()).tasks[0].error and not provider.requests
+        await run.resume(max_tokens=250_000)
         (done,), events = (await run.result()).tasks, [event async for event in run.events()]
     assert (done.summary, done.attempts) == ("Done.", 1) and "a subscription paid for Codex" in done.evidence[-1]
     assert [event.detail["on"] for event in events if event.type == "waiting" and event.task == "codex"] == ["a time"]

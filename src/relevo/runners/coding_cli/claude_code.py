@@ -77,7 +77,7 @@ class ClaudeCode(Program):
     async def command(self, turn: Turn) -> AsyncIterator[Command]:
         self._calls: dict[str, tuple[str, str]] = {}
         self._resets: float | None = None
-        self._version, self._said, self._tools = "", "", turn.tools
+        self._version, self._said, self._tools, self._turn = "", "", turn.tools, turn
         own = _own_settings(self.workspace.env)
         env = turn.terms.variables | self.login("ANTHROPIC_", "CLAUDE_", "AWS_", "GOOGLE_", "CLOUD_ML_", "HTTP", "http")
         env |= _own_variables(own)
@@ -107,6 +107,11 @@ class ClaudeCode(Program):
             case {"type": "assistant" | "user", "message": {"content": list(blocks)}} if not record.get("error"):
                 for block in blocks:
                     yield from self._read_block(record["type"], block)
+            case {"type": "stream_event"} if self._version and self._turn.is_metered and not self._turn.has_called():
+                raise UsageError(
+                    "Claude Code called its model past Relevo, which cannot count that, so it was stopped."
+                    " Take ANTHROPIC_BASE_URL, or the choice of a cloud, out of its managed settings."
+                )
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": int(resets)}}:
                 self._resets = resets
             case {"type": "result"}:

@@ -41,7 +41,9 @@ class Driver:
             while (outcome := self._judge() or await self._take_turn()) is None:
                 pass
         except LimitReached as reached:
-            outcome = Outcome("partial", self._last_words(), cause=reached.limit)
+            is_of_budget = progress.by_subscription and reached.limit.name not in ("turns", "time", "own-time")
+            note = self.program.subscription_note if is_of_budget else None
+            outcome = Outcome("partial", self._last_words(), note, cause=reached.limit)
         except UsageError as refusal:
             outcome = Outcome("failed", error=str(refusal))
         return replace(outcome, model=progress.model_in(job), evidence=self._who_paid())

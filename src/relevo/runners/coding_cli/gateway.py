@@ -40,6 +40,7 @@ class Gateway:
         self._counted = self._saved = Counted.read(self._journal.entries)
         self._refused_logins, self._is_probe = 0, is_probe
         self.open_calls = self.replies = 0
+        self.was_called = False
         self.trouble: Done | None = None  # with the last call
         self.gave_up = False  # the trouble is such that the program would only try again in vain
 
@@ -90,6 +91,7 @@ class Gateway:
 
     async def _call(self, forwarding: Forwarding, outgoing: Outgoing) -> web.StreamResponse:
         job, progress, upstream = self._job, self._progress, forwarding.upstream
+        self.was_called = True
         job.heed_limits(progress.calls)
         progress.model = outgoing.model
         if progress.by_subscription != upstream.by_subscription:

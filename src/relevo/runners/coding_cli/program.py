@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -43,6 +43,7 @@ class Turn(Struct, frozen=True):
     address: Address
     is_metered: bool  # its calls are to go to that address
     tools: OurTools
+    has_called: Callable[[], bool]  # by way of that address
     terms: Terms
     temp: Path  # its commands can write here
     private: Path  # and cannot even read here
@@ -87,6 +88,7 @@ class Program(ABC):
     provider: ClassVar[str]  # whose price list holds its models
     wire: ClassVar[Wire]
     no_session: ClassVar[str]  # its words for a conversation that it cannot find
+    subscription_note: ClassVar[str | None] = None  # why a limit may come sooner than its user expects
     tools_note: ClassVar[str]  # what its model must know of our tools
 
     def __init__(self, job: Job, executable: str) -> None:

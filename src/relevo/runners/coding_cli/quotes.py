@@ -58,12 +58,14 @@ async def _quotes(
         roomy, bare = min(ROOMY_OUTPUT, output), min(max(USEFUL_OUTPUT, outgoing.least_output), output)
     else:
         given = job.settings.models.get(_listed(forwarding))
-        output = roomy = (given and given.max_output) or WHOLE_OUTPUT
-        # The default limit would not allow one whole reply of the dearest model, and a subscription spends no money.
-        bare = output if _has_own_limit(job) else facts.max_output
+        output = roomy = bare = (given and given.max_output) or WHOLE_OUTPUT
 
     def quote(input: int, floor: int) -> Quote:
-        return Quote(Call.to(forwarding.endpoint.model, facts, input, output), floor, Amount())
+        call = Call.to(forwarding.endpoint.model, facts, input, output)
+        if call.rates and output > facts.max_output and not job.request.cost_given:
+            # The default limit would not allow one whole reply of the dearest model, and a subscription spends nothing.
+            call = replace(call, rates=(call.rates[0], call.rates[1] * facts.max_output / output))
+        return Quote(call, floor, Amount())
 
     bound = outgoing.bound
     if not outgoing.has_new_document:
@@ -73,11 +75,6 @@ async def _quotes(
         bound = counted if outgoing.has_new_document else min(bound, counted)
     yield quote(bound, roomy)
     yield quote(bound, bare)
-
-
-def _has_own_limit(job: Job) -> bool:
-    options = job.request.options
-    return job.request.cost_given or any((options.max_tokens, options.session_max_tokens, job.spec.max_tokens))
 
 
 def _listed(forwarding: Forwarding) -> str:

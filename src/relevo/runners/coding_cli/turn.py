@@ -55,7 +55,9 @@ class RunningTurn:
             rules = await asyncio.to_thread(stack.enter_context, terms(workspace, temp))
             stack.push_async_callback(self._close)
             address = await stack.enter_async_context(serving(self.gateway.answer, self.tools.answer))
-            turn = Turn(self.session, address, is_metered, self.tools, rules, temp, private)
+            turn = Turn(
+                self.session, address, is_metered, self.tools, lambda: self.gateway.was_called, rules, temp, private
+            )
             command = await stack.enter_async_context(self.program.command(turn))
             if not is_metered:
                 self.journal.charge(self.model, Usage(cost_usd=None))
