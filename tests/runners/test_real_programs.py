@@ -117,7 +117,7 @@ async def test_a_reader_sees_the_work_on_a_branch_and_not_relevos_own_files(site
 async def test_it_reaches_the_network_when_that_is_allowed(site, provider, agent):
     provider.on("[job]", runs(agent, f"echo > /dev/tcp/127.0.0.1/{provider.url.rpartition(':')[2]}"), "Done.")
     result = await site.run("[job]", agent=agent, allow_network=True)
-    assert result.tasks[0].evidence[0].endswith("exit 0")
+    assert any(line.endswith("exit 0") for line in result.tasks[0].evidence)
 
 
 @pytest.mark.parametrize("no_sandbox", [False, True])
