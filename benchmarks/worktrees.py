@@ -1,8 +1,8 @@
 """What a worktree costs: the time to get one of a 200 MB checkout, and the processor time of a checked patch.
 
-Both are measured with the pool cold, as in the first run on a checkout, and then warm. A patch is a whole run of one
-task: a worktree, one edit, a clean worktree, a check that does nothing, and the merge. The scripted model answers at
-once. Processor time includes git's, the sandbox's and the scripted model's.
+Both are measured with the pool cold, as in the first run on a checkout, and then warm. A patch is a worktree, one
+edit, a clean worktree, a check that does nothing, and the merge. A run also runs that check on the files as they were.
+The scripted model answers at once. Processor time includes git's, the sandbox's and the scripted model's.
 """
 
 import asyncio
@@ -59,9 +59,15 @@ async def checked_patch(site: Site, provider: Provider) -> None:
             result = await relevo.run("", plan=[writer(f"t{number}")])
             seconds.append(sum(os.times()[:4]) - began)
             assert result.status == "complete" and site.read(name(number)) == f"COUNT = {number}\n"
+        chain = [writer(f"c{n}", depends_on=[f"c{n - 1}"] if n else []) for n in range(ROUNDS)]
+        for number in range(ROUNDS):
+            provider.on(f"[c{number}]", edit(name(number), "COUNT", "TOTAL"), "Done.")
+        began = sum(os.times()[:4])
+        assert (await relevo.run("", plan=chain)).status == "complete"
+        each = (sum(os.times()[:4]) - began) / ROUNDS
     print(
-        f"50,000 files: a checked patch takes {statistics.median(seconds[1:]):.2f} s of processor time"
-        f" (the first {seconds[0]:.2f} s)"
+        f"50,000 files: a run of one checked patch takes {statistics.median(seconds[1:]):.2f} s of processor time"
+        f" (the first {seconds[0]:.2f} s), and each of {ROUNDS} in one run {each:.2f} s"
     )
 
 

@@ -13,15 +13,15 @@ from msgspec.structs import replace
 
 from relevo.changes.installs import Installs
 from relevo.changes.target import Target, in_thread
+from relevo.changes.worktree_setup import as_workspace
 from relevo.domain.changes import Work
 from relevo.domain.errors import LeaseLost, RelevoError
-from relevo.domain.text import ends, line
+from relevo.domain.text import ends
 from relevo.domain.threads import to_the_end
 from relevo.ledger import changes
 from relevo.task.commands import approve_unconfined, feedback
 from relevo.task.job import Job
 from relevo.workspace import Finished, Workspace
-from relevo.workspace.dependencies import NAMES_ITS_FOLDER, aim_files
 from relevo.workspace.filelock import file_lock
 from relevo.workspace.git.merging import has_markers, merge
 from relevo.workspace.git.repository import Repository
@@ -29,11 +29,8 @@ from relevo.workspace.git.snapshots import folders_of
 from relevo.workspace.git.worktree import Worktree
 from relevo.workspace.mirror import Written, remove
 from relevo.workspace.overlay import Overlay
-from relevo.workspace.paths import real
 
 READERS_BYTES = 0  # a reader writes nothing, so it is lent all that can be
-# A worktree's .git is protected, so an install that set up hooks there would fail.
-NO_HOOKS = {"HUSKY": "0", "LEFTHOOK": "0", "SKIP_INSTALL_SIMPLE_GIT_HOOKS": "1"}
 _NO_WORK = Work(0, "", "")
 _failed_installs: dict[Path, Finished] = {}  # by the root of each clean worktree that is in use
 
@@ -93,7 +90,9 @@ async def claimed(job: Job, target: Target) -> AsyncIterator[Job]:
             work = await _starting_work(job, target)
             await in_thread(worktree.create, work.tree, work.base, _most_bytes(job))
         # Codex has a sandbox of its own, which mounts nothing.
-        workspace, not_installed = await _prepared(job, target, worktree, may_mount=job.spec.agent != "codex")
+        workspace, not_installed = await as_workspace(
+            job, _installs_of(target), worktree, may_mount=job.spec.agent != "codex"
+        )
         if not_installed:
             notice = f"The installed packages are older than the lock file. {ends(not_installed.output, 200, 800)}"
             workspace = with_fields(workspace, notice=f"{workspace.notice}\n{notice}".strip())
@@ -114,7 +113,7 @@ async def clean(job: Job, target: Target, tree: str, use: str) -> AsyncIterator[
         async with _guarding(target, worktree):
             await in_thread(worktree.remove)
             await in_thread(worktree.create, tree, tree, _most_bytes(job))
-        workspace, not_installed = await _prepared(job, target, worktree)
+        workspace, not_installed = await as_workspace(job, _installs_of(target), worktree)
         if not_installed:
             _failed_installs[workspace.root] = not_installed
         yield workspace
@@ -189,58 +188,6 @@ async def _starting_work(job: Job, target: Target) -> Work:
     await target.keep(work.base, work.tree)
     await target.store.write(changes.save_work, target.run, job.claim.task, work := replace(work, claim=number))
     return work
-
-
-async def _prepared(
-    job: Job, target: Target, worktree: Worktree, *, may_mount: bool = True
-) -> tuple[Workspace, Finished | None]:
-    """The worktree as a workspace with its packages, and the install that failed, if one did."""
-    assert job.workspace is not None
-    repo = target.repo
-    lent = tuple(repo.top / path for path in worktree.lent)
-    workspace = with_fields(
-        job.workspace, root=worktree.root, checkout=repo.root, history=repo.shared, lent=lent, notice=_notice(worktree)
-    )
-    workspace = with_fields(workspace, env={**workspace.env, **NO_HOOKS})
-    aimed = not (may_mount and await workspace.is_mounted())
-    await in_thread(_aim if aimed else _make_mount_points, worktree)
-    if workspace.read_only:
-        return workspace, None
-    worktree.aimed += await in_thread(workspace.adopt_packages)
-    return workspace, await Installs(_installs_of(target), worktree).bring_in(job, workspace, aimed=aimed)
-
-
-def _aim(worktree: Worktree) -> None:
-    """Commands see the worktree at its own path, so what names the checkout must name that instead."""
-    top, checkout = worktree.top, worktree.repo.top
-    naming = [*filter(NAMES_ITS_FOLDER.search, worktree.copied.paths()), *worktree.copied.links]
-    worktree.aimed = worktree.not_indexed(naming)
-    aim_files(top, worktree.aimed, checkout, top)
-    for path in _free(worktree):
-        (top / path).symlink_to(checkout / path)
-
-
-def _make_mount_points(worktree: Worktree) -> None:
-    for path in _free(worktree):
-        if (worktree.repo.top / path).is_dir():
-            (worktree.top / path).mkdir()
-        else:
-            (worktree.top / path).touch()
-
-
-def _free(worktree: Worktree) -> list[str]:
-    """What is lent, but for where the tree has put something else."""
-    places = {path: worktree.top / path for path in worktree.lent}
-    return [path for path, at in places.items() if at.parent.is_dir() and real(at) == at and not at.exists()]
-
-
-def _notice(worktree: Worktree) -> str:
-    def names(paths: list[str]) -> str:
-        return line(", ".join(worktree.repo.name(os.fsencode(path)) for path in paths), 1000)
-
-    lent = f"These are too large to copy, so they are read-only, and only commands see them: {names(worktree.lent)}."
-    emptied = f"These caches are too large to copy, so they start empty: {names(worktree.emptied)}."
-    return " ".join(text for text, paths in ((lent, worktree.lent), (emptied, worktree.emptied)) if paths)
 
 
 def _begin(worktree: Worktree, task: str, work: Work, kept: Overlay, ran_commands: bool) -> None:

@@ -17,7 +17,7 @@ _REBUILT_NAMES = """
 """
 _REBUILT = re.compile("|".join(map(translate, _REBUILT_NAMES.split())))
 _COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe")  # how a program starts on Linux and on macOS
-_EXTENSION = re.compile(r"\.(?:cpython-.*|abi3\.so|node)$")  # installed, so a worktree needs to borrow it
+_EXTENSION = re.compile(r"\.(?:cpython-.*|abi3\.so|node)$")  # installed, not built here
 
 
 def _is_rebuilt(folder: Path, path: Path) -> bool:

@@ -61,14 +61,18 @@ class Mirror:
         self._theirs: Listing = {}  # the source, as it was copied
         self._ours: Listing = {}
         self._surveyed = 0
+        self._is_whole = False  # whether those three are as the record has them
         self._clones = True
 
     def load(self) -> bool:
         """False if there is no record."""
+        if self._is_whole:
+            return True
         try:
             self._theirs, self._ours, self._surveyed = marshal.loads(self._record.read_bytes())
         except (OSError, ValueError, EOFError):
             return False
+        self._is_whole = True
         return True
 
     def survey(self, skipped: Iterable[str], only: Mapping[str, str]) -> Survey:
@@ -117,6 +121,7 @@ class Mirror:
         """Make the copy, which nothing has written since `reset`, hold what was found. Returns the files copied."""
         self.top.mkdir(parents=True, exist_ok=True)
         self._record.unlink(missing_ok=True)
+        self._is_whole = False
         copied = 0
         changed = [folder for folder, stamps in found.folders.items() if stamps != self._theirs.get(folder)]
         for folder in changed:  # outer ones come first
@@ -218,6 +223,7 @@ class Mirror:
 
     def _save(self) -> None:
         self._record.write_bytes(marshal.dumps((self._theirs, self._ours, self._surveyed)))
+        self._is_whole = True
 
     def _now(self) -> int:
         """By the file system's clock, which is coarser than ours."""

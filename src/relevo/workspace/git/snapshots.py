@@ -51,14 +51,17 @@ def small_snapshot(repo: Repository) -> tuple[str, set[bytes], list[bytes]]:
 
 
 def _snapshot(repo: Repository, limits: _Limits, also: Collection[bytes] = ()) -> tuple[str, set[bytes], list[bytes]]:
-    listed = _listed(repo, repo.refs) | dict.fromkeys(also, True)
+    tracked = {*repo.refs.records("ls-files", "-z"), *also}
+    untracked = _listed(repo, repo.refs, "--others")
 
     def take(git: Git) -> tuple[str, set[bytes], list[bytes]]:
         known, unchanged = _indexed(git)
-        same = {path for path in unchanged if listed.get(path)}.difference(_closed(repo, unchanged))
-        found = dict(_existing(repo, repo.top, {path: listed[path] for path in listed.keys() - same}))
+        same = unchanged & tracked
+        same.difference_update(_closed(repo, same))
+        found = dict(_existing(repo, repo.top, untracked | dict.fromkeys(tracked - same, True)))
         large = _too_much(found, limits)
-        paths = same.union(found).difference(large)
+        paths = same
+        paths.update(found.keys() - large)
         _update(git, paths, known, unchanged)
         return git.text("write-tree"), paths, large
 
