@@ -19,7 +19,7 @@ async def done(site, provider, branch, *steps, check="true"):
     provider.on("[fix]", *steps, "Done.")
     result = await site.run("", plan=[writer("fix", check=check, max_attempts=1)], branch=branch)
     assert result.status == "complete", result.gaps
-    return result.tasks[0], provider.of("[fix]")[-1].results
+    return result.tasks[0], max((request.results for request in provider.of("[fix]")), key=len)
 
 
 def changed(site, branch):
