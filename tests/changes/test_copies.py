@@ -12,6 +12,7 @@ from support.sandbox import mounts  # noqa: F401
 from support.site import task
 
 from relevo.workspace.mirror import Mirror
+from relevo.workspace.sandbox.lasting import GONE
 
 pytestmark = pytest.mark.usefixtures("mounts")
 
@@ -70,7 +71,7 @@ async def test_a_waiting_task_gets_back_what_it_did_to_ignored_files(site, provi
     waiting = await site.run("", plan=[writer("fix")])
     async with site.relevo() as relevo:
         await (await relevo.answer(waiting.questions[0].id, "Yes")).result()
-    assert (printed(provider, number=2), site.read("out/changed")) == ("changed\nnew\n", "old\n")
+    assert (printed(provider, number=2), site.read("out/changed")) == (f"changed\nnew\n{GONE}\n", "old\n")
 
 
 async def test_an_edit_to_gitignore_puts_none_of_the_users_ignored_files_in_the_patch(site, provider):

@@ -24,7 +24,7 @@ async def test_a_command_gives_its_output_and_how_it_ended(agent):
 
 async def test_long_output_shows_its_ends_and_keeps_the_rest(agent):
     result = await agent("shell", command="seq 20000")
-    assert result.startswith("1\n2\n") and "20000\n[exit 0]" in result and len(result) < 16_200
+    assert result.startswith("1\n2\n") and "20000\n" in result and result.endswith("[exit 0]") and len(result) < 16_200
     address = re.search(r"artifact:\w+", result)[0]
     assert (await agent("read_file", path=address, offset=9000)).startswith("9000\t9000\n")
 
@@ -50,7 +50,7 @@ async def test_the_network_needs_approval_unless_it_is_allowed(agent):
     shell = agent.tools["shell"]
     assert await shell.approval({"command": "ls"}, agent.context) is None
     assert (
-        await shell.approval(call, agent.context)
+        str(await shell.approval(call, agent.context))
         == 'shell(command="pip install x", network=true) needs approval: it would use the network.'
     )
     assert await shell.approval(call, Agent(agent.root, allow_network=True).context) is None
@@ -62,7 +62,7 @@ async def test_every_command_needs_approval_where_no_sandbox_works(agent, monkey
 
     monkeypatch.setattr(type(agent.context.workspace), "confinement", unavailable)
     for name in COMMANDS:
-        assert "no sandbox" in await agent.tools[name].approval({}, agent.context)
+        assert "no sandbox" in (await agent.tools[name].approval({}, agent.context)).why
 
 
 async def test_a_snippet_runs_in_the_workspace(agent):
@@ -106,7 +106,7 @@ def test_the_test_command_is_detected(agent, monkeypatch, files, command):
 async def test_a_question_goes_to_the_person_and_may_wait(agent):
     async def ask(question, options):
         if not options:
-            raise Pending
+            raise Pending("a person")
         return options[1]
 
     agent.context.ask = ask
@@ -133,7 +133,7 @@ async def test_an_approved_network_call_may_install_packages_and_no_other_may(ag
     agent.write(".venv/pyvenv.cfg", "")
     agent.write(".env", "A=1\n")
     call = {"command": "touch .venv/package; echo B=2 > .env", "network": True}
-    assert "could change .venv" in await agent.tools["shell"].approval(call, agent.context)
+    assert "could change .venv" in (await agent.tools["shell"].approval(call, agent.context)).why
     await agent("shell", command=call["command"])
     await Agent(agent.root, allow_network=True)("shell", **call)
     assert not (agent.root / ".venv/package").exists()

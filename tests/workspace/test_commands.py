@@ -16,7 +16,7 @@ from relevo.workspace import Workspace, read_secrets
 from relevo.workspace.sandbox import probe
 mode, command, cache = sys.argv[1:]
 if mode == "bare":
-    probe._candidates = lambda env: [probe.Sandbox("landlock")]
+    probe._candidates = lambda env: [probe.Sandbox("landlock", version=probe.landlock_version())]
 workspace = Workspace(root=pathlib.Path.cwd(), secrets=read_secrets({}, None), env=os.environ,
                       cache=pathlib.Path(cache), no_sandbox=mode == "off")
 asyncio.run(workspace.run(command, timeout=60))

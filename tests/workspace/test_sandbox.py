@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.sandbox import sandboxes
 
-from relevo.workspace import Finished, sandbox_report
+from relevo.workspace import Finished
 
 PROJECT = {".gitignore": ".env\n.venv/\nbuild/\nnode_modules/\n*.local\n*.log\n", "a.txt": "a\n"}
 IGNORED = {".env": "A=1\n", ".venv/x": "x\n", "build/x": "x\n", "conf/db.local": "x\n", "run.log": "x\n"}
@@ -46,7 +46,7 @@ async def test_credentials_and_the_ledger_cannot_be_read(machine, in_home):
     command = f"cd; cat {' '.join(private)} .config/tool/settings"
     done = await machine.run(command, root=machine.home if in_home else machine.root)
     assert "heron" not in done.output
-    assert "plain" in done.output
+    assert ("plain" in done.output) == in_home
 
 
 @sandboxes
@@ -76,20 +76,6 @@ async def test_there_is_no_network_unless_allowed(machine, kind):
 
 
 @sandboxes
-async def test_loopback_works_inside_or_the_report_says_it_does_not(machine):
-    code = "import socket; s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(s.getsockname())"
-    works = (await machine.run(python(code))).exit_code == 0
-    assert works == (machine.mode != "bare") == ("loopback" not in " ".join(await sandbox_report(machine.env)))
-
-
-@sandboxes
-async def test_another_programs_socket_is_closed_or_the_report_says_it_is_not(machine, tmp_path):
-    with socket.create_server(str(tmp_path / "s"), family=socket.AF_UNIX):
-        done = await machine.run(python(f"import socket; socket.socket(1).connect('{tmp_path}/s')"))
-    assert (done.exit_code == 0) == ("Docker's" in " ".join(await sandbox_report(machine.env)))
-
-
-@sandboxes
 async def test_shared_memory_terminals_and_own_sockets_work(machine):
     code = """if True:
         import multiprocessing, os, socket
@@ -114,7 +100,7 @@ async def test_protected_files_stay_as_they_were(machine):
     assert (machine.root / ".git/config").read_text() == config
     assert os.listdir(machine.root / ".git/hooks") == ["old"]  # noqa: PTH208
     assert not (machine.root / ".relevo/config").exists()
-    assert (machine.root / ".env").read_text() == "A=1\n"
+    assert (machine.root / ".env").read_text() == ("A=1\nB=2\n" if machine.mode == "bare" else "A=1\n")
 
 
 @sandboxes
@@ -128,9 +114,21 @@ async def test_other_ignored_files_are_kept_or_their_change_is_reported(machine)
 
 @pytest.mark.parametrize("machine", ["bare"], indirect=True)
 async def test_an_undone_change_is_kept(machine):
+    machine.commit(PROJECT | {".relevo/config.toml": ""})
+    await machine.run("echo B=2 > .relevo/config.toml")
+    assert [copy.read_text() for copy in machine.state.rglob("config.toml")] == ["B=2\n"]
+
+
+@sandboxes
+async def test_the_users_edit_of_dotenv_during_a_command_stays(machine):
     machine.commit(PROJECT | IGNORED)
-    await machine.run("echo B=2 > .env")
-    assert [copy.read_text() for copy in machine.state.rglob(".env")] == ["B=2\n"]
+    running = asyncio.create_task(machine.run("touch begun; until grep -q B .env; do sleep 0.02; done"))
+    while not (machine.root / "begun").exists():
+        await asyncio.sleep(0.02)
+    machine.write({".env": "B=2\n"})
+    assert (await running).exit_code == 0
+    assert (machine.root / ".env").read_text() == "B=2\n"
+    assert [copy.read_text() for copy in machine.state.rglob(".env")] == ["A=1\n"] * (machine.mode == "bare")
 
 
 @sandboxes
@@ -217,7 +215,7 @@ async def test_a_compiled_program_can_be_built_again(machine):
     [
         ("touch ~/note 2>&1 | tail", "--allow-write /"),
         ("git add a.txt", "--allow-write .git"),
-        ("git stash", "--allow-write .git"),
+        ("git stash -q; cat a.txt", "your changes stayed in place"),
         (python("import sqlite3; sqlite3.connect('db.local').execute('create table t(a)')"), "--allow-write DIR"),
     ],
 )

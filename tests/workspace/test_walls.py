@@ -7,9 +7,10 @@ from relevo.workspace import Wall
 
 @sandboxes
 async def test_a_closed_folder_is_named_with_its_flag(machine):
-    machine.write({"locks/old": "", ".aws/config": ""}, machine.home)
+    machine.write({"locks/old": "", ".aws/config": "", "notes": ""}, machine.home)
     assert (await machine.run("touch ~/locks/suite")).wall.flag == f"--allow-write {machine.home}/locks"
     assert (await machine.run("cat ~/.aws/config")).wall == Wall("read", f"{machine.home}/.aws/config")
+    assert (await machine.run("cat ~/notes")).wall.flag == f"--allow-read {machine.home}/notes"
 
 
 @sandboxes

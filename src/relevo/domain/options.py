@@ -12,6 +12,8 @@ Count = Annotated[int, Meta(ge=0, le=10**15)]
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
 Money = Annotated[float, Meta(ge=0, le=10**9)]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
+LOWEST_PORT = 1024  # a sandbox has no right to listen below it, and so cannot pass connections on
+Port = Annotated[int, Meta(ge=LOWEST_PORT, le=65_535)]
 Name = Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f]{1,300}$")]
 Effort = Literal["low", "medium", "high"]
 
@@ -31,7 +33,7 @@ class Option(Struct, frozen=True):
     kind: Literal["limit", "grant", "restriction", "choice"] = "choice"
     resumes: bool = False  # it can change when a run goes on
     remote: bool = False  # a remote caller may set it, within the server's own as far as `kind` tells
-    entries: Literal["texts", "names", "paths"] | None = None  # of one that repeats; commas part names too
+    entries: Literal["texts", "names", "paths", "ports"] | None = None  # of one that repeats; commas part names too
 
 
 def _limit(about: str, metavar: str = "N") -> Option:
@@ -70,6 +72,16 @@ class Options(Limits, frozen=True, kw_only=True):
     allow_write: Annotated[
         tuple[str, ...],
         Option("let commands write there too", "DIR", "grant", resumes=True, remote=True, entries="paths"),
+    ] = ()
+    allow_read: Annotated[
+        tuple[str, ...],
+        Option("let commands read there too", "DIR", "grant", resumes=True, remote=True, entries="paths"),
+    ] = ()
+    allow_port: Annotated[
+        tuple[Port, ...],
+        Option(
+            "let commands reach this port of this machine", "N", "grant", resumes=True, remote=True, entries="ports"
+        ),
     ] = ()
     pass_env: Annotated[
         tuple[str, ...],

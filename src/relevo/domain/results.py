@@ -47,6 +47,9 @@ class Approval(Struct, frozen=True):
     arguments: dict[str, Any]
     call: str  # as a person is shown it
     why: str
+    opens: tuple[str, ...] = ()  # the walls that it would open
+    always: str | None = None  # the tool and leading words that this answer covers; None if it is asked every time
+    by_setting: bool = True  # the `allow` setting can approve it
 
     def __str__(self) -> str:
         return f"{self.call} needs approval: {self.why}."
@@ -65,6 +68,8 @@ class Question(Struct, frozen=True):
     arguments: dict[str, Any] | None = None
     call: str | None = None
     why: str | None = None
+    opens: tuple[str, ...] = ()
+    always: str | None = None
 
 
 class TaskResult(Struct, frozen=True, kw_only=True):

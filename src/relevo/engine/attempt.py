@@ -17,6 +17,7 @@ from relevo.task import outages, transcript, wrong_check
 from relevo.task.deadline import Deadline
 from relevo.task.job import Job
 from relevo.task.journal import Journal
+from relevo.task.sandbox import in_one_sandbox
 
 MOST_PATCH_BYTES = 4_000_000
 
@@ -84,8 +85,12 @@ async def _work(runtime: Runtime, job: Job, placement: Placement, runner: Runner
 
 async def _run_and_land(runtime: Runtime, job: Job, placement: Placement, runner: Runner) -> Outcome:
     async with placement.held():
-        async with placement.working() as placed, runtime.toolbox.serving(placed) as served:
-            outcome = await runner(wrong_check.offered(served))
+        async with (
+            placement.working() as placed,
+            runtime.toolbox.serving(placed) as served,
+            in_one_sandbox(served) as ready,
+        ):
+            outcome = await runner(wrong_check.offered(ready))
         outcome = wrong_check.reported(job, replace(outcome, evidence=(), runners_evidence=outcome.evidence))
         return await placement.land(outcome) if outcome.status == "succeeded" else outcome
 

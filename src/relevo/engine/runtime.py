@@ -82,6 +82,8 @@ class Runtime:
             read_only=options.read_only or not writes,
             allow_network=options.allow_network,
             allow_write=tuple(map(Path, options.allow_write)),
+            allow_read=tuple(map(Path, options.allow_read)),
+            allow_port=options.allow_port,
             pass_env=options.pass_env,
             no_sandbox=options.no_sandbox,
         )

@@ -56,7 +56,7 @@ class Toolbox:
         flows = request.narrowing.tools
         if flows is not None and role is None:
             wanted.append("git")  # it only reads, and stands in for the shell that a flow may take away
-        tools = builtin_tools(workspace, settings, role)
+        tools = builtin_tools(workspace, settings, role, on_branch=bool(request.options.branch))
         if settings.memory.store != "off":
             from relevo.memory.tool import recall_tool
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from relevo.domain import verdict
 from relevo.domain.errors import ToolError
 from relevo.domain.flows import Gate
+from relevo.domain.options import OPTIONS
 from relevo.domain.results import Check
 from relevo.domain.runs import Outcome
 from relevo.domain.schemas import report_fault
@@ -65,7 +66,7 @@ async def _evaluate(job: Job, gate: Gate, answer: str, run: RunCheck) -> tuple[C
 
 async def _evaluate_command(job: Job, command: str, run: RunCheck) -> tuple[Check, str | None]:
     options = job.request.options
-    widened = options.no_sandbox or options.allow_network or options.allow_write or options.pass_env
+    widened = any(getattr(options, name) for name, option in OPTIONS.items() if option.kind == "grant")
     try:
         if widened and command not in options.check and not job.settings.trusted:
             await approve_command(job, command, "a flow would run it in the sandbox that you widened")

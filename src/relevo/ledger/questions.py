@@ -5,6 +5,7 @@ import secrets
 import msgspec
 from msgspec.structs import asdict, replace
 
+from relevo.domain.approvals import meaning
 from relevo.domain.errors import NotFoundError, UnreadableRow, UsageError
 from relevo.domain.results import Approval, Question
 from relevo.domain.runs import Claim
@@ -26,11 +27,21 @@ async def ask(tx: Tx, claim: Claim, call: str, asked: str | Approval, options: t
             return None if row[0] is None else msgspec.json.decode(row[0], type=str)
         question = Question("q" + secrets.token_hex(5), claim.run, claim.task, "question", str(asked), options, tx.now)
         if isinstance(asked, Approval):
-            question = replace(question, kind="approval", **asdict(asked))
+            if await _is_always_allowed(tx, claim.run, asked):
+                return "always"
+            shown = {name: value for name, value in asdict(asked).items() if name in Question.__struct_fields__}
+            question = replace(question, kind="approval", **shown)
         sql = "INSERT INTO questions (id, run, task, call, body) VALUES ($1, $2, $3, $4, $5)"
         await tx.execute(sql, question.id, claim.run, claim.task, call, to_json(question))
         run.event("asked", task, question=question.id, kind=question.kind, text=line(question.text))
         return None
+
+
+async def _is_always_allowed(tx: Tx, run: str, approval: Approval) -> bool:
+    rows = await tx.all("SELECT body, answer FROM questions WHERE run = $1 AND answer IS NOT NULL", run)
+    given = (_read(body) for body, answer in rows if meaning(msgspec.json.decode(answer, type=str)) == "always")
+    same = (each for each in given if approval.always and each.always == approval.always)
+    return any(set(approval.opens) <= set(each.opens) for each in same)
 
 
 async def find(tx: Tx, question_id: str) -> Question:

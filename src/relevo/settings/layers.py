@@ -79,7 +79,7 @@ def from_variables(env: Mapping[str, str]) -> Layer:
     for variable, key in _VARIABLES.items():
         if not (text := env.get(variable, "").strip()):
             continue
-        value = _split(text, os.pathsep if key in _PATHS else ",") if key in _PATHS or key == "allow" else text
+        value = _split(text, os.pathsep if key in _PATHS else ",") if key in (*_PATHS, "allow", "allow_port") else text
         try:
             layer |= fields_of({key: value}, Options, Config, Memory)
         except Fault as fault:

@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-from msgspec import structs
-
 from relevo.domain.errors import ToolError
 from relevo.domain.roles import Role
 from relevo.settings import Settings
-from relevo.tools.commands import run_code, shell, why_ask
+from relevo.tools.commands import run_code, shell_for, why_ask
 from relevo.tools.context import ToolContext
 from relevo.tools.files import edit_file, list_files, read_file, search, write_file
 from relevo.tools.git import git
@@ -24,15 +22,19 @@ async def ask_human(question: str, context: ToolContext, options: tuple[str, ...
     return await context.ask(question, options)
 
 
-def builtin_tools(workspace: Workspace | None, settings: Settings, role: Role | None) -> dict[str, Tool]:
+def builtin_tools(
+    workspace: Workspace | None, settings: Settings, role: Role | None, *, on_branch: bool = False
+) -> dict[str, Tool]:
     """The tools that can work here, in a stable order so that the provider's cache holds."""
     if workspace is None:
         return {ask_human.name: ask_human}
     may_write = not workspace.read_only and (role is None or role.access == "write")
     tools = [read_file, *([write_file, edit_file] if may_write else []), list_files, search]
     if may_write or workspace.read_only:  # only the sandbox can keep a reading role's commands from writing
-        read_only = workspace.read_only and not (workspace.allow_network or workspace.allow_write)
-        commands = (_shell_for(role), run_tests, run_code)
+        read_only = workspace.read_only and not (
+            workspace.allow_network or workspace.allow_write or workspace.allow_port
+        )
+        commands = (shell_for(workspace, role, on_branch), run_tests, run_code)
         tools += [replace(command, read_only=read_only, why_ask=why_ask) for command in commands]
     tools.append(git)
     if settings.sql:
@@ -40,10 +42,3 @@ def builtin_tools(workspace: Workspace | None, settings: Settings, role: Role | 
 
         tools.append(sql_tool(settings.sql, may_write))
     return {each.name: each for each in [*tools, ask_human]}
-
-
-def _shell_for(role: Role | None) -> Tool:
-    if role is None or role.commands is None:
-        return shell
-    description = f"{shell.spec.description} No pipes or globs, and only: {', '.join(role.commands) or 'nothing'}."
-    return replace(shell, spec=structs.replace(shell.spec, description=description))

@@ -6,28 +6,56 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from relevo.domain.errors import ToolError
 from relevo.domain.messages import Observation
+from relevo.domain.roles import Role
 from relevo.domain.text import ends, line
 from relevo.domain.threads import in_thread
 from relevo.tools.context import ToolContext
-from relevo.tools.tool import Arguments, tool
-from relevo.workspace import Finished, files
+from relevo.tools.openings import Opening
+from relevo.tools.tool import Arguments, Need, Tool, tool
+from relevo.workspace import Finished, Workspace
 
 Seconds = Annotated[float, Meta(ge=0)]
 DEFAULT_SECONDS = 120
 MAX_SECONDS = 600
+STARTING_SECONDS = 1  # that a background command is waited for, so that a failure to start shows at once
 HEAD_BYTES, TAIL_BYTES = 4000, 12_000
 _OPERATORS = frozenset(["|", "||", "&", "&&", ";", ">", ">>", "<", "2>&1"])
 
 
 @tool
-async def shell(command: str, context: ToolContext, timeout: Seconds = DEFAULT_SECONDS, network: bool = False) -> str:
-    """Run a sandboxed command at the workspace root. No stdin; timeout 120 s (max 600); network needs approval."""
-    finished = await execute(_allowed(command, context), context, command, timeout, network=network)
+async def shell(
+    command: str,
+    context: ToolContext,
+    timeout: Seconds = DEFAULT_SECONDS,
+    background: bool = False,
+    network: bool = False,
+    read: tuple[str, ...] = (),
+    write: tuple[str, ...] = (),
+    unsandboxed: bool = False,
+) -> str:
+    """Run a sandboxed command at the workspace root. No stdin; timeout 120 s (max 600). `background` keeps a server running. These need approval: `network`, `read` or `write` (closed paths)"""  # noqa: E501
+    opening = await in_thread(Opening.of, context, network=network, read=read, write=write, unsandboxed=unsandboxed)
+    words, seconds = _allowed(command, context), STARTING_SECONDS if background else timeout
+    finished = await execute(words, context, command, seconds, workspace=opening.workspace, background=background)
     return await report(finished, context)
+
+
+def shell_for(workspace: Workspace, role: Role | None, on_branch: bool) -> Tool:
+    """The model is offered only what could be approved for it."""
+    properties, description = dict(shell.spec.parameters["properties"]), shell.spec.description
+    if role is None and not (workspace.read_only or on_branch):
+        description += ", `unsandboxed` (to commit or push)"
+    else:
+        del properties["unsandboxed"]
+    description += "."
+    if role and role.commands is not None:
+        description += f" No pipes or globs, and only: {', '.join(role.commands) or 'nothing'}."
+    parameters = shell.spec.parameters | {"properties": properties}
+    return replace(shell, spec=structs.replace(shell.spec, description=description, parameters=parameters))
 
 
 @tool
@@ -51,15 +79,13 @@ def project_python(root: Path) -> str:
     return next((program for program in programs if (root / program).exists()), "python3")
 
 
-async def why_ask(arguments: Arguments, context: ToolContext) -> str | None:
+async def why_ask(arguments: Arguments, context: ToolContext) -> Need | None:
     workspace = context.require_workspace()
-    if await workspace.confinement() == "unavailable" and not workspace.read_only:  # a read-only one refuses to run
-        return "no sandbox works on this machine, so it would run with all of your access"
-    if arguments.get("network") and not workspace.allow_network:
-        folders = await in_thread(workspace.package_folders)
-        names = ", ".join(files.relative(workspace.root, folder) for folder in folders)
-        return "it would use the network" + (f", and could change {names}" if names else "")
-    return None
+    asked = {name: arguments[name] for name in ("network", "read", "write", "unsandboxed") if name in arguments}
+    has_none = await workspace.confinement() == "unavailable" and not workspace.read_only  # that one refuses to run
+    if has_none and not asked.get("unsandboxed"):
+        return Need("no sandbox works on this machine, so it would run with all of your access", ("no sandbox",))
+    return (await in_thread(Opening.of, context, **asked)).need if asked else None
 
 
 async def execute(
@@ -68,29 +94,37 @@ async def execute(
     title: str,
     timeout: float,
     *,
-    network: bool = False,
+    workspace: Workspace | None = None,
     stdin: str | None = None,
+    background: bool = False,
 ) -> Finished:
-    workspace = context.require_workspace()
-    if network and not workspace.allow_network and (folders := await in_thread(workspace.package_folders)):
-        workspace = replace(workspace, allow_write=(*workspace.allow_write, *folders))  # as the user has approved
-    finished = await workspace.run(
-        command, timeout=min(timeout or DEFAULT_SECONDS, MAX_SECONDS), network=network, stdin=stdin
-    )
+    workspace = workspace or context.require_workspace()
+    seconds = min(timeout or DEFAULT_SECONDS, MAX_SECONDS)
+    finished = await workspace.run(command, timeout=seconds, stdin=stdin, background=background)
     context.observed.append(Observation("ran", title, _ending(finished)))
     return finished
 
 
 async def report(finished: Finished, context: ToolContext) -> str:
-    output = context.require_workspace().secrets.mask(finished.output)  # first, or the cut could split a secret
-    parts = [ends(output, HEAD_BYTES, TAIL_BYTES).rstrip("\n"), f"[{_ending(finished)}]", finished.hint]
+    """The output, any notes, and last of all how it ended."""
+    workspace = context.require_workspace()
+    output = workspace.secrets.mask(finished.output)  # first, or the cut could split a secret
+    parts = [ends(output, HEAD_BYTES, TAIL_BYTES).rstrip("\n")]
     if len(output.encode()) > HEAD_BYTES + TAIL_BYTES:
         parts.append(f"[More of the output: read_file {await context.artifacts.save('output', output)}]")
-    return "\n".join(filter(None, parts))
+    parts += [*(workspace.lasting.take_news() if workspace.lasting else ()), finished.hint]
+    if left := finished.background:
+        parts.append(
+            f"Its processes run on until you finish or wait. Their output: read_file {left.log}. "
+            f"To stop them: kill -- -{left.group}"
+        )
+    return "\n".join(filter(None, [*parts, f"[{_ending(finished)}]"]))
 
 
 def _ending(finished: Finished) -> str:
-    return "timed out" if finished.exit_code is None else f"exit {finished.exit_code}"
+    if finished.exit_code is None:
+        return "running" if finished.background else "timed out"
+    return f"exit {finished.exit_code}"
 
 
 def _allowed(command: str, context: ToolContext) -> str | list[str]:

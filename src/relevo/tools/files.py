@@ -37,14 +37,16 @@ async def read_file(
             raise ToolError(f"There is no {line(path)} in this run. Copy the address exactly.")
         return page([text], *place).text
     workspace = context.require_workspace()
-    file = _reachable(workspace, path)
+    scratch = workspace.lasting.scratch_file(path) if workspace.lasting else None
+    file = scratch or _reachable(workspace, path)
     with _explained(path):
         if file.stat().st_size <= _INLINE_BYTES:
             shown, digest = _read(file, workspace.secrets.mask, place)
         else:
             shown, digest = await in_thread(_read, file, workspace.secrets.mask, place)
-    context.shown = (place[0], place[2]), shown.rest
-    context.observed.append(Observation("read", files.relative(workspace.root, file), digest))
+    if not scratch:
+        context.shown = (place[0], place[2]), shown.rest
+        context.observed.append(Observation("read", files.relative(workspace.root, file), digest))
     return shown.text
 
 

@@ -10,6 +10,7 @@ from typing import Any, overload
 
 import msgspec
 
+from relevo.domain.approvals import leading_words
 from relevo.domain.errors import UsageError
 from relevo.domain.messages import ToolSpec
 from relevo.domain.results import Approval
@@ -19,6 +20,15 @@ from relevo.tools.parameters import Parameters, decode
 
 Arguments = dict[str, Any]
 NAME_LENGTH = 64  # the longest name that every provider takes
+
+
+class Need(msgspec.Struct, frozen=True):
+    """Why a call needs approval, where that takes more than a sentence."""
+
+    why: str
+    opens: tuple[str, ...]  # the walls that it would open, which an answer of `always` is bound to
+    once: bool = False  # it is asked every time
+    by_setting: bool = True  # the `allow` setting can approve it
 
 
 async def never(arguments: Arguments, context: ToolContext) -> str | None:
@@ -40,7 +50,7 @@ class Tool:
     convert: Callable[[Arguments], Arguments]
     read_only: bool = False  # such calls of one reply run together, and run again after a crash
     context_name: str | None = None  # the function's parameter that takes the ToolContext
-    why_ask: Callable[[Arguments, ToolContext], Awaitable[str | None]] = never
+    why_ask: Callable[[Arguments, ToolContext], Awaitable[str | Need | None]] = never
     lock: Callable[[Arguments, ToolContext], Path | None] = whole_workspace  # what a writer locks for the call
 
     @property
@@ -56,10 +66,14 @@ class Tool:
 
     async def approval(self, arguments: Arguments, context: ToolContext) -> Approval | None:
         """The exact call and why a person must approve it, if one must."""
-        if (why := await self.why_ask(arguments, context)) is None:
+        if (need := await self.why_ask(arguments, context)) is None:
             return None
+        if isinstance(need, str):
+            need = Need(need, opens=(need,))
         shown = ", ".join(f"{name}={_json(value)}" for name, value in arguments.items())
-        return Approval(self.name, json.loads(_json(arguments)), f"{self.name}({shown})", why)
+        always = None if need.once else " ".join([self.name, *leading_words(arguments.get("command"))])
+        plain = json.loads(_json(arguments))
+        return Approval(self.name, plain, f"{self.name}({shown})", need.why, need.opens, always, need.by_setting)
 
     async def run(self, arguments: Arguments, context: ToolContext) -> str:
         if self.context_name:

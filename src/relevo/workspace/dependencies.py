@@ -28,6 +28,7 @@ NAMES_ITS_FOLDER = re.compile(
     re.VERBOSE,
 )
 PNPM_RECORD = "node_modules/.modules.yaml"
+_PNPM_STORE = re.compile(r'(?m)^\s*"?storeDir"?: "?(/.+)/(v\d+)"?,?$')
 MOST_BYTES = 20_000_000
 
 
@@ -58,10 +59,16 @@ def pnpm_variables(top: Path, caches: Path) -> dict[str, str]:
     return {f"{prefix}_config_{name}": str(value) for name, value in settings.items() for prefix in ("pnpm", "npm")}
 
 
+def pnpm_store(top: Path) -> Path | None:
+    """The store that pnpm installed the project from."""
+    found = _PNPM_STORE.search(_read(top / PNPM_RECORD))
+    return real(Path(*found.groups())) if found and os.access(Path(*found.groups(), "files"), os.F_OK) else None
+
+
 def aim_pnpm(top: Path, caches: Path) -> list[str]:
     """pnpm refuses to add to packages that came from another store. Returns the file that said so."""
     file = top / PNPM_RECORD
-    if real(file) != file or not (found := re.search(r'(?m)^\s*"?storeDir"?: "?(/.+)/v\d+"?,?$', _read(file))):
+    if real(file) != file or not (found := _PNPM_STORE.search(_read(file))):
         return []
     aim_files(top, [PNPM_RECORD], Path(found[1]), caches / "pnpm")
     return [PNPM_RECORD]

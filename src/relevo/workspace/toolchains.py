@@ -14,13 +14,20 @@ CACHES = {
     "GOMODCACHE": "go-mod",
     "npm_config_cache": "npm",
     "npm_package_config_node_gyp_devdir": "node-gyp",
+    "pnpm_config_state_dir": "pnpm-state",
     "YARN_CACHE_FOLDER": "yarn",
     "UV_CACHE_DIR": "uv",
     "PIP_CACHE_DIR": "pip",
     "CCACHE_DIR": "ccache",
 }
 # Without these, each tool retries for a minute before it uses its cache or gives up.
-OFFLINE = {"CARGO_NET_OFFLINE": "true", "UV_OFFLINE": "1", "npm_config_offline": "true", "PIP_RETRIES": "0"}
+OFFLINE = {
+    "CARGO_NET_OFFLINE": "true",
+    "UV_OFFLINE": "1",
+    "npm_config_offline": "true",
+    "pnpm_config_offline": "true",
+    "PIP_RETRIES": "0",
+}
 
 
 def toolchain_variables(env: Mapping[str, str], cache: Path, temp: Path, network: bool) -> dict[str, str]:
@@ -28,7 +35,6 @@ def toolchain_variables(env: Mapping[str, str], cache: Path, temp: Path, network
     go_modules = real(env.get("GOMODCACHE") or Path(go_path, "pkg/mod"))
     return {
         **{name: str(cache / folder) for name, folder in CACHES.items()},
-        **dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(temp)),
         **({} if network else OFFLINE),
         # After a comma, Go would give up at a folder that it cannot read.
         "GOPROXY": f"{go_modules.as_uri()}/cache/download|{env.get('GOPROXY') or 'https://proxy.golang.org,direct'}",

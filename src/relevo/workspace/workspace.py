@@ -1,37 +1,47 @@
 """The folder that an agent's tools work in, and running commands there."""
 
+import asyncio
+import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from relevo.domain.errors import ToolError
 from relevo.domain.secrets import Secrets
-from relevo.domain.threads import in_thread
+from relevo.domain.threads import in_thread, to_the_end
 from relevo.workspace import files
-from relevo.workspace.dependencies import Aim, aim_pnpm, pnpm_variables
+from relevo.workspace.dependencies import Aim, aim_pnpm, pnpm_store, pnpm_variables
 from relevo.workspace.environment import command_variables
 from relevo.workspace.git.conversions import lfs_scratch
 from relevo.workspace.ignored import kept_ignored
 from relevo.workspace.paths import git_folder, home, real, repository
 from relevo.workspace.protection import Protection
+from relevo.workspace.readable import links_to, readable
 from relevo.workspace.sandbox import hints
 from relevo.workspace.sandbox.checkout_path import at_checkout
+from relevo.workspace.sandbox.command import Command
 from relevo.workspace.sandbox.hints import Wall
-from relevo.workspace.sandbox.policy import Access, Policy, system_rules
+from relevo.workspace.sandbox.lasting import Lasting
+from relevo.workspace.sandbox.policy import SHARED, Access, Policy, is_system_folder, system_rules
 from relevo.workspace.sandbox.probe import Sandbox, find_sandbox
-from relevo.workspace.sandbox.process import Launch, launch
-from relevo.workspace.sandbox.protected_paths import ProtectedPaths
+from relevo.workspace.sandbox.process import Launch
 from relevo.workspace.toolchains import share_crates, toolchain_variables
 
 CANNOT_RUN = (126, 127)  # a shell's codes for a program that is not executable, or not there
+
+
+class Background(Struct, frozen=True):
+    """The processes of a command that outlast it."""
+
+    group: int  # their process group
+    log: Path  # what they print from now on
 
 
 class Finished(Struct, frozen=True):
@@ -40,6 +50,7 @@ class Finished(Struct, frozen=True):
     hint: str = ""  # names the flag that allows it, when the sandbox seems to have caused a failure
     final: bool = False  # the program is missing or cannot be executed, so a retry cannot help
     wall: Wall | None = None  # what the sandbox seems to have refused to a command that failed
+    background: Background | None = None  # with it, no exit code means that the command itself still runs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +67,11 @@ class Workspace:
     read_only: bool = False
     allow_network: bool = False
     allow_write: tuple[Path, ...] = ()
+    allow_read: tuple[Path, ...] = ()
+    allow_port: tuple[int, ...] = ()
     pass_env: tuple[str, ...] = ()
     no_sandbox: bool = False
+    lasting: Lasting | None = None  # with none, each command has a sandbox of its own
 
     async def confinement(self) -> Literal["bubblewrap", "landlock", "seatbelt", "off", "unavailable"]:
         if self.no_sandbox:
@@ -101,47 +115,97 @@ class Workspace:
 
     def package_folders(self) -> list[Path]:
         """The protected folders that installing a package would change. A worktree has its own."""
-        return [] if self.read_only else self._protection.packages()
+        if self.read_only or self.checkout:
+            return []
+        return [*self._protection.packages(), *filter(None, [pnpm_store(self._repository[0])])]
+
+    def access_to(self, path: Path) -> Access:
+        """What commands may do with `path`, which has no links in it."""
+        return self._policy(self._toolchains, mounted=False).access_to(path)
 
     @contextmanager
     def terms(self, temp: Path) -> Iterator[tuple[Policy, dict[str, str]]]:
         """What a command may reach and its variables, for a program that has a sandbox of its own."""
-        with self._environment("", temp, mounted=False) as env:
-            env |= toolchain_variables(self._variables, self._toolchains, temp, self.allow_network)
-            yield self._policy(temp, self.allow_network, mounted=False), env
+        policy = self._policy(temp, mounted=False)
+        yield policy, self._environment("", temp, mounted=False) | self._sandbox_variables(temp, policy)
+
+    @asynccontextmanager
+    async def one_sandbox(self, follows_another: Callable[[], bool] = bool) -> AsyncIterator[Self]:
+        """This workspace, but its commands share scratch files and background processes until the block ends."""
+        lasting = Lasting(self.cache, follows_another)
+        try:
+            yield replace(self, lasting=lasting)
+        finally:
+            await to_the_end(lasting.close())
 
     async def run(
-        self, command: str | Sequence[str], *, timeout: float, network: bool = False, stdin: str | None = None
+        self, command: str | Sequence[str], *, timeout: float, stdin: str | None = None, background: bool = False
     ) -> Finished:
-        """Run a shell command, or a program with its arguments. Its processes end with it, or on cancelling."""
+        """Run a shell command, or a program with its arguments.
+
+        Its processes end at the time-out, or on cancelling, and outside `one_sandbox` they end with it. In there a
+        `background` command is left running at the time-out.
+        """
         shell = shutil.which("bash", path=self.env.get("PATH")) or "/bin/sh"
         argv = [shell, "-c", command] if isinstance(command, str) else list(command)
-        network = network or self.allow_network
-        sandbox = await self._sandbox()
-        if self.read_only and sandbox is None:
-            raise ToolError("Read-only commands need a sandbox, and none works on this machine.")
-        cleanup = ExitStack()
+        lasting = self.lasting or Lasting(self.cache)
         try:
-            job, policy, watch = await in_thread(self._prepare, argv, sandbox, network, cleanup)
-            exit_code, printed = await launch(job, timeout=timeout, stdin=stdin)
+            return await self._run(argv, lasting, timeout, stdin, background)
         except OSError as error:
             raise ToolError(f"The command could not be started: {error}") from error
         finally:
-            await in_thread(cleanup.close)
-        output = printed.text(self.secrets.mask)
+            if not self.lasting:
+                await to_the_end(lasting.close())
+
+    async def _run(
+        self, argv: list[str], lasting: Lasting, timeout: float, stdin: str | None, background: bool
+    ) -> Finished:
+        sandbox = await self._sandbox()
+        if self.read_only and sandbox is None:
+            raise ToolError("Read-only commands need a sandbox, and none works on this machine.")
+        job, policy = await in_thread(self._prepare, argv, sandbox, lasting)
+        walls = self.root, self.read_only, self.allow_network, self.allow_read, self.allow_write, self.no_sandbox
+        running = await lasting.running(walls, sandbox, policy)
+        watch = await in_thread(lasting.watch, running, self.protected_paths if sandbox else [])
+        try:
+            command = await running.run(job, stdin)
+            exit_code, left = await self._wait(command, timeout, background)
+        finally:
+            await in_thread(lasting.end_watch, watch)
+        output = command.output.text(self.secrets.mask)
         if watch.undone:
-            return Finished(1 if exit_code == 0 else exit_code, output, watch.note)
-        failed, text = exit_code != 0, " ".join(argv)
-        end, wall, hint = hints.telling_part(text, output, failed=failed), None, ""
-        if sandbox and policy:
-            cwd = real(self.checkout) if self.checkout and self._mounts(sandbox) else self.root
-            wall = hints.find_wall(end, policy, cwd, own_loopback=sandbox.namespaces)
+            return Finished(1 if exit_code == 0 else exit_code, output, watch.note, background=left)
+        failed = exit_code != 0 and not (left and exit_code is None)
+        wall, hint = await in_thread(self._explain, job, output, sandbox, policy, failed=failed)
+        return Finished(exit_code, output, watch.note or hint, exit_code in CANNOT_RUN, wall if failed else None, left)
+
+    async def _wait(self, command: Command, timeout: float, background: bool) -> tuple[int | None, Background | None]:
+        left = None
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await command.exited.wait()
+            if self.lasting and command.is_running and (background or command.exit_code is not None):
+                left = Background(command.process, self.lasting.new_log())
+                command.log_to(left.log)
+            return command.exit_code, left
+        finally:
+            if left is None:
+                await to_the_end(command.stop())
+
+    def _explain(
+        self, job: Launch, output: str, sandbox: Sandbox | None, policy: Policy, *, failed: bool
+    ) -> tuple[Wall | None, str]:
+        text, wall, hint = " ".join(job.argv), None, ""
+        end = hints.telling_part(text, output, failed=failed)
+        if sandbox:
+            wall = hints.find_wall(end, policy, job.cwd, own_loopback=sandbox.name != "seatbelt")
             hint = hints.advice(wall, text, end, policy, read_only=self.read_only)
             if not sandbox.namespaces and self.private_paths and hints.DENIED.search(end):
                 hint = hints.holds_private(self.private_paths[0])
         if failed and not hint:
             hint = hints.missing_variable(end, self.env.keys() - self._variables.keys())
-        return Finished(exit_code, output, watch.note or hint, exit_code in CANNOT_RUN, wall if failed else None)
+        return wall, hint
 
     async def _sandbox(self) -> Sandbox | None:
         return None if self.no_sandbox and not self.read_only else await find_sandbox(self.env)
@@ -155,44 +219,48 @@ class Workspace:
         needed = self.root, real(self.cache), home(self.env), real(tempfile.gettempdir())
         return not any(path.is_relative_to(checkout) for path in needed)
 
-    def _prepare(
-        self, argv: list[str], sandbox: Sandbox | None, network: bool, cleanup: ExitStack
-    ) -> tuple[Launch, Policy | None, ProtectedPaths]:
-        scratch = real(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="relevo-", ignore_cleanup_errors=True)))
-        (temp := scratch / "tmp").mkdir()
-        mounted = self._mounts(sandbox)
+    def _prepare(self, argv: list[str], sandbox: Sandbox | None, lasting: Lasting) -> tuple[Launch, Policy]:
+        mounted, temp = self._mounts(sandbox), lasting.temp
         cwd = real(self.checkout) if self.checkout and mounted else self.root
-        env = cleanup.enter_context(self._environment(" ".join(argv), temp, mounted=mounted)) | {"PWD": str(cwd)}
+        env = self._environment(" ".join(argv), temp, mounted=mounted) | {"PWD": str(cwd)}
         if sandbox is None:
-            return Launch(argv, cwd, env), None, ProtectedPaths([], self.cache)
-        env |= toolchain_variables(self._variables, self._toolchains, temp, network)
+            return Launch(argv, cwd, env), Policy({}, network=True)
         for path in map(real, () if self.read_only else self.hidden):
             if self.root in path.parents:  # or a command could make it, and write the user's settings
                 path.mkdir(parents=True, exist_ok=True)
-        policy = self._policy(temp, network, mounted=mounted)
-        if self.checkout and not network:  # uv would build a copied project again, with tools that it cannot fetch
-            env |= {"UV_NO_SYNC": "1"} if (self.root / ".venv").is_dir() else {}
-        if sandbox.namespaces and policy.access_to(self._repository[0] / ".git") is not Access.WRITE:
-            env |= lfs_scratch(env, temp)
-        guarded = policy.protected if sandbox.namespaces else []
-        unguarded = [path for path in self.protected_paths if path not in guarded and path not in policy.rules]
-        watch = ProtectedPaths(unguarded, self.cache)
-        cleanup.callback(watch.finish)
-        if not sandbox.namespaces:
-            policy = replace(policy, protected=[])
-        return sandbox.confine(Launch(argv, cwd, env), policy), policy, watch
+        policy = self._policy(temp, mounted=mounted)
+        policy.rules[lasting.logs] = Access.READ
+        if sandbox.name == "landlock" and not sandbox.namespaces:  # it cannot keep a part of a folder read-only
+            policy.protected.clear()
+        return Launch(argv, cwd, env | self._sandbox_variables(temp, policy)), policy
 
-    @contextmanager
-    def _environment(self, command: str, temp: Path, *, mounted: bool) -> Iterator[dict[str, str]]:
-        env = dict(self._variables)
+    def _environment(self, command: str, temp: Path, *, mounted: bool) -> dict[str, str]:
+        env = self._variables | dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(temp))
         if self.checkout:
             env |= pnpm_variables(self._repository[0], self._toolchains)
         if self._checkout_top and not mounted:
             env |= Aim(self._repository[0], self._checkout_top).variables(self._variables, command, temp)
-        yield env
+        return env
 
-    def _policy(self, temp: Path, network: bool, *, mounted: bool) -> Policy:
-        rules = self._system
+    def _sandbox_variables(self, temp: Path, policy: Policy) -> dict[str, str]:
+        top = self._repository[0]
+        env = toolchain_variables(self._variables, self._toolchains, temp, self.allow_network)
+        if not self.checkout:  # pnpm refuses to add to packages that came from another store
+            store = pnpm_store(top)
+            env |= pnpm_variables(top, self._toolchains)
+            env |= {f"{prefix}_config_store_dir": str(store.parent) for prefix in ("pnpm", "npm") if store}
+        elif not self.allow_network and (self.root / ".venv").is_dir():
+            env["UV_NO_SYNC"] = "1"  # uv would build a copied project again, with tools that it cannot fetch
+        if policy.access_to(top / ".git") is not Access.WRITE:
+            env |= lfs_scratch(self._variables, temp)
+        return env
+
+    def _policy(self, temp: Path, *, mounted: bool) -> Policy:
+        rules, own = self._system, home(self.env)
+        shown = [self.own_path(real(self.root / path)) for path in self.allow_read]
+        around = any(map(own.is_relative_to, [self.root, *shown, *self._opened]))
+        if not around and os.access(own, os.F_OK) and not is_system_folder(own):
+            rules[own] = Access.NONE
         if self._checkout_top:  # with the checkout's code out of sight, testing it by mistake fails loudly
             rules[self._checkout_top] = Access.NONE
         rules |= {path: Access.READ for path in self.lent if path not in rules}
@@ -205,10 +273,24 @@ class Workspace:
         if not self.read_only:
             protected = [path for path in self._protection.mountable() if path not in rules]
             rules |= dict.fromkeys(self._protection.caches(), Access.WRITE)
-        policy = Policy(rules, network, protected)
+        paths, links = self._readable
+        policy = Policy(rules, self.allow_network, protected, links=links, ports=self.allow_port)
+        closed = {own, *map(real, SHARED)}  # and not credentials, which only the user can open
+        for path in paths:
+            if policy.deciding(path) in closed and policy.access_to(path) is Access.NONE:
+                rules[path] = Access.READ
+        rules |= {path: Access.READ for path in shown if policy.access_to(path) is Access.NONE}
         if not (mounted and self._checkout_top):
             return policy
         return at_checkout(policy, self._repository[0], self._checkout_top, self.history, temp.parent, self.lent)
+
+    @cached_property
+    def _readable(self) -> tuple[list[Path], list[Path]]:
+        """What commands need in closed folders, outermost first, and the links that lead there."""
+        root = real(self.checkout or self.root)
+        paths = readable(self.env, root, repository(root))
+        named = [*paths, *(self.root / path for path in (*self.allow_read, *self.allow_write))]
+        return sorted(set(map(real, paths))), sorted({link for path in named for link in links_to(path)})
 
     @cached_property
     def _checkout_top(self) -> Path | None:

@@ -36,6 +36,8 @@ def with_commands(questions: Iterable[Question]) -> list[str]:
         lines.append(f"{question.task} asks: {text_of(question)}".replace("\n", "\n    "))
         if question.kind == "approval":
             lines += [f"  Allow it:  relevo answer {question.id} yes", f"  Refuse it: relevo answer {question.id} no"]
+            if question.always:
+                lines.append(f"  Allow each `{exact(question.always)}` in this run: relevo answer {question.id} always")
         else:
             lines += [*listed_options(question), f'  relevo answer {question.id} "TEXT"']
     return lines

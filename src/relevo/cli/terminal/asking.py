@@ -12,6 +12,7 @@ from relevo.domain.errors import UsageError
 from relevo.domain.lifecycle import RUN_ENDED
 from relevo.domain.messages import User
 from relevo.domain.results import Question, Result
+from relevo.domain.text import line
 
 
 class Asking:
@@ -90,5 +91,6 @@ def echo(words: str) -> list[str]:
 
 def _hint(question: Question) -> str:
     if question.kind == "approval":
-        return "yes to allow it; no, or what to do instead, to refuse"
+        always = f"always, for each `{line(question.always, 40)}`; " if question.always else ""
+        return f"yes to allow it; {always}no, or what to do instead, to refuse"
     return "A number, or your own answer" if is_numbered(question) else "Your answer"

@@ -13,6 +13,7 @@ FLAGS = {
     "write": "--bind-try",
     "empty": "--tmpfs",
     "null": "--dev-bind",
+    "link": "--symlink",
     "seal": "--remount-ro",
 }
 

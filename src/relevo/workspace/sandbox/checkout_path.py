@@ -31,7 +31,8 @@ def at_checkout(
     for path in lent:  # the checkout's own shows through
         rules[path], sources[path] = Access.READ, path
     protected = [*policy.protected, *(twin(path) for path in policy.protected if path.is_relative_to(worktree))]
-    return replace(policy, rules=rules, protected=protected, sources=sources)
+    links = [link for link in policy.links if not link.is_relative_to(checkout)]
+    return replace(policy, rules=rules, protected=protected, links=links, sources=sources)
 
 
 def _redirected(worktree: Path, history: Path, scratch: Path) -> Iterator[tuple[Path, Path]]:
@@ -42,5 +43,6 @@ def _redirected(worktree: Path, history: Path, scratch: Path) -> Iterator[tuple[
         folders = [real(file.parents[1] / name) for name in os.fsdecode(file.read_bytes()).splitlines()]
         alias = scratch / "history"
         seen = [alias / each.relative_to(history) if history in each.parents else each for each in folders]
-        copy.write_bytes(b"".join(bytes(folder) + b"\n" for folder in seen))
+        if not copy.exists():  # an earlier command's git may be reading it
+            copy.write_bytes(b"".join(bytes(folder) + b"\n" for folder in seen))
         yield file, copy

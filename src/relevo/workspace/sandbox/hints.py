@@ -2,13 +2,16 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
+from relevo.domain.options import LOWEST_PORT
 from relevo.workspace.paths import real
+from relevo.workspace.sandbox.listeners import tcp_listeners
 from relevo.workspace.sandbox.policy import Access, Policy
 
 DENIED = re.compile(
@@ -65,7 +68,7 @@ def find_wall(output: str, policy: Policy, cwd: Path, *, own_loopback: bool) -> 
         refused = [line for line in lines if _NO_CONNECTION.search(line)]
         for port in {int(port) for line in refused for port in _LOCAL_PORT.findall(line)}:
             if _is_served(port):
-                return Wall("port", str(port))
+                return Wall("port", str(port)) if port >= LOWEST_PORT else Wall("network")
         if _NO_NETWORK.search(output) or (refused and not own_loopback):
             return Wall("network")
     for line in [line for line in lines if DENIED.search(line) or _MISSING.search(line)][:_MOST_LINES]:
@@ -76,9 +79,8 @@ def find_wall(output: str, policy: Policy, cwd: Path, *, own_loopback: bool) -> 
 
 
 def _is_served(port: int) -> bool:
-    """Whether a program outside the sandbox listens there. Where the system does not tell, it may."""
-    tables = [table.read_text() for table in Path("/proc/net").glob("tcp*")]
-    return not tables or any(re.search(rf":{port:04X} 0+:0000 0A", table) for table in tables)
+    """Whether a program listens there. Only Linux tells."""
+    return sys.platform != "linux" or bool(tcp_listeners(port))
 
 
 def _paths(line: str, cwd: Path) -> list[Path]:

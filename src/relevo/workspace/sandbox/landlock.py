@@ -1,10 +1,7 @@
-"""A policy as the lists of allowed paths that Landlock and Seatbelt take."""
+"""A policy as the lists of allowed paths that Landlock takes."""
 
 import os
 from collections.abc import Iterator
-from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,26 +13,31 @@ from relevo.workspace.sandbox.process import Launch
 DEVICES = ("null", "zero", "full", "random", "urandom", "fd", "tty", "ptmx", "pts", "shm")
 
 
-def confine(job: Launch, policy: Policy, *, namespaces: bool, sockets: bool) -> Launch:
-    devices = {Path("/dev"): Access.NONE} | {Path("/dev", name): Access.WRITE for name in DEVICES}
-    wanted = policy.rules
+def confine(job: Launch, policy: Policy, *, version: int, namespaces: bool) -> Launch:
+    rules = policy.rules
     if namespaces:  # mounts hide and protect the rest, and /tmp is one of them
-        writable = [Path("/tmp"), *(path for path, access in wanted.items() if access is Access.WRITE)]
-        wanted = {Path("/"): Access.READ} | dict.fromkeys(writable, Access.WRITE)
-    rules = {str(path): access for path, access in (devices | wanted).items()}
-    grants = [grant for path, access in rules.items() for grant in _grants(path, access, rules)]
+        writable = [Path("/tmp"), *(path for path, access in rules.items() if access is Access.WRITE)]
+        rules = {Path("/"): Access.READ} | dict.fromkeys(writable, Access.WRITE)
     return replace(
         job,
         rules={
-            "nono": _native_module(),
-            "read": [path for path, access in grants if access is Access.READ],
-            "write": [path for path, access in grants if access is Access.WRITE],
+            **grants(rules),
             "mounts": [mount for mount in mounts(policy) if mount[1] != "/"] if namespaces else [],
             "network": policy.network,
             "namespaces": namespaces,
-            "sockets": sockets,
+            "version": version,
         },
     )
+
+
+def grants(wanted: dict[Path, Access]) -> dict[str, list[str]]:
+    """The paths to `read` and to `write`."""
+    devices = {Path("/dev"): Access.NONE} | {Path("/dev", name): Access.WRITE for name in DEVICES}
+    rules = {str(path): access for path, access in (devices | wanted).items()}
+    found = [grant for path, access in rules.items() for grant in _grants(path, access, rules)]
+    return {
+        kind.name.lower(): [path for path, access in found if access is kind] for kind in (Access.READ, Access.WRITE)
+    }
 
 
 def _grants(path: str, access: Access, rules: dict[str, Access]) -> Iterator[tuple[str, Access]]:
@@ -49,10 +51,3 @@ def _grants(path: str, access: Access, rules: dict[str, Access]) -> Iterator[tup
             names = [entry.path for entry in entries if entry.path not in rules and not entry.is_symlink()]
         for name in names:
             yield from _grants(name, access, beneath)
-
-
-@cache
-def _native_module() -> str:
-    package = find_spec("nono_py")
-    module = package and PathFinder.find_spec("_nono_py", package.submodule_search_locations)
-    return module.origin if module and module.origin else "nono_py"

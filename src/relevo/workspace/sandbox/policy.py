@@ -1,7 +1,7 @@
 """What a command may reach, said once for every sandbox."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from enum import IntEnum
 from pathlib import Path
 
@@ -39,14 +39,17 @@ class Policy(Struct, frozen=True):
     network: bool
     protected: list[Path] = []  # read-only, although inside a writable folder
     sources: dict[Path, Path] = {}  # where a mount shows another path's content, that path
+    links: list[Path] = []  # on the way to what may be read; a mount that hides them makes them again
+    ports: tuple[int, ...] = ()  # of this machine, open although the network is not
+
+    def deciding(self, path: Path) -> Path | None:
+        """The nearest path around `path` that has a rule, or is protected."""
+        return next((each for each in (path, *path.parents) if each in self.rules or each in self.protected), None)
 
     def access_to(self, path: Path) -> Access:
-        for each in path, *path.parents:
-            if each in self.protected:
-                return Access.READ
-            if each in self.rules:
-                return self.rules[each]
-        return Access.NONE
+        if (deciding := self.deciding(path)) is None:
+            return Access.NONE
+        return Access.READ if deciding in self.protected else self.rules[deciding]
 
     def source_of(self, path: Path) -> Path:
         """Where on the machine that lies which commands see at `path`."""
@@ -54,23 +57,15 @@ class Policy(Struct, frozen=True):
         return self.sources[mount] / path.relative_to(mount) if mount else path
 
 
+def is_system_folder(path: Path) -> bool:
+    """A service's or a container's user may have one of these for a home, and commands need it."""
+    return str(path) in ("/", "/bin", "/usr", "/usr/bin", "/usr/sbin", "/dev", "/dev/null", "/etc", "/var")
+
+
 def system_rules(env: Mapping[str, str], passed: tuple[str, ...] = ()) -> dict[Path, Access]:
     """Everything can be read, except credentials and what other programs keep in shared folders."""
     rules = {Path("/"): Access.READ} | dict.fromkeys(map(real, SHARED), Access.NONE)
-    for path in _needed(env):
-        if any(real(shared) in path.parents for shared in SHARED) and os.access(path, os.F_OK):
-            rules[path] = Access.READ
     own = home(env)
     named = [env.get(name, "") for name in CREDENTIAL_VARIABLES if name not in passed]
     credentials = [f"{own}/{name}" for name in CREDENTIALS] + ":".join(named).split(":") + ["/etc/shadow"]
     return rules | {real(path): Access.NONE for path in credentials if os.access(path, os.F_OK)}
-
-
-def _needed(env: Mapping[str, str]) -> Iterator[Path]:
-    """What commands need even if it lies in a shared folder."""
-    yield from (home(env), real("/etc/resolv.conf"))
-    for name in "PATH", "PYTHONPATH", "VIRTUAL_ENV":
-        for folder in map(Path, env.get(name, "").split(os.pathsep)):
-            yield folder
-            if folder.name == "bin":
-                yield folder.parent

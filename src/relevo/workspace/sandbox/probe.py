@@ -1,5 +1,6 @@
 """Finding the best sandbox that really works on this machine."""
 
+import os
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
@@ -8,21 +9,32 @@ from typing import Literal
 
 from msgspec import Struct
 
-from relevo.workspace.sandbox import bubblewrap, landlock
+from relevo.workspace.sandbox import bubblewrap, landlock, seatbelt
+from relevo.workspace.sandbox.kernel import landlock_version
 from relevo.workspace.sandbox.policy import Policy, system_rules
 from relevo.workspace.sandbox.process import Launch, launch
+from relevo.workspace.sandbox.socket_filter import CALLS
+
+CLOSES_UNIX_SOCKETS = 9  # the first version of Landlock that does
 
 
 class Sandbox(Struct, frozen=True):
     name: Literal["bubblewrap", "landlock", "seatbelt"]
     program: str = ""
-    namespaces: bool = False  # it can protect paths inside the workspace, and has a loopback of its own
-    sockets: bool = False  # Landlock can keep commands from other programs' Unix sockets
+    namespaces: bool = False  # it can mount, and has a loopback of its own
+    version: int = 0  # Landlock's
 
     def confine(self, job: Launch, policy: Policy) -> Launch:
         if self.name == "bubblewrap":
             return bubblewrap.confine(job, policy, self.program)
-        return landlock.confine(job, policy, namespaces=self.namespaces, sockets=self.sockets)
+        if self.name == "seatbelt":
+            return seatbelt.confine(job, policy)
+        return landlock.confine(job, policy, version=self.version, namespaces=self.namespaces)
+
+    def filters_sockets(self, policy: Policy) -> bool:
+        """Whether only the socket filter can keep commands from the network, or from other programs' sockets."""
+        is_alone = self.name == "landlock" and not self.namespaces
+        return is_alone and (not policy.network or self.version < CLOSES_UNIX_SOCKETS)
 
 
 _works: dict[Sandbox, bool] = {}
@@ -42,33 +54,39 @@ async def find_sandbox(env: Mapping[str, str]) -> Sandbox | None:
 
 def _candidates(env: Mapping[str, str]) -> Iterator[Sandbox]:
     if sys.platform == "darwin":
-        yield Sandbox("seatbelt")
+        if seatbelt.native_module():
+            yield Sandbox("seatbelt")
         return
     if program := shutil.which("bwrap", path=env.get("PATH")):
         yield Sandbox("bubblewrap", program, namespaces=True)
-    for namespaces in True, False:
-        for sockets in True, False:
-            yield Sandbox("landlock", namespaces=namespaces, sockets=sockets)
+    if version := landlock_version():
+        yield Sandbox("landlock", namespaces=True, version=version)
+        if os.uname().machine in CALLS:
+            yield Sandbox("landlock", version=version)
 
 
 async def sandbox_report(env: Mapping[str, str]) -> list[str]:
     """Which sandbox works, and then a line for each thing that it cannot guard."""
     sandbox = await find_sandbox(env)
     if sandbox is None:
-        return ["No sandbox works here, so each command needs approval. Install bubblewrap, or pass --no-sandbox."]
+        fix = "Run Relevo on Python 3.14 or earlier" if sys.platform == "darwin" else "Install bubblewrap"
+        return [f"No sandbox works here, so each command needs approval. {fix}, or pass --no-sandbox."]
     lines = [f"Commands run under {sandbox.name}."]
-    if sandbox.name == "bubblewrap":
-        return [*lines, "Unix sockets outside /run, /tmp and the credential folders can be reached."]
-    if not sandbox.namespaces:
-        lines += [
-            "A command can change .git and ignored files. Changes to git's hooks and config, .relevo and .env files "
-            "are undone when it ends, and a deleted .git is put back if it is on the file system of Relevo's home.",
-            "Tests that use loopback need --allow-network.",
-        ]
-    if not sandbox.sockets:
-        lines.append("Other programs' Unix sockets, such as Docker's, can be reached.")
     if sandbox.name == "seatbelt":
-        return [*lines, "A process that leaves its process group can outlive its command."]
+        return [
+            *lines,
+            "Tests that use loopback need --allow-network.",
+            "A process that leaves its process group can outlive its task.",
+        ]
+    if sandbox.namespaces and sandbox.version < CLOSES_UNIX_SOCKETS:
+        lines.append("Unix sockets outside /run, /tmp and the home folder can be reached.")
+    if sandbox.name == "bubblewrap":
+        return lines
+    if not sandbox.namespaces:
+        lines.append(
+            "A command can change .git and ignored files. Changes to git's hooks and config and to .relevo are "
+            "undone when it ends, and a deleted .git is put back if it is on the file system of Relevo's home."
+        )
     return [
         *lines,
         "A command can change the modes and times of files outside the workspace, and use /dev/shm and /dev/pts.",

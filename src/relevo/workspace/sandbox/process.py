@@ -9,8 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from relevo.domain.text import clean
 
@@ -25,6 +27,7 @@ class Launch(Struct, frozen=True):
     cwd: Path
     env: Mapping[str, str]
     rules: dict[str, object] | None = None  # for Landlock or Seatbelt
+    handle: int | None = None  # an open file that it inherits
 
 
 class Output(asyncio.SubprocessProtocol):
@@ -59,21 +62,30 @@ class Output(asyncio.SubprocessProtocol):
         return f"{head}\n[… about {left_out + 2 * LONGEST_SECRET:,} bytes left out …]\n{tail}"
 
 
-async def launch(job: Launch, *, timeout: float, stdin: str | None = None) -> tuple[int | None, Output]:
+def framed(value: dict[str, Any]) -> bytes:
+    """As the launcher reads it."""
+    data = marshal.dumps(value)
+    return len(data).to_bytes(8, "big") + data
+
+
+def order(job: Launch) -> bytes:
+    return framed(asdict(job) | {"argv": list(job.argv), "cwd": str(job.cwd), "env": dict(job.env)})
+
+
+async def launch(job: Launch, *, timeout: float | None, stdin: str | None = None) -> tuple[int | None, Output]:
     """The exit code (None at the time-out) and the output. When this ends, in any way, so have the processes."""
     loop = asyncio.get_running_loop()
-    order = marshal.dumps({"argv": list(job.argv), "cwd": str(job.cwd), "env": dict(job.env), "rules": job.rules})
     lifeline, far_end = socket.socketpair()
     with lifeline:
         with far_end:
             process, output = await loop.subprocess_exec(
                 Output,
-                *(sys.executable, "-I", "-S", "-X", "utf8", LAUNCHER, str(far_end.fileno())),
+                *(sys.executable, "-I", "-S", "-X", "utf8", LAUNCHER, "launch", str(far_end.fileno())),
                 stdin=DEVNULL if stdin is None else PIPE,
                 stdout=PIPE,
                 stderr=STDOUT,
                 env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
-                pass_fds=[far_end.fileno()],
+                pass_fds=[far_end.fileno(), *filter(None, [job.handle])],
                 start_new_session=True,  # Ctrl-C is for the worker to handle
             )
         try:
@@ -82,7 +94,7 @@ async def launch(job: Launch, *, timeout: float, stdin: str | None = None) -> tu
             lifeline.setblocking(False)
             async with asyncio.timeout(timeout):
                 with suppress(ConnectionError):  # the launcher failed to start, and its output says why
-                    await loop.sock_sendall(lifeline, len(order).to_bytes(8, "big") + order)
+                    await loop.sock_sendall(lifeline, order(job))
                 await output.exited.wait()
             return process.get_returncode(), output
         except TimeoutError:

@@ -27,10 +27,14 @@ class ProtectedPaths:
                 noticed += [path / "HEAD", path / "index", path / "logs/HEAD"]
                 with suppress(OSError):
                     self.spare = None if path.is_symlink() else Spare(path, keep_in)
-            elif path.name == ".relevo" or ((path.name == ".git" or is_env_file(path.name)) and path.is_file()):
+            elif path.name == ".relevo" or (path.name == ".git" and path.is_file()):
                 self.restored.append(path)
             else:
                 noticed.append(path)
+        # The user may edit these at any time, so they are not put back. What they held is kept.
+        self.env_files = {
+            path: found for each in noticed if is_env_file(each.name) and each.is_file() for path, found in _read(each)
+        }
         self.contents, self.stamps = self._contents(), {path: _stamp(path) for path in noticed}
 
     def _contents(self) -> dict[Path, Content]:
@@ -46,6 +50,9 @@ class ProtectedPaths:
             )
         if touched := [path for path, stamp in self.stamps.items() if _stamp(path) != stamp]:
             notes.append(f"Protected, but changed while the command ran: {_names(touched)}. Say so in your report.")
+        for path in self.env_files.keys() & touched:
+            _write(copy := self._kept / path.relative_to(path.anchor), self.env_files[path])
+            notes.append(f"{path.name} as it was before is in {copy}.")
         self.undone, self.note = bool(changed), " ".join(notes)
 
     def _recover_git(self) -> list[Path]:
