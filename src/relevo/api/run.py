@@ -155,6 +155,10 @@ class Run:
             return await changes.redo(self._runtime, self.id)
         return await changes.apply(self._runtime, self.id, await self._require(task))
 
+    async def discard(self, task: str) -> None:
+        """Drop a held-back patch or a dead letter. `retry` then passes the task over, unless it is named."""
+        await changes.discard_task(self._runtime, self.id, await self._require(task))
+
     async def undo(self, *, unsure_too: bool = False) -> Undone:
         """Revert the run's own changes. `unsure_too` adds those made during long commands, which may be yours."""
         return await changes.undo(self._runtime, self.id, unsure_too=unsure_too)

@@ -147,6 +147,9 @@ COMMANDS = {
         "put back what undo took out, or apply a held-back patch",
         (RUN, _task("the task whose patch was held back")),
     ),
+    "discard": Command(
+        "diff_undo_apply:discard", "drop a held-back patch or a dead letter", (RUN, _value("task", "TASK", "its task"))
+    ),
     "worker": Command("worker:worker", "claim tasks until stopped", WORKING),
     "serve": Command(
         "serve:serve",

@@ -123,11 +123,11 @@ def _go(text: str) -> _Read:
 # In order of how much they tell.
 _ERRORS = (
     r"^(?:FAILED|ERROR) \S+ - .+$",
-    r"^\s*(?:E +|Uncaught )?(?:\w+\.)*\w*(?:Error|Exception)(?: \[\w+\])?: .+$",
+    r"^[ \t]*(?:E +|Uncaught )?(?:\w+\.)*\w*(?:Error|Exception)(?: \[\w+\])?: .+$",
     r"^(?:\S+:\d+:? (?:- )?|\S+\(\d+,\d+\): )?(?:fatal )?error(?:\[\w+\]| TS\d+)?: (?!.*test failed).+$",
-    r"^\s*\S+\.go:\d+(?::\d+)?: .+$|^panic: .+$",
+    r"^[ \t]*\S+\.go:\d+(?::\d+)?: .+$|^panic: .+$",
     r"^thread .* panicked at .*\n.*$",
-    r"^\s*(?:FAILED|FAIL:?|--- FAIL:|not ok|●|✖) +\S.*$",
+    r"^[ \t]*(?:FAILED|FAIL:?|--- FAIL:|not ok|●|✖) +\S.*$",
 )
 _SIGN_OFF = re.compile(r"\s*(?:g?make(?:\[\d+\])?: (?:\*\*\* \[|Leaving)|npm (?:error|ERR!)|.?ELIFECYCLE|Node\.js v)")
 

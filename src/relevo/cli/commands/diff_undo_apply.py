@@ -1,4 +1,4 @@
-"""`relevo diff`, `undo` and `apply`."""
+"""`relevo diff`, `undo`, `apply` and `discard`."""
 
 import shlex
 import sys
@@ -71,3 +71,13 @@ def _each(sentence: str, names: Sequence[str]) -> str:
     if len(names) > MOST_NAMED:
         lines.append(f"The same goes for {len(names) - MOST_NAMED:,} more files, which --json names.")
     return "\n".join(lines)
+
+
+async def discard(arguments: Namespace) -> int:
+    async with anywhere(arguments) as relevo:
+        await (await relevo.get(arguments.run)).discard(arguments.task)
+    if arguments.json:
+        say_json({"discarded": arguments.task})
+    else:
+        say(f"Discarded {arguments.task}")
+    return 0
