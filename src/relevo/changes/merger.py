@@ -104,9 +104,9 @@ class _Batch:
             if not await self._store.read(merges.are_queued, target.run, [patch]):
                 continue
             self._work |= await self._store.read(changes.work, target.run, patch.task)
-            if not self._work[patch.task].patch:  # a merger was killed as it wrote, and the write has been finished
-                *_, change = await self._store.read(changes.made, target.run, patch.task)
-                await self._judge({patch: verdicts.landed(change)})
+            is_used_up = not self._work[patch.task].patch  # as when a merger was killed, and its write was finished
+            if is_used_up and (made := await self._store.read(changes.made, target.run, patch.task)):
+                await self._judge({patch: verdicts.landed(made[-1])})
             elif patch.made_for not in (None, checked_out):
                 await self._judge({patch: verdicts.left_branch(patch.made_for, checked_out)})
             else:

@@ -45,7 +45,7 @@ _VITEST = _Runner(
 _CARGO = _Runner(
     total=r"^test result: .*$",
     passed=r"^test (.+?)(?: \(line \d+\))?(?: - [\w ]+)? \.\.\. ok$",
-    failed=r"^(?:test (.+?)(?: \(line \d+\))?(?: - [\w ]+)? \.\.\. FAILED|error: .*test failed, to rerun pass (.*))$",
+    failed=r"^(?:test (.+?)(?: \(line \d+\))?(?: - [\w ]+)? \.\.\. FAILED| +process didn't exit .* \((signal: .*)\))$",
 )
 
 
@@ -80,7 +80,7 @@ def _vitest(text: str) -> _Read:
 
 
 def _cargo(text: str) -> _Read:
-    """A test program that crashes prints no totals, but Cargo names it among the failures."""
+    """A test program that crashes prints no totals, so its signal counts as a failure."""
     return _counted(_CARGO, text)
 
 
@@ -123,11 +123,12 @@ def _go(text: str) -> _Read:
 # In order of how much they tell.
 _ERRORS = (
     r"^(?:FAILED|ERROR) \S+ - .+$",
-    r"^[ \t]*(?:E +|Uncaught )?(?:\w+\.)*\w*(?:Error|Exception)(?: \[\w+\])?: .+$",
-    r"^(?:\S+:\d+:? (?:- )?|\S+\(\d+,\d+\): )?(?:fatal )?error(?:\[\w+\]| TS\d+)?: (?!.*test failed).+$",
+    r"^[ \t]*(?:E +|Uncaught )?(?:\w+\.)*\w*(?:Error|Exception)(?: \[\w+\])?: (?!Failed to import test).+$",
+    r"^(?:\S+:\d+:? (?:- )?|\S+\(\d+,\d+\): )?(?:fatal )?error(?:\[\w+\]| TS\d+)?: (?!.* failed[,:]).+$",
     r"^[ \t]*\S+\.go:\d+(?::\d+)?: .+$|^panic: .+$",
     r"^thread .* panicked at .*\n.*$",
-    r"^[ \t]*(?:FAILED|FAIL:?|--- FAIL:|not ok|●|✖) +\S.*$",
+    r"^ +● (?!Console$).+\n\n.*$",
+    r"^[ \t]*(?:FAILED|FAIL:?|--- FAIL:|not ok|✖) +\S.*$",
 )
 _SIGN_OFF = re.compile(r"\s*(?:g?make(?:\[\d+\])?: (?:\*\*\* \[|Leaving)|npm (?:error|ERR!)|.?ELIFECYCLE|Node\.js v)")
 
