@@ -136,7 +136,7 @@ async def test_a_killed_worker_leaves_its_queue_to_another(fleet, provider):
 
 @pytest.mark.parametrize("branch", [None, "night"])
 async def test_a_kill_at_any_commit_lands_each_good_patch_once(tmp_path, branch):
-    for fatal in count(12 + bool(branch), 7):
+    for fatal in count(13, 17):
         (folder := tmp_path / str(fatal)).mkdir()
         with Provider() as provider, Site(folder, provider) as site:
             commit(site, {"a": "a"})
@@ -151,6 +151,7 @@ async def test_a_kill_at_any_commit_lands_each_good_patch_once(tmp_path, branch)
                 assert fatal > 30
                 return
             result = await later(site, "resume")
+            assert {gap.cause for gap in result.gaps} <= {"check"}, (fatal, result.gaps)
             wrote = {f"w{n}" for n in range(3) if "unknown" not in provider.of(f"[w{n}]")[-1].results[-1]}
             landed = git(site, "ls-tree", "--name-only", branch).split() if branch else files(site.workspace)
             assert wrote - {"w1"} <= set(landed) - {"a"} == set(result.changed_files) <= {"w0", "w2"}, fatal
