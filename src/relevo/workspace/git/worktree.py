@@ -45,6 +45,7 @@ class Worktree:
 
     def create(self, tree: str, base: str, most_bytes: float) -> None:
         """Git in the worktree shows `tree` as uncommitted work on `base`."""
+        vars(self).pop("_git", None)  # its folder went with the worktree that a kill left here
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         if not (pool.take(self._pool, self.folder) and self._mirror.load()):
             remove(self.folder)
