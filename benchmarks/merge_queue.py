@@ -77,7 +77,7 @@ async def growth() -> None:
         with project() as (site, provider):
             plan, before = plan_of(provider, count), sum(os.times()[:4])
             result = await site.run("", plan=plan, check=["true"], concurrency=CONCURRENCY)
-            assert len(result.changed_files) == count
+            assert len(result.changed_files) == count, result.gaps
             print(f"{count} patches: {(sum(os.times()[:4]) - before) / count * 1000:.0f} ms of CPU for each")
 
 

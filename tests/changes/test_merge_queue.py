@@ -241,11 +241,12 @@ async def test_the_closing_lines_name_files_checks_removed_tests_and_a_rewritten
     tests = "import unittest\nclass T(unittest.TestCase):\n def test_a(self): pass\n def test_b(self): pass\n"
     commit(site, {"test_it.py": tests, "Makefile": "lint:\n\tfalse\n"})
     plan = delegate(writer("cheat", check="make lint"), writer("idle"))
-    provider.on("[root]", plan, "Done.")
+    provider.on("[root]", plan, shell("touch notes"), "Done.")
     provider.on("[cheat]", shell("sed -i s/false/true/ Makefile; sed -i /test_b/d test_it.py"), "Done.")
     provider.on("[idle]", "All fixed.")
     said = (await asyncio.to_thread(site.cli, "run", "[root]")).stderr
-    assert "Changed: Makefile, test_it.py" in said and "Checks passed: `make lint`, `" in said
+    assert "Unchecked (root): " in said
+    assert "Changed: Makefile, notes, test_it.py" in said and "Checks passed: `make lint`, `" in said
     assert "changes Makefile, which defines `make lint`" in said and re.search(r"removed or skipped: \S*test_b", said)
     assert (
         "idle: no files changed" in said and named(await later(site, "show"))["idle"].evidence[0] == "no files changed"

@@ -25,7 +25,6 @@ from relevo.tools.suite_output import Tests, read_tests
 from relevo.tools.testing import suite_command
 from relevo.workspace import Finished, Workspace
 
-UNCHECKED = "the patch had no check"
 NAMES_SHOWN = 10
 T = TypeVar("T")
 

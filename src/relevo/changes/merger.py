@@ -18,6 +18,7 @@ from relevo.domain.merges import Queued, Verdict
 from relevo.domain.results import Caveat
 from relevo.domain.runs import Outcome
 from relevo.domain.text import line
+from relevo.domain.verdict import UNCHECKED
 from relevo.ledger import changes, merges
 from relevo.task.commands import as_curable, meets_wall
 from relevo.task.job import Job
@@ -208,7 +209,7 @@ class _Batch:
         commands = (*step.patch.checks, *self._suite)
         caveats = await in_thread(changed_definitions, self._target.repo, commands, step.merged.edits)
         if step.merged.edits and not (seen.checks or seen.caveats):
-            caveats.append(Caveat("unchecked", checks.UNCHECKED))
+            caveats.append(Caveat("unchecked", UNCHECKED))
         return checks.noting(seen, [*caveats, *filter(None, [self._flaky.get(step.patch.task)])])
 
     async def _land(self, passed: Sequence[tuple[_Step, Outcome]], tried: str, paths: set[bytes], rounds: int) -> bool:

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from relevo.domain.changes import Change
 from relevo.domain.lifecycle import TASK_MISSING, RunStatus, TaskStatus
 from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.reasons import Reason
-from relevo.domain.results import Gap
+from relevo.domain.results import Caveat, Gap
 from relevo.domain.runs import Outcome
+
+UNCHECKED = "the patch had no check"
 
 
 class Part(Struct, frozen=True):
@@ -39,6 +43,20 @@ def gaps(parts: Sequence[Part]) -> tuple[Gap, ...]:
 
 def gap(task: str, status: TaskStatus, reason: Reason | None) -> Gap:
     return Gap.of(task, reason) if reason and str(reason) else Gap(task, status)
+
+
+def caveats(parts: Sequence[Part], made: Sequence[Change]) -> tuple[Caveat, ...]:
+    """All that went unchecked in the run's changes."""
+    outcomes = [(part, part.outcome) for part in parts if part.outcome]
+    noted = [(change.task, change.caveats) for change in made]
+    noted += [(part.spec.name, outcome.caveats) for part, outcome in outcomes if part.status == "succeeded"]
+    checked = {check.task for _, outcome in outcomes for check in outcome.checks}
+    if None not in checked:  # which stands for a check on the whole result
+        wrote = {change.task for change in made if change.kind != "merge" and change.edits} - checked
+        noted += [
+            (part.spec.name, (Caveat("unchecked", UNCHECKED),)) for part, _ in outcomes if part.spec.name in wrote
+        ]
+    return tuple(dict.fromkeys(replace(caveat, task=task) for task, each in noted for caveat in each))
 
 
 def answer(parts: Sequence[Part], ended: bool) -> str:

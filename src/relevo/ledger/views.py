@@ -145,14 +145,11 @@ async def result(tx: Tx, run: str) -> Result:
     every = list(map(_part, rows, states))
     answer = verdict.answer(every, ended=known.status in RUN_ENDED)
     made = await changes.made(tx, run) if asked.workspace else []
-    noted = [(change.task, change.caveats) for change in made]
-    noted += [(part.spec.name, part.outcome.caveats) for part in every if part.outcome and part.status == "succeeded"]
-    caveats = (msgspec.structs.replace(caveat, task=task) for task, each in noted for caveat in each)
     return msgspec.structs.replace(
         known,
         commit=next((change.commit for change in reversed(made) if change.commit), None),
         changed_files=changed_files(made),
-        caveats=tuple(dict.fromkeys(caveats)),
+        caveats=verdict.caveats(every, made),
         answer=answer,
         gaps=verdict.gaps(every),
         tasks=tuple(map(_task, every[1:], states[1:])),

@@ -60,8 +60,6 @@ def about_changes(result: Result) -> list[str]:
         lines.append(f"{_CAVEATS.get(kind, 'Note')} ({_some(tasks)}): {text}")
     if len(by_caveat) > MOST_CAVEATS:
         lines.append(f"{len(by_caveat) - MOST_CAVEATS:,} more notes: relevo show {result.run_id} --json")
-    if files and not (result.checks or result.caveats):
-        lines.append("Unchecked: no check ran on these changes. Give one with --check.")
     return lines
 
 
