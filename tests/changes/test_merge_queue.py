@@ -1,9 +1,12 @@
 import asyncio
+import fcntl
 import json
+import os
 import re
 import signal
 import subprocess
 import sys
+import threading
 from itertools import count
 from pathlib import Path
 
@@ -14,7 +17,7 @@ from support.site import Site, delegate, eventually, named
 
 from relevo.changes import checks
 from relevo.domain.errors import NotFoundError
-from relevo.workspace.git import writing
+from relevo.workspace.git import pool, writing
 
 DYING = Path(__file__).parents[1] / "support" / "dying.py"
 
@@ -304,3 +307,17 @@ async def test_a_batchs_commits_are_signed_in_the_projects_style_and_say_which_w
     first, last = (git(site, "cat-file", "commit", each) for each in ("night^", "night"))
     assert "Relevo-Tested: 1 commit later" in first and "Relevo-Tested: this commit" in last
     assert "BEGIN SSH SIGNATURE" in first and max(map(len, last.splitlines())) <= 100
+
+
+async def test_work_is_not_lost_in_a_worktree_whose_last_lock_lingers(site, provider, monkeypatch):
+    commit(site, {"a": "a"})
+    give = pool.give
+
+    def while_a_child_starts(idle, folder):
+        fcntl.flock(handle := os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
+        threading.Timer(0.5, os.close, [handle]).start()
+        give(idle, folder)
+
+    monkeypatch.setattr(pool, "give", while_a_child_starts)
+    result = await site.run("", plan=writers(provider, ["good"] * 2), concurrency=1)
+    assert result.changed_files == ("w0", "w1")

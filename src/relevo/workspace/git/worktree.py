@@ -50,7 +50,9 @@ class Worktree:
         if not (pool.take(self._pool, self.folder) and self._mirror.load()):
             remove(self.folder)
             self.folder.mkdir(mode=0o700)
-        self.hold()
+        # A child process that is just starting may still have the last task's lock. Without ours, no work is saved.
+        self._held = os.open(self.folder, os.O_RDONLY)
+        fcntl.flock(self._held, fcntl.LOCK_EX)
         self.copied = self._mirror.survey(map(os.fsdecode, self.repo.closed), only={".git": "modules"})
         self._make_room(most_bytes)
         self._check_out(tree, refresh=self._mirror.update(self.copied) > MANY_FILES)
