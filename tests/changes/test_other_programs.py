@@ -46,7 +46,7 @@ async def test_a_coding_programs_file_tool_cannot_write_the_checkout(site, provi
     programs.install(site, provider)
     commit(site, {".gitignore": "dist/\n", "dist/lib.js": "built\n"})
     stray = programs.writes(agent, str(site.workspace / "stray.txt"), "x")
-    provider.on("[job]", stray, programs.runs(agent, "echo more >> dist/lib.js; cat dist/lib.js"), "Done.")
+    provider.on("[job]", stray, programs.runs(agent, "echo more >> dist/lib.js; xargs < dist/lib.js"), "Done.")
     await site.run("", plan=[task("job", "developer", agent=agent, check="false", max_attempts=1)])
-    assert "built\nmore" in provider.requests[-1].results[-1]
+    assert "built more" in provider.requests[-1].results[-1]
     assert (site.read("stray.txt"), site.read("dist/lib.js")) == (None, "built\n")
