@@ -100,8 +100,9 @@ def added_time(body: dict) -> None:
                     assert b"message_stop" in connection.getresponse().read()
                     times[address].append(time.perf_counter() - began)
                     time.sleep(0.01)  # as if for a tool
-    added = statistics.median(times[url]) - statistics.median(times[provider.url])
-    print(f"a request of {len(data) // 1000} kB: the gateway adds {added * 1000:.1f} ms", flush=True)
+    through, straight = (statistics.quantiles(times[address], n=10) for address in (url, provider.url))
+    median, fastest = ((through[tenth] - straight[tenth]) * 1000 for tenth in (4, 0))
+    print(f"{len(data) // 1000} kB: the gateway adds {median:.1f} ms, and {fastest:.1f} ms at the fastest tenth")
 
 
 def _connect(url: str) -> http.client.HTTPConnection:
