@@ -107,7 +107,7 @@ def test_an_approval_shows_every_character_of_the_call(cli, provider):
 def test_a_failed_check_says_why(cli, provider):
     provider.on("", "Fixed.")
     done = cli("run", "Fix it.", "--check", "no-such-tester -q", status=3)
-    assert re.search("`no-such-tester -q` ended with: .*not found", done.err)
+    assert re.search("`no-such-tester -q` failed: .*not found", done.err)
 
 
 def test_a_refused_key_is_named_once_on_each_stream(cli, provider):
