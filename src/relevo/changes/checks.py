@@ -22,7 +22,7 @@ from relevo.ledger import changes
 from relevo.task.commands import as_check, feedback, meets_wall, run_check
 from relevo.task.job import Job
 from relevo.tools.suite_output import Tests, read_tests
-from relevo.tools.testing import suite_command
+from relevo.tools.testing import suite_command, test_command
 from relevo.workspace import Finished, Workspace
 
 NAMES_SHOWN = 10
@@ -62,6 +62,14 @@ async def of_run(job: Job, target: Target) -> Sequence[str]:
     if job.request.options.check:
         return job.request.options.check
     return list(filter(None, [await in_thread(suite_command, target.repo.root, job.settings)]))
+
+
+async def of_patch(job: Job, target: Target) -> tuple[str, ...]:
+    """A task's own checks. One that is the project's test command runs as the suite does, and so only once."""
+    own, root = of_task(job), target.repo.root
+    if job.request.options.check or own != (await in_thread(test_command, root, job.settings),):
+        return own
+    return tuple(await of_run(job, target))
 
 
 def judged(outcome: Outcome, task: str, command: str, finished: Finished) -> Outcome:

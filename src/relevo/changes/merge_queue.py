@@ -26,7 +26,7 @@ async def join(job: Job, target: Target, reported: Outcome, made_for: str | None
     if not work.patch:
         return _with(job, reported, await _without_patch(job, target))
     message = await commit_messages.write(job, target, work.patch) if target.branch else ""
-    reported, own = job.journal.masked(reported), checks.of_task(job)
+    reported, own = job.journal.masked(reported), await checks.of_patch(job, target)
     claim = job.claim
     patch = Queued(
         task=claim.task, claim=claim.number, reported=reported, checks=own, message=message, made_for=made_for
@@ -96,7 +96,7 @@ def _refusal(job: Job, target: Target, work: Work) -> Outcome | None:
 
 async def _without_patch(job: Job, target: Target) -> Outcome:
     """With nothing to merge, only the task's own checks are left, and they need no place in the queue."""
-    task, own = job.claim.task, checks.of_task(job)
+    task, own = job.claim.task, await checks.of_patch(job, target)
     for change in (await target.store.read(changes.made, target.run, task))[-1:]:  # merged by an earlier claim
         if {check.name for check in change.checks} >= set(map(job.journal.safe, own)):
             return verdicts.landed(change).seen
