@@ -193,12 +193,12 @@ async def test_odd_bytes_anywhere_are_stored_shown_and_resumed(fleet, provider):
 
 @pytest.mark.parametrize("name", ["AGENTS.md", "CLAUDE.md", "agents.md"])
 async def test_the_projects_instructions_reach_every_agent(site, provider, name):
-    site.write("CLAUDE.md", "Use spaces.")
+    site.write(".claude/CLAUDE.md", "Be brief.")
     site.write(name, b"\xef\xbb\xbfUse tabs.\r\n")
     provider.on("[root]", call("delegate", tasks=[{"name": "part", "objective": "[part]"}]), "Done.")
     provider.on("[part]", "Done.")
     await site.run()
-    assert ["Use tabs." in each.text and "Use spaces." not in each.text for each in provider.requests] == [True] * 3
+    assert ["Use tabs." in each.text and "Be brief." in each.text for each in provider.requests] == [True] * 3
 
 
 async def test_instructions_that_link_out_of_the_workspace_are_not_read(site, provider):

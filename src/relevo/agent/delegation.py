@@ -17,18 +17,20 @@ from relevo.domain.options import Effort, Name
 from relevo.domain.plan import OWN_AGENT, Assignment, PlanError, TaskSpec, check_plan
 from relevo.domain.roles import Role
 from relevo.domain.runs import Note
-from relevo.domain.text import BYTES_PER_TOKEN
+from relevo.domain.text import BYTES_PER_TOKEN, line
 from relevo.domain.threads import in_thread
 from relevo.domain.verdict import Part
 from relevo.plans.expansion import Entry, expand
 from relevo.plans.for_each import ITEM, Matcher
 from relevo.settings.shapes import Fault
 from relevo.task import briefing
+from relevo.task.catalogue import ROLES, listing
 from relevo.task.job import Job
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import Arguments, Tool
 
 MOST_TASKS = 10_000  # in one call, with each item of a `for_each` counted
+ROLE_BYTES = 2500  # to describe a project's roles that read, and again for those that write
 
 
 class _Task(Assignment, frozen=True, kw_only=True):
@@ -220,11 +222,7 @@ def tool_spec(job: Job) -> ToolSpec:
         "output_schema": field("object", "A JSON Schema for its report"),
     }
     task = {"type": "object", "properties": fields, "required": ["name", "objective"]}
-    known = job.site.roles.values()
-    roles = {
-        access: "; ".join(f"{role.name}: {role.description}" for role in known if role.access == access)
-        for access in ("read", "write")
-    }
+    roles = {access: _roles(job.site.roles.values(), access) for access in ("read", "write")}
     description = (
         f"Give up to {job.request.options.max_tasks} tasks to parallel subagents, and get their reports."
         f" A failed task's name, used again, retries it."
@@ -232,3 +230,11 @@ def tool_spec(job: Job) -> ToolSpec:
     )
     schema = {"type": "object", "properties": {"tasks": {"type": "array", "items": task}}, "required": ["tasks"]}
     return ToolSpec("delegate", description, schema)
+
+
+def _roles(roles: Iterable[Role], access: str) -> str:
+    """Ours are always described, and a project's own as far as there is room."""
+    chosen = [role for role in roles if role.access == access]
+    ours = {role.name: role.description for role in chosen if role.source == "built-in"}
+    others = {role.name: line(role.description, 300) for role in chosen if role.name not in ours}
+    return "; ".join(listing(group, ROLE_BYTES, ROLES, "; ") for group in (ours, others) if group)

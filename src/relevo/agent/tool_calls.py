@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 from itertools import groupby
 
+from relevo.agent.folder_rules import FolderRules
 from relevo.agent.history import History
 from relevo.domain.errors import HandingOver, LeaseLost, LedgerError, Pending, Stopping, ToolError
 from relevo.domain.messages import Reply, Started, ToolCall, ToolResult
@@ -13,6 +14,7 @@ from relevo.domain.reading import Seen
 from relevo.domain.text import clean, ends, line
 from relevo.task import approvals, transcript
 from relevo.task.job import Job
+from relevo.task.library import Library
 from relevo.tools.context import ToolContext
 from relevo.tools.tool import Arguments, Tool
 
@@ -25,6 +27,7 @@ MOST_AT_ONCE = 16
 class ToolCalls:
     def __init__(self, job: Job, history: History, tools: Mapping[str, Tool]) -> None:
         self._job, self._history, self._tools, self._journal = job, history, tools, job.journal
+        self._folder_rules = FolderRules(job, history)
 
     async def run_open(self) -> None:
         """Give each call of the last reply its result, or raise Pending if some must wait."""
@@ -41,6 +44,7 @@ class ToolCalls:
                     await self._run(call)
         if waiting:
             raise max(waiting.values(), key=lambda pending: isinstance(pending, HandingOver))
+        await self._folder_rules.tell()
 
     def close(self, call: ToolCall, text: str) -> None:
         """Answer a call that will not be run, or not to its end."""
@@ -146,7 +150,7 @@ def tool_context(job: Job, call_id: str, seen: dict[str, Seen]) -> ToolContext:
         workspace=job.workspace,
         role=job.role,
         settings=job.settings,
-        artifacts=job.journal,
+        artifacts=Library(job),
         seen=seen,
         fence=job.fence,
         ask=partial(approvals.ask, job, call_id),

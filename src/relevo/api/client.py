@@ -35,6 +35,8 @@ from relevo.ledger import open_store, overview, questions, views
 from relevo.models import Models
 from relevo.runners import BUILT_IN, Runner
 from relevo.settings import distrust, load_settings, trust
+from relevo.task.instructions import read_instructions
+from relevo.task.skills import load_skills
 from relevo.telemetry.watchers import watching
 from relevo.tools.tool import Tool
 from relevo.workspace import read_secrets
@@ -210,8 +212,11 @@ class Relevo:
         return await collect(self.runtime, self.settings.retention_days if days is None else days, dry_run=dry_run)
 
     def ignored(self) -> list[str]:
-        """A line for each setting and role of the workspace that counts only after `trust`."""
-        return [*self.settings.ignored, *ignored_roles(self.workspace, self.settings)]
+        """A line for each setting and role of the workspace that needs `trust`, and each file that cannot be used."""
+        lines = [*self.settings.ignored, *ignored_roles(self.workspace, self.settings)]
+        read_instructions(self.workspace, self.env, lines)
+        load_skills(self.workspace, lines)
+        return list(dict.fromkeys(lines))
 
     def roles(self) -> list[Role]:
         found = self.runtime.site(self.workspace).roles

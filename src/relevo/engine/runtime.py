@@ -18,6 +18,7 @@ from relevo.runners import Runner
 from relevo.settings import Settings, load_settings
 from relevo.task.instructions import read_instructions
 from relevo.task.site import Site
+from relevo.task.skills import load_skills
 from relevo.workspace import Workspace, read_secrets
 
 REMEMBERED_RUNS = 256
@@ -42,7 +43,8 @@ class Runtime:
     def site(self, root: Path | None, overrides: Mapping[str, object] = {}) -> Site:
         settings = load_settings(root, self.env, overrides)
         roles = load_roles(root, settings, self.toolbox.names)
-        return Site(root, settings, roles, self.runners.keys(), read_secrets(self.env, root), read_instructions(root))
+        instructions, skills = read_instructions(root, self.env, []), load_skills(root, [])
+        return Site(root, settings, roles, self.runners.keys(), read_secrets(self.env, root), instructions, skills)
 
     def site_of(self, request: Request) -> Site:
         """The site of a run that this process is to work on, if it has all that the run needs."""

@@ -55,6 +55,10 @@ def role_digest(name: str, text: str) -> str:
     return digest(f"roles/{name}", text)
 
 
+def subagent_digest(text: str) -> str:
+    return digest(".claude/agents", text)
+
+
 class Record:
     """One file for each trusted workspace, with a digest of each thing that it was trusted with."""
 

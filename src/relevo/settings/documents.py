@@ -38,7 +38,7 @@ def error_at(path: Path, line: int | None, message: str) -> UsageError:
     return UsageError(printable(f"{path}:{line}: {message}" if line else f"{path}: {message}"))
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def entries_of(folder: Path) -> list[os.DirEntry[str]]:
     try:
         return sorted(os.scandir(folder), key=lambda entry: entry.name)
     except (FileNotFoundError, NotADirectoryError):
@@ -51,13 +51,13 @@ def child(folder: Path, name: str) -> Path:
     """`folder / name`, in whichever letter case it exists."""
     if os.path.lexists(exact := folder / name):
         return exact
-    return next((folder / entry.name for entry in _entries(folder) if entry.name.lower() == name.lower()), exact)
+    return next((folder / entry.name for entry in entries_of(folder) if entry.name.lower() == name.lower()), exact)
 
 
 def files_in(folder: Path, *suffixes: str) -> dict[str, Path]:
     """The folder's files of one kind, by their name in lower case and without its suffix."""
     found: dict[str, Path] = {}
-    for entry in _entries(folder):
+    for entry in entries_of(folder):
         name, dot, suffix = entry.name.lower().rpartition(".")
         if dot + suffix not in suffixes or entry.name.startswith((".", "~", "#")) or name == "readme":
             continue
@@ -133,9 +133,14 @@ def yaml_document(path: Path, text: str) -> Document:
         raise error_at(path, error.line, f"not valid YAML: {fix}" if fix else str(error)) from None
 
 
-def front_matter(path: Path, text: str) -> tuple[Document, str]:
-    """The YAML between a file's first two `---` lines, and the text after it."""
+def split_front_matter(path: Path, text: str) -> tuple[str, str]:
+    """What lies between a file's first two `---` lines, with its line numbers kept, and the text after it."""
     before, *parts = re.split(r"^---[ \t]*$", text, maxsplit=2, flags=re.MULTILINE)
     if before.strip() or len(parts) < 2:
         raise error_at(path, 1, "has no front matter: start the file with its keys between two lines of ---")
-    return yaml_document(path, before + parts[0]), parts[1].strip()
+    return before + parts[0], parts[1].strip()
+
+
+def front_matter(path: Path, text: str) -> tuple[Document, str]:
+    head, body = split_front_matter(path, text)
+    return yaml_document(path, head), body

@@ -1,19 +1,32 @@
 """Merging the sources of settings, as far as the workspace is trusted."""
 
+import os
 import re
 import shlex
 import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, defstruct, json, structs
 
-from relevo.domain.errors import UsageError
+from relevo.domain.errors import UsageError, needs_extra
 from relevo.domain.options import OPTIONS, TYPES, Options
-from relevo.settings.consent import ASK_TRUST, Record, digest, role_digest, role_files, widening, workspace_folder
+from relevo.settings.consent import (
+    ASK_TRUST,
+    Record,
+    digest,
+    role_digest,
+    role_files,
+    subagent_digest,
+    widening,
+    workspace_folder,
+)
 from relevo.settings.documents import printable, read_text
 from relevo.settings.layers import TABLES, Layer, from_file, from_overrides, from_variables, user_path
+from relevo.settings.mcp_json import offered_servers
+from relevo.settings.project_files import subagent_texts
 from relevo.settings.values import Config, McpServer, Memory, Settings, SqlConnection
 
 _Resumable = defstruct("Resumable", [(name, TYPES[name]) for name, option in OPTIONS.items() if option.resumes])
@@ -33,6 +46,7 @@ class _Files:
         self.roles = role_files(folder)
 
     def digests(self) -> set[str]:
+        """A change to any of these lapses all trust. Other agents' files are each trusted by themselves."""
         roles = {role_digest(name, read_text(path)) for name, path in self.roles.items()}
         return roles | {digest(key, value) for key, value in self.widening.items()}
 
@@ -48,6 +62,10 @@ def load_settings(workspace: Path | None, env: Mapping[str, str], overrides: Map
     for layer in (files.users, allowed, from_variables(env), from_overrides(overrides, env)):
         merged |= {key: merged.get(key, {}) | value if key in TABLES else value for key, value in layer.items()}
     why = "the workspace is not trusted" if recorded is None else "the workspace has changed since it was trusted"
+    digests = recorded if recorded and trusted else frozenset[str]()
+    ignored = [f"{_name(key)} in .relevo/config.toml is ignored, as {why}: {ASK_TRUST}" for key in withheld]
+    servers, waiting = _project_servers(workspace, env, digests, merged.get("mcp", {}), ignored)
+    merged["mcp"] = merged.get("mcp", {}) | servers
     return Settings(
         **_part(merged, Config),
         memory=Memory(**_part(merged, Memory)),
@@ -55,10 +73,24 @@ def load_settings(workspace: Path | None, env: Mapping[str, str], overrides: Map
         home=files.home,
         config_home=files.config_home,
         trusted=trusted,
-        trusted_digests=recorded if recorded and trusted else frozenset(),
-        ignored=tuple(f"{_name(key)} in .relevo/config.toml is ignored, as {why}: {ASK_TRUST}" for key in withheld),
-        ignored_servers=tuple(withheld.get("mcp", ())),
+        trusted_digests=digests,
+        ignored=tuple(ignored),
+        ignored_servers=(*withheld.get("mcp", ()), *waiting),
     )
+
+
+def _project_servers(
+    workspace: Path | None, env: Mapping[str, str], trusted: frozenset[str], configured: Layer, ignored: list[str]
+) -> tuple[dict[str, McpServer], list[str]]:
+    """The servers of `.mcp.json` that can be used, and the names of those that cannot yet."""
+    offered = {name: each for name, each in offered_servers(workspace, env, ignored).items() if name not in configured}
+    usable = {name: each.server for name, each in offered.items() if each.digest in trusted}
+    if untrusted := [name for name in offered if name not in usable]:
+        ignored.append(f"{', '.join(untrusted)} in .mcp.json: not started until trusted: {ASK_TRUST}")
+    if usable and find_spec("mcp") is None:
+        ignored.append(f"skipped .mcp.json: {needs_extra('An MCP server', 'mcp')}")
+        return {}, list(offered)
+    return usable, untrusted
 
 
 def amended(options: Options, changes: Mapping[str, object], env: Mapping[str, str] = {}) -> Options:
@@ -68,12 +100,16 @@ def amended(options: Options, changes: Mapping[str, object], env: Mapping[str, s
 def trust(workspace: Path, env: Mapping[str, str]) -> list[str]:
     """Trust the workspace's settings and roles as they stand, and return a line for each thing that this allows."""
     files = _Files(workspace, env)
-    Record(files.home, workspace).write(files.digests())
-    entries: Layer = {}
+    subagents, servers = subagent_texts(workspace, []), offered_servers(workspace, env, [])
+    others = {*map(subagent_digest, subagents.values()), *(each.digest for each in servers.values())}
+    Record(files.home, workspace).write(files.digests() | others)
+    entries: Layer = {f".mcp.json: {name}": each.server for name, each in servers.items()}
     for key, value in files.widening.items():
         entries |= {f"{key}.{name}": entry for name, entry in value.items()} if key in TABLES else {_name(key): value}
     lines = [f"{name} = {_described(name, value)}" for name, value in entries.items()]
-    return [printable(line) for line in (*lines, *(f"role {name}" for name in files.roles))]
+    lines += [f"role {name}" for name in files.roles]
+    lines += [f"subagent {os.path.relpath(path, workspace.resolve())}" for path in subagents]
+    return list(map(printable, lines))
 
 
 def distrust(workspace: Path, env: Mapping[str, str]) -> None:

@@ -12,7 +12,8 @@ from relevo.domain.runs import Note
 from relevo.domain.text import BYTES_PER_TOKEN, start
 from relevo.domain.verdict import Part
 from relevo.ledger.artifacts import REPORT
-from relevo.task import situation
+from relevo.task import situation, skills
+from relevo.task.instructions import INSTRUCTIONS, within_limit
 from relevo.task.job import Job
 
 REPORT_TOKENS = 1500
@@ -35,7 +36,9 @@ def system_prompt(job: Job) -> str:
     if job.request.options.unattended:
         parts.append(prompt("unattended"))
     if job.site.instructions:
-        parts.append(f"# The project's instructions\n\n{job.site.instructions}")
+        parts.append(f"# The project's instructions\n\n{within_limit(job.site.instructions, INSTRUCTIONS)}")
+    if job.site.skills:
+        parts.append(skills.described(job.site.skills))
     if steps := job.request.narrowing.instructions:
         parts += ["# Instructions for this run", *steps]
     return "\n\n".join([*parts, time.strftime("Today is %Y-%m-%d.")])

@@ -72,7 +72,11 @@ class Job:
         own = self.spec.model or role.model
         if own and (own in request.facts or self.spec.agent != OWN_AGENT):  # `resume` may have replaced the models
             return (own,)
-        return request.writing_chain if role.access == "write" else request.reading_chain
+        usual = request.writing_chain if role.access == "write" else request.reading_chain
+        if not (family := role.model_family):
+            return usual
+        named = [model for model in (*usual, *request.reading_chain) if family in model]
+        return (named[0],) if named else usual if family == "haiku" else usual[-1:]
 
     @property
     def effort(self) -> Effort | None:

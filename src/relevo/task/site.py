@@ -1,12 +1,13 @@
 """A workspace as this process finds it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from relevo.domain.roles import Role
 from relevo.domain.secrets import Secrets
 from relevo.settings import Settings
+from relevo.task.skills import Skill
 
 
 @dataclass(frozen=True)
@@ -16,4 +17,5 @@ class Site:
     roles: Mapping[str, Role]
     agents: Collection[str]  # the runners that a task may name
     secrets: Secrets
-    instructions: str  # the workspace's own, from AGENTS.md or CLAUDE.md
+    instructions: str  # the project's own, from AGENTS.md and CLAUDE.md
+    skills: Sequence[Skill] = ()

@@ -79,4 +79,6 @@ def grants(job: Job) -> str:
         return "In this run, commands have no sandbox."
     allowed = ["use the network"] if workspace.allow_network else []
     allowed += [] if workspace.read_only else [f"write in {path}" for path in workspace.allow_write]
+    allowed += [f"read {path}" for path in workspace.allow_read]
+    allowed += [f"connect to localhost:{port}" for port in workspace.allow_port]
     return f"In this run, commands need no approval to {', '.join(allowed)}." if allowed else ""

@@ -7,6 +7,7 @@ from io import StringIO
 from pathlib import Path
 
 from relevo.domain.secrets import Secrets, is_secret
+from relevo.settings.mcp_json import offered_servers
 from relevo.workspace.files import load
 from relevo.workspace.paths import real, repository
 
@@ -31,7 +32,9 @@ def read_secrets(env: Mapping[str, str], root: Path | None) -> Secrets:
     """The secrets of the environment, of the .env files around `root`, and of its own settings file."""
     if root is None:
         return Secrets(env)
-    return Secrets(env, {"PWD": str(root)}, *map(_read_env_file, env_files(root)), *_read_settings(root))
+    return Secrets(
+        env, {"PWD": str(root)}, *map(_read_env_file, env_files(root)), *_read_settings(root), *_read_servers(root)
+    )
 
 
 def _env_files(folder: str | Path, depth: int) -> list[str]:
@@ -66,6 +69,12 @@ def _read_settings(root: Path) -> Iterator[dict[str, str]]:
             for table in tables:
                 tables += [value for value in table.values() if isinstance(value, dict)]
                 yield {key: value for key, value in table.items() if isinstance(value, str) and "${" not in value}
+
+
+def _read_servers(root: Path, env: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """The variables and headers that `.mcp.json` spells out."""
+    for server in (each.server for each in offered_servers(root, env, []).values()):
+        yield {key: value for key, value in (server.env | server.headers).items() if "${" not in value}
 
 
 def command_variables(env: Mapping[str, str], secrets: Secrets, passed: tuple[str, ...]) -> dict[str, str]:

@@ -9,18 +9,15 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, structs
 
+from relevo.agent.roles.subagent_files import load_subagents
 from relevo.domain.options import Count, Effort, Positive
-from relevo.domain.roles import Role
+from relevo.domain.roles import EDITING, HARMLESS, READING, Role
 from relevo.settings import Settings
 from relevo.settings.consent import ASK_TRUST, role_digest, role_files, workspace_folder
 from relevo.settings.documents import Document, error_at, files_in, front_matter, printable, read_text
 from relevo.settings.shapes import Fault, build
 from relevo.settings.tool_names import check_tools, listed
 from relevo.settings.values import Text
-
-_READING = ("read_file", "list_files", "search", "ask_human")
-_EDITING = ("write_file", "edit_file")
-_HARMLESS = {*_READING, "shell", "git", "run_code", "run_tests"}  # to a role that only reads
 
 
 class _FrontMatter(Struct, frozen=True, kw_only=True):
@@ -44,7 +41,7 @@ class _Found(NamedTuple):
 
 
 def load_roles(workspace: Path | None, settings: Settings, tools: Collection[str]) -> Mapping[str, Role]:
-    """The built-in roles, replaced or joined by the user's, then by the workspace's."""
+    """The built-in roles, replaced or joined by the user's, the workspace's, and then its subagent files."""
     roles = dict(_built_in())
     for role, document, withheld in _custom(workspace, settings):
         if "tools" in document.data:
@@ -52,15 +49,18 @@ def load_roles(workspace: Path | None, settings: Settings, tools: Collection[str
                 check_tools(role.tools, tools, settings, ("tools",))
         if not withheld:
             roles[role.name] = role
-    return roles
+    return roles | load_subagents(workspace, settings, roles).roles
 
 
 def ignored_roles(workspace: Path | None, settings: Settings) -> list[str]:
-    return [
+    found = list(_custom(workspace, settings))
+    roles = _built_in() | {role.name: role for role, _, withheld in found if not withheld}
+    own = [
         printable(f"the role {role.name} in .relevo/roles is ignored, as it {withheld}: {ASK_TRUST}")
-        for role, _, withheld in _custom(workspace, settings)
+        for role, _, withheld in found
         if withheld
     ]
+    return own + load_subagents(workspace, settings, roles).notices
 
 
 @cache
@@ -89,11 +89,11 @@ def _custom(workspace: Path | None, settings: Settings) -> Iterator[_Found]:
 def _widening(role: Role, settings: Settings) -> str | None:
     if role.access == "write":
         return "writes"
-    if role.model or role.agent:
+    if role.model or role.model_family or role.agent:
         return "chooses a model or an agent"
     if role.effort:
         return "sets effort"
-    if beyond := [tool for tool in role.tools if tool not in _HARMLESS]:
+    if beyond := [tool for tool in role.tools if tool not in HARMLESS]:
         return f"grants {beyond[0]}"
     return "raises max_turns" if role.max_turns and role.max_turns > settings.options.max_turns else None
 
@@ -110,13 +110,15 @@ def _read(name: str, path: Path, text: str, source: str) -> _Found:
         _check(name, given, tools)
     tidied = {"name": name, "description": " ".join(given.description.split()), "keywords": listed(given.keywords)}
     fields: dict[str, Any] = structs.asdict(given) | tidied | {"tools": tools}
+    if (given.model or "").lower() == "inherit":
+        fields |= {"model": None, "model_family": "inherit"}
     return _Found(Role(**fields, prompt=prompt, source=source), document)
 
 
 def _usual_tools(given: _FrontMatter) -> tuple[str, ...]:
     if given.access == "write":
-        return (*_READING, *_EDITING, "shell")
-    return (*_READING, "shell") if given.commands else _READING
+        return (*READING, *EDITING, "shell")
+    return (*READING, "shell") if given.commands else READING
 
 
 def _check(name: str, given: _FrontMatter, tools: tuple[str, ...]) -> None:
@@ -124,7 +126,7 @@ def _check(name: str, given: _FrontMatter, tools: tuple[str, ...]) -> None:
         raise Fault(("name",), f"differs from the file's name, {name}: remove it, or rename the file")
     if "delegate" in tools:
         raise Fault(("tools",), "has delegate, which only the root agent may use: remove it")
-    if given.access == "read" and (editing := [tool for tool in tools if tool in _EDITING]):
+    if given.access == "read" and (editing := [tool for tool in tools if tool in EDITING]):
         raise Fault(("tools",), f"has {editing[0]}, but the role only reads: add `access: write`, or remove the tool")
     for at, command in enumerate(given.commands or ()):
         try:

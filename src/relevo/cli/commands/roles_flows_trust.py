@@ -11,6 +11,7 @@ from relevo.cli.startup import here
 from relevo.domain.errors import UsageError
 from relevo.domain.flows import Narrowing
 from relevo.domain.roles import Role
+from relevo.domain.text import line
 
 
 async def roles(arguments: Namespace) -> int:
@@ -24,7 +25,7 @@ async def roles(arguments: Namespace) -> int:
     elif chosen:
         say(_role(chosen))
     else:
-        rows = [(name, role.access, _origin(role.source), role.description) for name, role in found.items()]
+        rows = [(name, role.access, _origin(role.source), line(role.description, 120)) for name, role in found.items()]
         say(table(("ROLE", "ACCESS", "FROM", "DOES"), rows))
     return 0
 
@@ -63,7 +64,13 @@ async def trust(arguments: Namespace) -> int:
 
 
 def _origin(source: str) -> str:
-    return "" if source == "built-in" else "workspace" if "/.relevo/" in source else "user"
+    return (
+        ""
+        if source == "built-in"
+        else "workspace"
+        if "/.relevo/" in source or "/.claude/" in source.lower()
+        else "user"
+    )
 
 
 def _role(role: Role) -> str:
@@ -75,7 +82,7 @@ def _role(role: Role) -> str:
         "Tools": ", ".join(role.tools),
         "Commands": ", ".join(role.commands or ()),
         "Keywords": ", ".join(role.keywords),
-        "Model": role.model,
+        "Model": role.model or role.model_family,
         "Agent": role.agent,
         "Max tokens": role.max_tokens,
         "Max turns": role.max_turns,

@@ -121,6 +121,8 @@ def _doing(event: Event) -> str | None:
             return "waiting to merge"
         case "waiting":
             return "waiting for you" if detail.get("on") == "a person" else "waiting for its tasks"
+        case "file-skipped":
+            return str(detail["reason"])
         case "server-left-out":
             return f"going on without {detail['server']}: {detail['reason']}"
         case "reviewing":

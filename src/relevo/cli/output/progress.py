@@ -9,7 +9,15 @@ from relevo.domain.plan import ROOT
 from relevo.domain.results import Event, Result
 
 LISTED_TASKS = 50  # of a larger run, only trouble and each tenth of the way are told
-_TROUBLE = ("retry", "model-retry", "model-changed", "lease-expired", "server-left-out", "baseline-failed")
+_TROUBLE = (
+    "retry",
+    "model-retry",
+    "model-changed",
+    "lease-expired",
+    "server-left-out",
+    "file-skipped",
+    "baseline-failed",
+)
 
 
 async def follow(board: Board, *, works: bool) -> Result:

@@ -21,7 +21,7 @@ FRAME_SECONDS = 0.1
 TALLEST_TREE = 16
 _ENDINGS = {"complete": "green", "partial": "yellow", "waiting": "yellow", "paused": "yellow", "queued": "yellow"}
 # What the root did stays on the screen.
-_LOGGED = ("tool", "checking", "model-retry", "model-changed", "retry", "server-left-out")
+_LOGGED = ("tool", "checking", "model-retry", "model-changed", "retry", "server-left-out", "file-skipped")
 _SHOWN_OTHERWISE = ("delegate", "ask_human")
 
 

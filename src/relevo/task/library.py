@@ -1,0 +1,39 @@
+"""What `read_file` finds at an `artifact:` address: the run's artifacts, and the project's skills and roles."""
+
+from relevo.domain.threads import in_thread
+from relevo.task.catalogue import ROLES, SKILLS
+from relevo.task.instructions import INSTRUCTIONS, read_shareable
+from relevo.task.job import Job
+from relevo.workspace.paths import real, repository
+
+
+class Library:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    async def save(self, name: str, text: str) -> str:
+        return await self._job.journal.save(name, text)
+
+    async def read(self, address: str) -> str | None:
+        site, journal = self._job.site, self._job.journal
+        if address == ROLES:
+            text = "\n".join(f"{role.name} ({role.access}): {role.description}" for role in site.roles.values())
+        elif address == SKILLS:
+            text = "\n".join(f"{skill.address}: {skill.description}" for skill in site.skills)
+        elif address == INSTRUCTIONS:
+            text = site.instructions
+        elif address.startswith(f"{SKILLS}/"):
+            text = await in_thread(self._file_of_skill, address)
+        else:
+            return await journal.read(address)
+        return journal.safe(text) or None
+
+    def _file_of_skill(self, address: str) -> str:
+        site, workspace = self._job.site, self._job.workspace
+        for skill in site.skills:
+            start = skill.address.removesuffix(skill.file.name)
+            if address.startswith(start) and site.root and workspace:
+                folder = real(skill.file.parent)
+                if (file := real(folder / address.removeprefix(start))).is_relative_to(folder):
+                    return read_shareable(file, repository(site.root), workspace.env)
+        return ""
