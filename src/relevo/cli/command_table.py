@@ -76,7 +76,7 @@ COMMANDS = {
         "run:run",
         "do the work and print the answer",
         (
-            _text("what you want; what is piped in is added, and a last - waits for it"),
+            _text("what you want; - reads it from stdin"),
             _value("--plan", "FILE", "run the tasks of this plan file"),
             SESSION,
             _value("--key", "KEY", "the same key gives the same run"),

@@ -33,7 +33,7 @@ def read_secrets(env: Mapping[str, str], root: Path | None) -> Secrets:
     if root is None:
         return Secrets(env)
     return Secrets(
-        env, {"PWD": str(root)}, *map(_read_env_file, env_files(root)), *_read_settings(root), *_read_servers(root)
+        env, {"PWD": str(root)}, *map(_read_env_file, env_files(root)), *_read_settings(root), *_read_servers(root, env)
     )
 
 
