@@ -31,7 +31,7 @@ FLAGS = """
     --disable-slash-commands --permission-mode dontAsk
 """.split()  # noqa: SIM905
 KEPT_SETTINGS = ("model", "effortLevel", "apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "forceLoginMethod")
-SHELL_NOTE = "Each Bash command starts at the workspace's root, in a sandbox, and its processes end with it."
+SHELL_NOTE = "Each Bash command starts at the workspace's root, in a sandbox."
 # Its own time-out drops a command's output, and the default would cut a long suite, so ours comes first.
 BASH_MILLISECONDS = str((MAX_SECONDS + 30) * 1000)
 VARIABLES = {
