@@ -192,7 +192,7 @@ async def test_the_context_is_injected_and_hidden_from_the_model(agent):
 async def test_approval_shows_the_exact_call(agent):
     careful = tool(stock.function, needs_approval=True)
     assert await stock.approval({"sku": "a"}, agent.context) is None
-    assert (await careful.approval({"sku": "a\n\x1b[2J"}, agent.context)).startswith(
+    assert str(await careful.approval({"sku": "a\n\x1b[2J"}, agent.context)).startswith(
         r'stock(sku="a\n\u001b[2J") needs approval'
     )
 

@@ -131,3 +131,8 @@ def _present(part: str, found: Mapping[str, object]) -> Finding:
 
 def _finding(part: str, health: Health, *lines: str) -> Finding:
     return Finding(part, health, tuple(map(clean, lines)))
+
+
+async def sandbox_in_use(env: Mapping[str, str]) -> str:
+    """A sentence that names the sandbox, or says how to get one."""
+    return (await sandbox_report(env))[0]

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from relevo.api import Relevo, Run
+from relevo.api.doctor import sandbox_in_use
 from relevo.cli.demo.provider import Provider
 from relevo.cli.demo.script import REQUEST
 from relevo.cli.demo.stage import Stage
@@ -16,7 +17,6 @@ from relevo.cli.output.printing import say, say_json, warn
 from relevo.domain.errors import RelevoError
 from relevo.domain.results import Event
 from relevo.domain.text import line
-from relevo.workspace import sandbox_report
 
 MOST_SECONDS = 120
 INTRODUCTION = f"""\
@@ -54,7 +54,7 @@ async def demo(arguments: Namespace) -> int:
         stage = Stage(folder, users.settings.home, users.settings.database_url, server.sockets[0].getsockname()[1])
         stack.push_async_callback(stage.stop_workers)
         await stage.commit()
-        _tell("demo", (await sandbox_report(stage.env))[0])
+        _tell("demo", await sandbox_in_use(stage.env))
         relevo = await stack.enter_async_context(Relevo(workspace=stage.project, env=stage.env))
         run = await relevo.start(REQUEST, detach=True, queue=stage.queue)
         provider.find_faults = partial(_faults, run)
