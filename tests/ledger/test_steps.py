@@ -78,12 +78,6 @@ async def test_a_task_that_waits_for_a_lock_is_not_blamed_for_lost_workers(ledge
     assert (await ledger.statuses())["next"] == "ready"
 
 
-async def test_the_runs_of_a_session_share_its_limit(ledger, other):
-    await ledger.create(max_tokens=600, session_max_tokens=1000)
-    await asyncio.gather(*(each.create(run=run, session=RUN) for each, run in ((ledger, "b1"), (other, "b2"))))
-    assert sorted([(await ledger.state(run)).ceiling.tokens for run in ("b1", "b2")]) == [0, 400]
-
-
 async def test_lowering_a_runs_limit_does_not_return_what_it_spent_to_the_session(ledger):
     await ledger.create(session_max_tokens=1000)
     await ledger.write(steps.record, (await ledger.claim())[0], paid(700))

@@ -4,9 +4,10 @@ import asyncio
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace as replace_fields
+from datetime import date
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from relevo.domain.options import Limits
 from relevo.domain.overview import Queue, Serving
 from relevo.domain.results import Question, Result, Session
 from relevo.domain.roles import Role
+from relevo.domain.spending import Grouping, Spend
 from relevo.domain.text import clean
 from relevo.domain.watcher import Watcher
 from relevo.engine.foreground import Foreground
@@ -31,10 +33,11 @@ from relevo.engine.submit import Plan, submit
 from relevo.engine.toolbox import Toolbox
 from relevo.engine.worker import Worker
 from relevo.flows import Flow, load_flows, narrow
-from relevo.ledger import open_store, overview, questions, views
+from relevo.ledger import open_store, overview, questions, totals, views
 from relevo.models import Models
 from relevo.runners import BUILT_IN, Runner
 from relevo.settings import distrust, load_settings, trust
+from relevo.settings.layers import named_budgets
 from relevo.task.instructions import read_instructions
 from relevo.task.skills import load_skills
 from relevo.telemetry.watchers import watching
@@ -65,6 +68,7 @@ class Relevo:
         tools: Iterable[Tool] = (),
         runners: Mapping[str, Runner] = {},
         watcher: Watcher | None = None,
+        budgets: Mapping[str, Mapping[str, object]] = {},
         env: Mapping[str, str] | None = None,
         **options: Any,
     ) -> None:
@@ -72,6 +76,7 @@ class Relevo:
         self.workspace = _folder(workspace)
         self.settings = load_settings(self.workspace, self.env, options)
         self._options, self._runners, self._watcher = options, {**BUILT_IN, **runners}, watcher
+        self._budgets = named_budgets(budgets)
         self._toolbox = Toolbox(tools, self.env)
         self._open: Foreground | None = None
         self._workers: list[Worker] = []
@@ -92,6 +97,7 @@ class Relevo:
             ),
             toolbox=self._toolbox,
             runners=self._runners,
+            budgets=self._budgets,
             watcher=watching(settings, self.env, store, self._watcher),
         )
         self._open = Foreground(runtime)
@@ -204,6 +210,18 @@ class Relevo:
     async def rebuild_memory(self) -> None:
         """Make the index that `recall` searches again from the ledger."""
         await self._memory(afresh=True)
+
+    async def cost(
+        self, by: Grouping = "day", since: date | str | None = None, *, workspaces: Collection[str] | None = None
+    ) -> list[Spend]:
+        """What all runs have spent, from the day `since` on, in UTC. Those that `gc` has removed count too."""
+        if by not in get_args(Grouping):
+            raise UsageError(f"Costs cannot be grouped by {by!r}. Choose from: {', '.join(get_args(Grouping))}")
+        try:
+            first = date.fromisoformat(str(since or date.min)[:10])
+        except ValueError:
+            raise UsageError(f"{since!r} is not a date. Write it as YYYY-MM-DD.") from None
+        return await self.runtime.store.read(totals.spend, by, first, workspaces)
 
     async def gc(self, days: float | None = None, *, dry_run: bool = False) -> "Collected":
         """Remove the sessions whose runs all ended over `days` ago, but none that holds an unmerged patch."""

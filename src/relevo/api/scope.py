@@ -198,6 +198,5 @@ def _wider(has: Options, own: Options) -> list[str]:
             wider.append(name)
         if option.kind == "restriction" and ours and not theirs:
             wider.append(name)
-    if own.flow not in (None, has.flow):
-        wider.append("flow")
-    return wider
+    chosen = [name for name in ("flow", "budget") if getattr(own, name) not in (None, getattr(has, name))]
+    return list(dict.fromkeys(wider + chosen))

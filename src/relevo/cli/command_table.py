@@ -190,6 +190,14 @@ COMMANDS = {
         (_switch("--revoke", "stop trusting it"),),
     ),
     "doctor": Command("doctor:doctor", "check the settings, ledger, keys and sandbox"),
+    "cost": Command(
+        "cost:cost",
+        "add up what all runs have spent",
+        (
+            _value("--by", "KEY", "day, model, workspace or budget (day)", default="day"),
+            _value("--since", "DATE", "from this day on, as YYYY-MM-DD in UTC"),
+        ),
+    ),
     "gc": Command(
         "gc:gc",
         "remove old runs that have ended",

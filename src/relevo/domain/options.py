@@ -97,6 +97,7 @@ class Options(Limits, frozen=True, kw_only=True):
     review: Annotated[bool, Option("have each subagent's report reviewed", remote=True)] = False
     flow: Annotated[str | None, Option("narrow the run with this flow", "NAME", remote=True)] = None
     queue: Annotated[Name, Option("with --detach (default)", "NAME", resumes=True, remote=True)] = "default"
+    budget: Annotated[Name | None, Option("also draw on this named budget", "NAME", "restriction", remote=True)] = None
     session_max_cost: Annotated[Money | None, _limit("for all the runs of the session", "USD")] = None
     session_max_tokens: Annotated[Count | None, _limit("for all the runs of the session")] = None
 

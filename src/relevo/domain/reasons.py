@@ -4,7 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-LimitName = Literal["cost", "tokens", "unpriced-tokens", "turns", "time", "session", "share", "own-tokens", "own-time"]
+LimitName = Literal[
+    "cost", "tokens", "unpriced-tokens", "turns", "time", "session", "budget", "share", "own-tokens", "own-time"
+]
 OWN_LIMITS = ("own-tokens", "own-time")  # fields of the task, which no flag raises
 Cause = Literal[
     "error",  # of the agent, its model or its command
@@ -28,19 +30,21 @@ _WORDS: dict[LimitName, str] = {
     "turns": "the limit of {:,.0f} turns",
     "time": "the time limit of {:g} s",
     "session": "the session's limit",
+    "budget": "the limit of the budget {of}",
     "share": "its share of the budget",
     "own-tokens": "its limit of {:,.0f} tokens",
     "own-time": "its time limit of {:g} s",
 }
 
 
-class Limit(Struct, frozen=True):
+class Limit(Struct, frozen=True, omit_defaults=True):
     name: LimitName
     value: float = 0
+    of: str = ""  # the name of a named budget
 
     def __str__(self) -> str:
         if self.name != "cost":
-            return _WORDS[self.name].format(self.value)
+            return _WORDS[self.name].format(self.value, of=self.of)
         return (
             f"the limit of ${self.value:.2f}" if self.value == round(self.value, 2) else f"the limit of ${self.value:g}"
         )

@@ -9,6 +9,7 @@ from relevo.domain.options import Options
 from relevo.domain.plan import TaskSpec
 from relevo.domain.reasons import Cause, Limit, Reason
 from relevo.domain.results import Caveat, Check
+from relevo.domain.spending import NamedBudget
 from relevo.domain.text import line
 from relevo.domain.usage import ModelFacts
 
@@ -22,6 +23,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     has_root_agent: bool = True
     cost_given: bool = False  # the cost limit is the user's own, not the default
     model_given: bool = False  # likewise the model
+    budget: NamedBudget | None = None  # the terms of the one that its options name
     own_tools: tuple[str, ...] = ()  # the user's Python tools, which whoever works on the run must have
     facts: dict[str, ModelFacts] = {}
     task_models: tuple[str, ...] = ()  # those that a plan names for our own agents

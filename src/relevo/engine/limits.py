@@ -13,6 +13,7 @@ from relevo.engine.runtime import Runtime
 from relevo.flows import narrowed
 from relevo.ledger import budget, sessions, transcripts
 from relevo.ledger.store import Tx
+from relevo.settings.tool_names import covers
 from relevo.task.briefing import REPORT_TOKENS
 from relevo.task.site import Site
 
@@ -35,11 +36,24 @@ async def with_models(runtime: Runtime, site: Site, request: Request) -> Request
     return replace(request, options=options, facts=facts, reading_chain=reading, writing_chain=writing)
 
 
+def with_budget(runtime: Runtime, site: Site, request: Request) -> Request:
+    """The request with the present terms of its named budget. A name that ends in `*` stands for many budgets."""
+    if (name := request.options.budget) is None:
+        return request
+    known = {**site.settings.budgets, **runtime.budgets}
+    patterns = sorted((each for each in known if covers(each, name)), key=lambda each: (each == name, len(each)))
+    if not patterns and request.budget is None:
+        fix = f"Choose from: {', '.join(known)}" if known else f'Add [budgets."{name}"] with a max_cost to config.toml.'
+        raise UsageError(f"There is no budget named {name!r}. {fix}")
+    return replace(request, budget=known[patterns[-1]]) if patterns else request
+
+
 def limited(request: Request) -> Request:
     """The request with a ceiling on all that it can spend: money where prices are known, and otherwise tokens."""
     options, priced = request.options, [bool(facts.prices) for facts in request.facts.values()]
     given = narrowed(options, request.narrowing)
-    if cost_given := given.max_cost is not None or options.session_max_cost is not None:
+    costs = given.max_cost, options.session_max_cost, request.budget and request.budget.max_cost
+    if cost_given := any(cost is not None for cost in costs):
         need_prices(request)
     if options.max_cost is None and (any(priced) or not priced):
         options = replace(options, max_cost=DEFAULT_COST)

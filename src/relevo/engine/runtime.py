@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 from relevo.agent.roles import load_roles
 from relevo.domain.errors import UsageError
 from relevo.domain.runs import Claim, Request
+from relevo.domain.spending import NamedBudget
 from relevo.domain.watcher import Watcher
 from relevo.engine.courier import Courier
 from relevo.engine.toolbox import Toolbox
@@ -33,6 +34,7 @@ class Runtime:
     toolbox: Toolbox
     runners: Mapping[str, Runner]
     watcher: Watcher
+    budgets: Mapping[str, NamedBudget]  # the program's own, beside those of the settings
     # By run, for as long as its caller keeps the handle.
     output_faults: MutableMapping[str, Callable[[str], str | None]] = field(default_factory=WeakValueDictionary)
     _runs: OrderedDict[tuple[str, int], tuple[Request, Site]] = field(default_factory=OrderedDict)

@@ -65,7 +65,7 @@ async def submit(
         await _check_branch(runtime, root, options)
     if request.has_root_agent or options.review or any(task.agent == OWN_AGENT for task in tasks):
         request = await limits.with_models(runtime, site, request)
-    request = limits.limited(request)
+    request = limits.limited(limits.with_budget(runtime, site, request))
     fingerprint = hashlib.sha256(msgspec.json.encode([text, request.workspace, tasks, options, schema, session]))
     if session := session and await runtime.store.read(views.resolve_session, session, root):
         request = await limits.in_session(runtime, request, session)

@@ -6,18 +6,22 @@ for each subagent that has not begun.
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from relevo.domain.budget import UNLIMITED, Amount, Call, Quote, Room, limit
 from relevo.domain.errors import NotFoundError
-from relevo.domain.lifecycle import RUN_ENDED
 from relevo.domain.options import DEFAULT_TOKENS, Options
 from relevo.domain.plan import ROOT
 from relevo.domain.reasons import Limit
 from relevo.domain.runs import Claim
+from relevo.domain.spending import NamedBudget, first_day
+from relevo.ledger import ceilings, totals
 from relevo.ledger.rows import RunState, TaskRow, TaskState, read_run_state, read_task_state
 from relevo.ledger.run_lock import LockedRun, locked
 from relevo.ledger.store import Tx
 
 LEAST_SHARE, MOST_SHARE = 0.25, 2  # of an even share: kept for a subagent until it starts, and all that it may spend
+MOST_OF_SHARED, MODEST_OUTPUT = 0.25, 8192  # a call with a larger cap takes no more of a ceiling that other runs share
 MOST_FOR_REPORTS = 0.15  # of what is left, so that a small budget still goes to the work
 
 
@@ -27,7 +31,11 @@ def reserve(run: LockedRun, task: TaskRow, reservation: str, quote: Quote) -> Ca
     if quote.call.rates is None and _is_past_unpriced_limit(run.state):
         return Limit("unpriced-tokens", DEFAULT_TOKENS)
     room, hold = room_of(run.state, task.state), task.state.hold if quote.hold is None else quote.hold
+    if run.state.crowded and run.state.held.within(ceilings.NOISE) == run.state.held:
+        return None
     call = quote.call.shrunk_to(room.now - hold)
+    if call.output > MODEST_OUTPUT and (run.state.cost_bound_by or run.state.tokens_bound_by):
+        call = replace(call, output=max(MODEST_OUTPUT, call.shrunk_to(room.soon * MOST_OF_SHARED).output))
     if call.output >= quote.floor:
         run.reserve(task, reservation, call)
         run.hold(task, hold)
@@ -53,7 +61,8 @@ def room_of(run: RunState, task: TaskState) -> Room:
     """The task's own hold-back counts as room."""
     left = run.ceiling - Amount.spent(run.usage.values()) - (run.held - task.hold)
     share = (task.share or UNLIMITED) - Amount.spent(task.usage.values())
-    return Room(left, share, run.in_flight, sum((call.amount for call in task.reservations.values()), Amount()))
+    own = sum((call.amount for call in task.reservations.values()), Amount())
+    return Room(left, share, run.in_flight + run.in_flight_elsewhere, own)
 
 
 def give_share(run: RunState, task: TaskState) -> None:
@@ -70,10 +79,9 @@ def give_share(run: RunState, task: TaskState) -> None:
 def limit_in_the_way(run: RunState, task: TaskState, quote: Quote, room: Amount) -> Limit:
     if quote.call.shrunk_to(room).output >= quote.floor:
         return Limit("share") if task.max_tokens is None else Limit("own-tokens", task.max_tokens)
-    own = limit(run.limits.max_tokens, run.limits.max_cost)
     if quote.call.input + quote.floor > room.tokens:
-        return Limit("tokens", own.tokens) if run.ceiling.tokens == own.tokens else Limit("session")
-    return Limit("cost", own.cost) if run.ceiling.cost == own.cost else Limit("session")
+        return run.tokens_bound_by or Limit("tokens", run.ceiling.tokens)
+    return run.cost_bound_by or Limit("cost", run.ceiling.cost)
 
 
 def hold_for_delegation(
@@ -99,8 +107,8 @@ def _root_hold(left: Amount, last_call: Amount, reports: Amount) -> Amount:
     return hold + reports.within((left - hold) * MOST_FOR_REPORTS)
 
 
-async def ceiling(tx: Tx, session: str, run_id: str, options: Options) -> Amount:
-    """The run's own limits, lowered to what its session has left once the other runs have all they may spend."""
+async def limit_session(tx: Tx, session: str, options: Options) -> Amount:
+    """Lock the session, and give it the limits that `options` have for it. Returns those that it has now."""
     row = await tx.one(
         "UPDATE sessions SET max_tokens = COALESCE($2, max_tokens), max_cost = COALESCE($3, max_cost)"
         " WHERE id = $1 AND condemned = 0 RETURNING max_tokens, max_cost",
@@ -108,14 +116,35 @@ async def ceiling(tx: Tx, session: str, run_id: str, options: Options) -> Amount
     )
     if row is None:
         raise NotFoundError(f"Session {session} has expired, and relevo gc has begun to remove it. Start a new run.")
-    left = limit(row[0], row[1])
-    if row[0] is not None or row[1] is not None:
-        sql = "SELECT status, state FROM runs WHERE session = $1 AND id != $2"
-        for status, text in await tx.all(sql, session, run_id):
-            state = read_run_state(text)
-            resting = status in RUN_ENDED or status == "paused"
-            taken = Amount.spent(state.usage.values()) + state.in_flight
-            if not resting:
-                taken += (state.ceiling - taken).within(UNLIMITED)  # its ceiling, unless that was lowered below
-            left -= Amount(taken.tokens if row[0] is not None else 0, taken.cost if row[1] is not None else 0)
-    return limit(options.max_tokens, options.max_cost).within(left)
+    return limit(row[0], row[1])
+
+
+async def share_session(tx: Tx, session: str, run_id: str, most: Amount) -> None:
+    """Put the run under its session's ceiling. A new ceiling covers the session's other runs too."""
+    if most == UNLIMITED:
+        return
+    key = ceilings.of_session(session)
+    is_new = await tx.one("SELECT 1 FROM ceilings WHERE key = $1", key) is None
+    sql = "SELECT id FROM runs WHERE session = $1 ORDER BY id"
+    for (each,) in await tx.all(sql, session) if is_new else [(run_id,)]:
+        async with locked(tx, each) as run:
+            ceiling, _ = await ceilings.lock_or_make(tx, key, Limit("session"))
+            ceiling.limit = most
+            if key not in run.state.shared:
+                run.share(key, ceiling)
+            await ceilings.save(tx, {key: ceiling})
+
+
+async def share_budget(run: LockedRun, name: str, terms: NamedBudget) -> None:
+    """Put the run under a named budget, which takes these terms from now on."""
+    tx, key = run.tx, ceilings.of_budget(name)
+    ceiling, is_new = await ceilings.lock_or_make(tx, key, Limit("budget", of=name))
+    if is_new or ceiling.period != terms.period:
+        ceiling.period, ceiling.since = terms.period, first_day(terms.period, tx.now)
+        found = await totals.spend(tx, "budget", ceiling.since, budget=name)
+        spent = sum((Amount(each.total_tokens, each.cost_usd or 0) for each in found), Amount())
+        ceiling.drawn = replace(ceiling.drawn, spent=spent)
+    ceiling.limit, run.state.budget = limit(terms.max_tokens, terms.max_cost), name
+    if key not in run.state.shared:
+        run.share(key, ceiling)
+    await ceilings.save(tx, {key: ceiling})

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from relevo.ledger import ceilings
 from relevo.ledger.store import Tx, placeholders
 
 _BY_RUN = ("requests", "tasks", "dependencies", "events", "messages", "artifacts", "questions", "notices")
@@ -57,6 +58,7 @@ async def remove(tx: Tx, sessions: Sequence[str], cutoff: float) -> list[str]:
     them = placeholders(expired)
     for table in _BY_RUN:
         await tx.execute(f"DELETE FROM {table} WHERE run IN (SELECT id FROM runs WHERE session IN {them})", *expired)
+    await tx.execute(f"DELETE FROM ceilings WHERE key IN {them}", *map(ceilings.of_session, expired))
     await tx.execute(f"DELETE FROM sessions WHERE id IN {them}", *expired)
     return [run for (run,) in await tx.all(f"DELETE FROM runs WHERE session IN {them} RETURNING id", *expired)]
 

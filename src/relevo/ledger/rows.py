@@ -13,7 +13,7 @@ from relevo.domain.lifecycle import TASK_ENDED, Awaited, RunStatus, TaskStatus
 from relevo.domain.options import Limits
 from relevo.domain.outages import Wait
 from relevo.domain.plan import TaskSpec
-from relevo.domain.reasons import Reason
+from relevo.domain.reasons import Limit, Reason
 from relevo.domain.results import Event
 from relevo.domain.runs import Note, Outcome, Request
 from relevo.domain.text import line
@@ -21,6 +21,7 @@ from relevo.domain.usage import Usage
 from relevo.ledger.sleep import ClockGap
 
 T = TypeVar("T")
+S = TypeVar("S")
 
 SETBACKS = ("lease-expired", "retry", "model-retry")
 RECHECK_SECONDS = 60  # a task that waits for a provider falls due at least this often
@@ -28,7 +29,14 @@ RECHECK_SECONDS = 60  # a task that waits for a provider falls due at least this
 
 class RunState(Struct, omit_defaults=True):
     limits: Limits
-    ceiling: Amount = UNLIMITED  # its own limits, and what its session has left
+    ceiling: Amount = UNLIMITED  # its own limits, lowered to what the shared ceilings leave for it
+    shared: tuple[str, ...] = ()  # the keys of those, which also give the next four fields each time it is locked
+    cost_bound_by: Limit | None = None
+    tokens_bound_by: Limit | None = None
+    in_flight_elsewhere: Amount = Amount()
+    crowded: bool = False
+    budget: str | None = None  # its named one
+    untotalled: dict[str, dict[str, tuple[float, int, int]]] = {}  # by day and model: cost, tokens, unpriced tokens
     usage: dict[str, Usage] = {}
     in_flight: Amount = Amount()  # the sum of its tasks' reservations
     held: Amount = Amount()  # the sum of its tasks' hold-backs
@@ -132,7 +140,7 @@ read_spec = reader(TaskSpec, "task")
 read_outcome = reader(Outcome, "outcome")
 
 
-def or_else(read: Callable[[str], T], body: str, stand_in: T) -> T:
+def or_else(read: Callable[[str], T], body: str, stand_in: S) -> T | S:
     """For showing rows: one that cannot be read must not hide the others."""
     try:
         return read(body)

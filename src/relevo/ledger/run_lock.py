@@ -20,7 +20,8 @@ from relevo.domain.lifecycle import (
 from relevo.domain.results import Event
 from relevo.domain.runs import Claim
 from relevo.domain.usage import Usage
-from relevo.ledger import merge_order, outbox
+from relevo.ledger import ceilings, merge_order, outbox, totals
+from relevo.ledger.ceilings import Ceiling, Drawn
 from relevo.ledger.rows import (
     RECHECK_SECONDS,
     SETBACKS,
@@ -42,6 +43,7 @@ class LockedRun:
     def __init__(self, tx: Tx, row: RunRow) -> None:
         self.tx, self.row, self.id, self.state = tx, row, row.id, row.state
         self._before = copy(row)
+        self._drawn = Drawn.by(row.state) if row.state.shared else None
         self._tasks: dict[str, TaskRow] = {}
         self._unsaved: dict[str, TaskRow] = {}  # moved since the last `select`
         self._events: list[Event] = []
@@ -182,6 +184,7 @@ class LockedRun:
             self.state.in_flight = Amount()  # rounding must not pass for a call to wait for
 
     def charge(self, task: TaskRow, model: str, usage: Usage) -> None:
+        totals.note(self.state, self.tx.now, model, usage)
         for books in (self.state.usage, task.state.usage):
             books[model] = books[model] + usage if model in books else usage
         self.event(
@@ -193,6 +196,12 @@ class LockedRun:
             cost_usd=usage.cost_usd,
             unconfirmed_tokens=usage.unconfirmed_tokens or None,
         )
+
+    def share(self, key: str, ceiling: Ceiling) -> None:
+        """Draw on this ceiling too, which counts all that the run has drawn so far. The caller saves it."""
+        self._drawn = Drawn.by(self.state)
+        ceiling.drawn = ceiling.drawn.moved(Drawn(), self._drawn)
+        self.state.shared += (key,)
 
     async def _let_go(self, task: TaskRow) -> None:
         for reservation, call in list(task.state.reservations.items()):
@@ -256,6 +265,10 @@ class LockedRun:
         await self._offer()
         if self.state.audience:
             await outbox.post_for(tx, row, self._events)
+        if self._drawn:
+            await ceilings.move(tx, self.state, self._drawn)
+        if self.state.untotalled and not self.state.counts.get("running"):
+            await totals.hand_in(tx, self.id, self.state)
         if row == before:  # they share their state, so only the indexed columns are compared
             await tx.execute("UPDATE runs SET state = $2 WHERE id = $1", self.id, to_json(self.state))
         else:
@@ -279,6 +292,8 @@ async def locked(tx: Tx, run_id: str) -> AsyncIterator[LockedRun]:
     if row is None:
         raise no_such_run(run_id)
     run = LockedRun(tx, RunRow(run_id, row[0], row[1], row[2], row[3], row[4], read_run_state(row[5])))
+    if run.state.shared and run.row.status not in RUN_ENDED:
+        await ceilings.apply_to(tx, run.state)
     yield run
     await run.save()
 

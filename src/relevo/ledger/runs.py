@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from relevo.domain.budget import UNLIMITED
 from relevo.domain.changes import Work
 from relevo.domain.errors import UsageError
 from relevo.domain.lifecycle import RUN_ENDED, TASK_ENDED, TASK_MISSING
@@ -9,7 +10,7 @@ from relevo.domain.options import Limits, Options
 from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.reasons import Limit, Reason
 from relevo.domain.runs import Note, Outcome, Request
-from relevo.ledger import budget, changes, graph, views, workers
+from relevo.ledger import budget, ceilings, changes, graph, views, workers
 from relevo.ledger.rows import RunState, TaskRow, or_else, read_outcome, to_json
 from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun, locked
 from relevo.ledger.store import Tx
@@ -31,9 +32,9 @@ async def create(
         return earlier
     if session is None:
         await tx.execute("INSERT INTO sessions (id) VALUES ($1)", session := run_id)
-    ceiling = await budget.ceiling(tx, session, run_id, request.options)
+    of_session = await budget.limit_session(tx, session, request.options)
     last = await tx.one("SELECT id FROM runs WHERE session = $1 ORDER BY created DESC LIMIT 1", session)
-    state = RunState(_limits(request.options), ceiling, follows=last[0] if last else None, begun=tx.now)
+    state = RunState(_limits(request.options), follows=last[0] if last else None, begun=tx.now)
     await tx.execute(
         "INSERT INTO runs (id, session, key, workspace, created, status, queue, state)"
         " VALUES ($1, $2, $3, $4, $5, 'queued', $6, $7)",
@@ -41,7 +42,9 @@ async def create(
     )
     sql = "INSERT INTO requests (run, fingerprint, body) VALUES ($1, $2, $3)"
     await tx.execute(sql, run_id, fingerprint, to_json(request))
+    await budget.share_session(tx, session, run_id, of_session)
     async with locked(tx, run_id) as run:
+        await _set_limits(run, request)
         run.event("run-queued")
         await graph.add(run, [TaskSpec(name=ROOT, output_schema=request.output_schema), *plan], None)
         await graph.release(run, [spec.name for spec in plan])
@@ -63,13 +66,14 @@ async def reopen(
     await tx.execute("SELECT 1 FROM sessions WHERE id = $1 FOR UPDATE", session)  # the request changes under this lock
     before = await views.request(tx, run_id)
     options = (request or before).options
-    ceiling = await budget.ceiling(tx, session, run_id, options)
+    await budget.share_session(tx, session, run_id, await budget.limit_session(tx, session, options))
     async with locked(tx, run_id) as run:
         if request is not None:
             await tx.execute("UPDATE requests SET body = $2 WHERE run = $1", run_id, to_json(request))
             run.state.revision += 1
-        same_limits = options == before.options and ceiling == run.state.ceiling
-        run.state.limits, run.state.ceiling = _limits(options), ceiling
+        had = run.state.ceiling + ceilings.NOISE
+        await _set_limits(run, request or before)
+        same_limits = options == before.options and run.state.ceiling.within(had) == run.state.ceiling.within(UNLIMITED)
         if detach:
             run.row.queue = options.queue
         if task is not None and (status := (await run.task(task)).status) not in TASK_MISSING:
@@ -201,6 +205,13 @@ async def _with_key(tx: Tx, key: str, fingerprint: str) -> str | None:
     if row and row[1] != fingerprint:
         raise UsageError(f"The key {key!r} belongs to run {row[0]}, which has a different request. Use another key.")
     return row[0] if row else None
+
+
+async def _set_limits(run: LockedRun, request: Request) -> None:
+    run.state.limits = _limits(request.options)
+    if request.options.budget and request.budget:
+        await budget.share_budget(run, request.options.budget, request.budget)
+    await ceilings.apply_to(run.tx, run.state)
 
 
 def _limits(options: Options) -> Limits:

@@ -32,6 +32,7 @@ class Answer(Struct, frozen=True):
     call: Call | None = None
     notes: tuple[Note, ...] = ()  # to be read first
     paused: bool = False
+    shared: bool = False  # what is in its way may be another run's
     exhausted: Limit | None = None  # the limit in the way; with none, only calls in flight are
 
 
@@ -63,7 +64,7 @@ async def reserve(tx: Tx, claim: Claim, step: Step, reservation: str, quote: Quo
         if heed_notes and task.state.notes:
             return Answer(notes=task.state.notes)
         found = budget.reserve(run, task, reservation, quote)
-        return Answer(exhausted=found) if isinstance(found, Limit) else Answer(found)
+        return Answer(exhausted=found) if isinstance(found, Limit) else Answer(found, shared=bool(run.state.shared))
 
 
 async def _apply(run: LockedRun, task: TaskRow, step: Step) -> None:

@@ -18,6 +18,7 @@ WORK = "work"  # a task can be claimed
 REVOKED = "revoked"  # a running task was cancelled or taken over
 FREED = "freed"  # a write lock was released
 NOTICES = "notices"  # the outbox has a new one
+SHARED_ROOM = "shared room"  # a run has given back some of a ceiling that it shares
 JOBS = "jobs"  # PGQueuer has a new job
 
 PATIENCE_SECONDS = 60  # with a ledger that is away or busy

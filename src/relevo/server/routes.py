@@ -1,6 +1,7 @@
 """The routes that start, show and steer runs."""
 
 from contextlib import suppress
+from datetime import date
 from typing import Annotated
 
 import msgspec
@@ -14,6 +15,7 @@ from relevo.domain.messages import Entry
 from relevo.domain.overview import Brief
 from relevo.domain.plan import ROOT
 from relevo.domain.results import Event, Question, Result, Session
+from relevo.domain.spending import Grouping, Spend
 from relevo.server.bodies import LIMITS, Budget, Cancel, Diff, Overview, Plan, Retry, Start, Tell, Text
 from relevo.server.wire import paged, read, reply, route
 
@@ -155,6 +157,12 @@ async def answer(request: Request, scope: Within, question_id: str) -> Response:
     await scope.relevo.answer(question_id, body.text, detach=True)
     await scope.hand_over(run)
     return reply(await run.show())
+
+
+@router.get("/cost", **route(list[Spend]))
+async def cost(scope: Within, by: Grouping = "day", since: date | None = None) -> Response:
+    """What the runs of this server's workspaces have spent. Days are in UTC."""
+    return reply(await scope.relevo.cost(by, since, workspaces=scope.workspaces))
 
 
 @router.get("/overview", **route(Overview))

@@ -9,13 +9,14 @@ from typing import Any
 
 from relevo.domain.errors import UsageError
 from relevo.domain.options import OPTIONS, Options, flag
+from relevo.domain.spending import NamedBudget
 from relevo.settings.documents import child, error_at, files_in, printable, read_text, toml_document
 from relevo.settings.shapes import Fault, UnknownKey, fields_of
 from relevo.settings.values import Config, Memory
 
 Layer = dict[str, Any]
 
-TABLES = ("models", "rate_limits", "sql", "mcp")
+TABLES = ("models", "budgets", "rate_limits", "sql", "mcp")
 _KEYS = (*Options.__struct_fields__, *Config.__struct_fields__)
 _NAMES = {name for name, option in OPTIONS.items() if option.entries == "names"}
 _PATHS = {name for name, option in OPTIONS.items() if option.entries == "paths"}
@@ -103,3 +104,11 @@ def from_overrides(overrides: Mapping[str, object], env: Mapping[str, str], stru
         as_flag = f" ({flag(key)})" if key in OPTIONS else ""
         raise UsageError(printable(f"the option {fault.field}{as_flag} {fault.problem}")) from None
     return _tidy(layer, Path(), env)
+
+
+def named_budgets(given: Mapping[str, Mapping[str, object]]) -> dict[str, NamedBudget]:
+    """A program's own, in the shape of the settings' table."""
+    try:
+        return dict(fields_of({"budgets": given}, Config)["budgets"])
+    except Fault as fault:
+        raise UsageError(printable(f"{fault.field} {fault.problem}")) from None

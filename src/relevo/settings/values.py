@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 
 from relevo.domain.options import Options, Positive, Seconds
 from relevo.domain.providers import GivenFacts, RateLimit
+from relevo.domain.spending import NamedBudget
 
 Text = Annotated[str, Meta(pattern=r"\S", description="text that is not blank")]
 Days = Annotated[float, Meta(ge=0, le=36_500)]
@@ -67,6 +68,7 @@ class Config(Struct, frozen=True, kw_only=True):
     allow: tuple[Text, ...] = ()
     notify: tuple[Text, ...] = ()
     models: dict[str, GivenFacts] = field(default_factory=dict)
+    budgets: dict[str, NamedBudget] = field(default_factory=dict)
     rate_limits: dict[str, RateLimit] = field(default_factory=dict)
     sql: dict[str, SqlConnection] = field(default_factory=dict)
     mcp: dict[ServerName, McpServer] = field(default_factory=dict)

@@ -73,9 +73,10 @@ def last_call_hold(model: str, facts: ModelFacts, history: int) -> Amount:
 
 
 async def _reserve(journal: Journal, name: str, quote: Quote, heed_notes: bool) -> Call:
+    shared = False
     while True:
         journal.heed_stop()
-        settled = journal.next_event()
+        settled = journal.next_shared_room() if shared else journal.next_event()
         answer = await journal.reserve(name, quote, heed_notes=heed_notes)
         if answer.call:
             return answer.call
@@ -85,4 +86,6 @@ async def _reserve(journal: Journal, name: str, quote: Quote, heed_notes: bool) 
             raise NotesWaiting
         if answer.exhausted:
             raise LimitReached(answer.exhausted)
-        await wait_for(settled, 0.5)
+        if shared == answer.shared:
+            await wait_for(settled, 0.5)
+        shared = answer.shared

@@ -35,7 +35,7 @@ from relevo.ledger import (
 )
 from relevo.ledger.path_locks import Lock
 from relevo.ledger.steps import Answer, Step
-from relevo.ledger.store import FREED, P, T, Tx, wait_for
+from relevo.ledger.store import FREED, SHARED_ROOM, P, T, Tx, wait_for
 
 
 class Journal:
@@ -200,6 +200,10 @@ class Journal:
     def next_event(self) -> asyncio.Event:
         """Set when the run next records something."""
         return self._store.changes.watch(self.claim.run)
+
+    def next_shared_room(self) -> asyncio.Event:
+        """Set when any run next gives back some of a ceiling that it shares."""
+        return self._store.changes.watch(SHARED_ROOM)
 
     async def _commit(
         self, work: Callable[Concatenate[Tx, Claim, Step, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs

@@ -78,6 +78,8 @@ async def next_steps(relevo: Relevo, result: Result) -> list[Advice]:
         steps.append(("Wait for it", f"relevo wait {run}"))
     elif status == "partial" and (more := await _higher_limits(relevo, result)):
         steps.append(("Go on with more", f"relevo resume {run} {more}"))
+    elif status == "partial" and any(gap.limit == "budget" for gap in result.gaps):
+        steps.append(("Raise the budget, or wait for its next period; then", f"relevo resume {run}"))
     elif status == "partial" and _can_go_on(result):
         steps.append(("Go on", f"relevo resume {run}"))
     if status in ("failed", "aborted", "cancelled") or (status == "partial" and (failed or cancelled)):

@@ -12,7 +12,7 @@ from relevo.domain.results import Event, Result, TaskResult
 from relevo.domain.text import line
 from relevo.domain.usage import Usage
 
-_FIGURES = {"#", "SEQ", "TRIES", "CALLS", "TOKENS", "INPUT", "CACHED", "OUTPUT", "COST"}  # set to the right
+_FIGURES = {"#", "SEQ", "TRIES", "CALLS", "TOKENS", "INPUT", "CACHED", "OUTPUT", "COST", "UNPRICED"}  # set to the right
 _NARROWEST = 12
 
 

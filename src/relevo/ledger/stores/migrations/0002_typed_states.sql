@@ -38,3 +38,20 @@ CREATE TABLE notices (
 -- The value of `ended` when the run's refs and worktrees were last tidied.
 ALTER TABLE runs ADD COLUMN tidied DOUBLE PRECISION NOT NULL DEFAULT 0;
 CREATE INDEX runs_untidy ON runs (workspace) WHERE ended <> tidied;
+-- A session's limit or a named budget. The body is typed in ceilings.py.
+CREATE TABLE ceilings (
+  key TEXT PRIMARY KEY,
+  body TEXT NOT NULL
+);
+
+-- An empty workspace or budget stands for none.
+CREATE TABLE totals (
+  day TEXT NOT NULL,
+  workspace TEXT NOT NULL,
+  budget TEXT NOT NULL,
+  model TEXT NOT NULL,
+  cost DOUBLE PRECISION NOT NULL,
+  tokens BIGINT NOT NULL,
+  unpriced BIGINT NOT NULL,
+  PRIMARY KEY (day, workspace, budget, model)
+);

@@ -3,10 +3,13 @@
 import json
 import re
 import zlib
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
+from relevo.domain.budget import Amount, limit
 from relevo.domain.reasons import Cause, Limit, LimitName
+from relevo.domain.spending import day_of
 from relevo.ledger.rows import packed, to_json
 from relevo.ledger.store import Tx
 
@@ -33,6 +36,52 @@ _FAILURES: dict[Cause, str] = {
 
 
 async def upgrade(tx: Tx) -> None:
+    await _type_reasons(tx)
+    await _add_up_totals(tx)
+    await _share_sessions(tx)
+
+
+async def _add_up_totals(tx: Tx) -> None:
+    """A run's spending counts on the day that it was started."""
+    sums, after = defaultdict[tuple[str, str, str], list[Any]](lambda: [0.0, 0, 0]), ""
+    while rows := await tx.all(
+        f"SELECT id, workspace, created, state FROM runs WHERE id > $1 ORDER BY id LIMIT {PAGE}", after
+    ):
+        for _, workspace, created, body in rows:
+            for model, usage in _run_state(body).get("usage", {}).items():
+                total = sums[day_of(created).isoformat(), workspace or "", model]
+                total[0] += usage["cost_usd"] or 0
+                total[1] += usage["total_tokens"]
+                total[2] += usage["total_tokens"] if usage["cost_usd"] is None else 0
+        after = rows[-1][0]
+    await tx.many("INSERT INTO totals VALUES ($1, $2, '', $3, $4, $5, $6)", [(*key, *sums[key]) for key in sums])
+
+
+async def _share_sessions(tx: Tx) -> None:
+    """Format 1 divided a session's limit among its runs as they started."""
+    sql = "SELECT id, max_tokens, max_cost FROM sessions WHERE max_tokens IS NOT NULL OR max_cost IS NOT NULL"
+    for session, tokens, cost in await tx.all(sql):
+        key, spent, in_flight, held = f"session {session}", Amount(), Amount(), Amount()
+        for run, body in await tx.all("SELECT id, state FROM runs WHERE session = $1", session):
+            if state := _run_state(body):
+                for usage in state.get("usage", {}).values():
+                    spent += Amount(usage["total_tokens"], usage["cost_usd"] or 0)
+                in_flight += Amount(*state.get("in_flight", ()))
+                held += Amount(*state.get("held", ())) if state.get("counts", {}).get("running") else Amount()
+                await tx.execute("UPDATE runs SET state = $2 WHERE id = $1", run, to_json(state | {"shared": [key]}))
+        drawn = {"spent": spent, "in_flight": in_flight, "held": held}
+        ceiling = {"name": Limit("session"), "limit": limit(tokens, cost), "drawn": drawn}
+        await tx.execute("INSERT INTO ceilings (key, body) VALUES ($1, $2)", key, to_json(ceiling))
+
+
+def _run_state(body: str) -> Body:
+    try:
+        return dict(json.loads(body))
+    except (ValueError, TypeError):  # a damaged row stays as it is
+        return {}
+
+
+async def _type_reasons(tx: Tx) -> None:
     after = ("", "")
     sql = (
         "SELECT run, name, status, retry_at, state FROM tasks WHERE (run, name) > ($1, $2)"
@@ -71,8 +120,8 @@ def _reason(status: str, words: str) -> Body:
     if status == "cancelled":
         return {"cause": "cancelled" if words == "it was cancelled" else "run-ended", "text": words}
     stop, _, rest = words.partition("; ")
-    if status == "partial" and stop.startswith("stopped at ") and (limit := _limit(stop.removeprefix("stopped at "))):
-        return {"cause": limit, "text": rest}
+    if status == "partial" and stop.startswith("stopped at ") and (found := _limit(stop.removeprefix("stopped at "))):
+        return {"cause": found, "text": rest}
     return {
         "cause": next((cause for cause, start in _FAILURES.items() if words.startswith(start)), "error"),
         "text": words,
