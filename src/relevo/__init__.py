@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from relevo.domain.errors import UsageError as UsageError
     from relevo.domain.results import Event as Event
     from relevo.domain.results import Result as Result
+    from relevo.domain.results import Text as Text
     from relevo.domain.runs import Outcome as Outcome
     from relevo.domain.watcher import Watcher as Watcher
     from relevo.runners.custom import RunnerTask as RunnerTask
@@ -28,6 +29,7 @@ _HOMES = {
     "RelevoError": "domain.errors",
     "Result": "domain.results",
     "Run": "api",
+    "Text": "domain.results",
     "ToolContext": "tools.context",
     "ToolError": "domain.errors",
     "UsageError": "domain.errors",

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import partial
 from itertools import groupby
 
@@ -153,6 +154,7 @@ def tool_context(job: Job, call_id: str, seen: dict[str, Seen]) -> ToolContext:
         artifacts=Library(job),
         seen=seen,
         fence=job.fence,
+        deps=deepcopy(job.request.deps),
         ask=partial(approvals.ask, job, call_id),
     )
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from relevo.api.client import Relevo
 from relevo.api.run import Run
+from relevo.engine.caller import Caller
 from relevo.engine.submit import submit
 
 STARTING_SECONDS = 15
@@ -21,7 +22,7 @@ async def start_in_background(
     """Returns once that process has begun. It ends when the run does, or waits for a person."""
     root = Path(workspace)
     made = await submit(
-        relevo.runtime, root, text, options, plan=None, schema=None, session=session, key=key, detach=False
+        relevo.runtime, root, text, options, plan=None, caller=Caller(), session=session, key=key, detach=False
     )
     run = await relevo.get(made)
     if (await run.standing()).status == "queued":  # a key may have named one that has begun

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import replace as replace_fields
 from datetime import date
 from pathlib import Path
@@ -20,26 +21,29 @@ from relevo.domain.flows import Narrowing
 from relevo.domain.lifecycle import RunStatus
 from relevo.domain.options import Limits
 from relevo.domain.overview import Queue, Serving
-from relevo.domain.results import Question, Result, Session
+from relevo.domain.results import Event, Question, Result, Session, Text
 from relevo.domain.roles import Role
 from relevo.domain.spending import Grouping, Spend
 from relevo.domain.text import clean
 from relevo.domain.watcher import Watcher
+from relevo.engine.caller import Caller
 from relevo.engine.foreground import Foreground
 from relevo.engine.limits import default_limits
 from relevo.engine.runtime import Runtime
 from relevo.engine.steering import safe_text
 from relevo.engine.submit import Plan, submit
-from relevo.engine.toolbox import Toolbox
+from relevo.engine.toolbox import Toolbox, by_name
 from relevo.engine.worker import Worker
 from relevo.flows import Flow, load_flows, narrow
 from relevo.ledger import open_store, overview, questions, totals, views
 from relevo.models import Models
+from relevo.plans.items import item_tasks
 from relevo.runners import BUILT_IN, Runner
 from relevo.settings import distrust, load_settings, trust
 from relevo.settings.layers import named_budgets
 from relevo.task.instructions import read_instructions
 from relevo.task.skills import load_skills
+from relevo.telemetry.streams import Streams
 from relevo.telemetry.watchers import watching
 from relevo.tools.tool import Tool
 from relevo.workspace import read_secrets
@@ -74,6 +78,9 @@ class Relevo:
     ) -> None:
         self.env = dict(os.environ if env is None else env)
         self.workspace = _folder(workspace)
+        self._models: Models | None = None
+        if isinstance(model := options.get("model"), Models):  # a ScriptedModel
+            self._models, options["model"] = model, model.default_model()
         self.settings = load_settings(self.workspace, self.env, options)
         self._options, self._runners, self._watcher = options, {**BUILT_IN, **runners}, watcher
         self._budgets = named_budgets(budgets)
@@ -88,7 +95,8 @@ class Relevo:
             store=store,
             settings=settings,
             env=self.env,
-            models=Models(
+            models=self._models
+            or Models(
                 self.env,
                 silence=settings.model_silence,
                 rate_limits=settings.rate_limits,
@@ -98,7 +106,7 @@ class Relevo:
             toolbox=self._toolbox,
             runners=self._runners,
             budgets=self._budgets,
-            watcher=watching(settings, self.env, store, self._watcher),
+            watcher=Streams(watching(settings, self.env, store, self._watcher)),
         )
         self._open = Foreground(runtime)
         return self
@@ -120,6 +128,8 @@ class Relevo:
         *,
         plan: Plan | None = None,
         output: Any = None,
+        tools: Iterable[Tool] = (),
+        deps: object = None,
         session: str | None = None,
         key: str | None = None,
         detach: bool = False,
@@ -127,26 +137,45 @@ class Relevo:
         **options: Any,
     ) -> Run:
         """Start a run in this process or, with `detach`, queue it for workers."""
-        runtime, typed = self.runtime, None if output is None else Output(output)
-        given = self._options | {name: value for name, value in options.items() if value is not None}
-        root, schema = _folder(workspace) or self.workspace, typed.schema if typed else None
-        run = await submit(
-            runtime, root, text, given, plan=plan, schema=schema, session=session, key=key, detach=detach
+        typed = None if output is None else Output(output)
+        how = {"plan": plan, "deps": deps, "session": session, "key": key, "detach": detach}
+        return await self._start(
+            text, Caller(by_name(tools), typed), workspace, options, schema=typed.schema if typed else None, **how
         )
-        handle = Run(self._foreground, run, typed)
-        if not detach:
-            await self._foreground.work_on(run)
-        return handle
 
     async def run(self, text: str = "", **options: Any) -> Result:
         """`start`, then wait for the result. Cancelling the call pauses the run."""
-        run = await self.start(text, **options)
-        try:
-            return await run.result()
-        except asyncio.CancelledError:
-            if not options.get("detach"):
-                await run.pause(cut=True)
-            raise
+        return await self._result(await self.start(text, **options), options.get("detach", False))
+
+    async def stream(self, text: str = "", **options: Any) -> AsyncIterator[Text | Event | Result]:
+        """`start`, then the run's text and events as they come, and last its result."""
+        async with aclosing((await self.start(text, **options)).stream()) as items:
+            async for item in items:
+                yield item
+
+    async def map(
+        self,
+        text: str,
+        items: Iterable[object],
+        *,
+        output: Any = None,
+        tools: Iterable[Tool] = (),
+        deps: object = None,
+        key: str | None = None,
+        detach: bool = False,
+        workspace: str | Path | None = None,
+        **options: Any,
+    ) -> Result:
+        """One run with a task for each item, put in place of `{item}`. Its output is a list of theirs."""
+        typed = None if output is None else Output(output)
+        how = {
+            "plan": item_tasks(text, items, typed.schema if typed else None),
+            "deps": deps,
+            "key": key,
+            "detach": detach,
+        }
+        run = await self._start("", Caller(by_name(tools), typed), workspace, options, maps=True, **how)
+        return await self._result(run, detach)
 
     def run_sync(self, text: str = "", **options: Any) -> Result:
         """`run`, for a program with no event loop. It needs no `with`."""
@@ -157,10 +186,14 @@ class Relevo:
 
         return asyncio.run(once())
 
-    async def get(self, run: str, *, output: Any = None) -> Run:
-        """The run with this id, or a unique prefix of one, or `last`."""
+    async def get(self, run: str, *, output: Any = None, tools: Iterable[Tool] = ()) -> Run:
+        """The run with this id, or a unique prefix of one, or `last`. Give again what another process gave it."""
         run = await self.runtime.store.read(views.resolve, run, self.workspace)
-        return Run(self._foreground, run, None if output is None else Output(output))
+        if (named := by_name(tools)) or output is not None:
+            known = self.runtime.caller(run)
+            typed = known.output if output is None else Output(output)
+            self.runtime.attach(run, Caller({**known.tools, **named}, typed, known.context))
+        return Run(self._foreground, run)
 
     async def runs(
         self, *, limit: int = 20, before: str | None = None, dead: bool = False, statuses: Collection[RunStatus] = ()
@@ -181,11 +214,13 @@ class Relevo:
     async def question(self, question: str) -> Question:
         return await self.runtime.store.read(questions.find, question)
 
-    async def answer(self, question: str, text: str, *, detach: bool = False) -> Run:
+    async def answer(
+        self, question: str, text: str, *, detach: bool = False, output: Any = None, tools: Iterable[Tool] = ()
+    ) -> Run:
         """Record the answer. Unless `detach`, this process then works on the run; if it cannot, the answer stays."""
         asked = await self.question(question)
+        run = await self.get(asked.run_id, output=output, tools=tools)
         await self.runtime.store.write(questions.answer, asked, await safe_text(self.runtime, asked.run_id, text))
-        run = Run(self._foreground, asked.run_id)
         return run if detach else await run.resume()
 
     async def worker(self, *, slots: int = 8, queues: Sequence[str] = ("default",)) -> Worker:
@@ -303,6 +338,25 @@ class Relevo:
         if self._open is None:
             raise UsageError("This Relevo is not open. Use `async with Relevo(...) as relevo:`, or run_sync().")
         return self._open
+
+    async def _start(
+        self, text: str, caller: Caller, workspace: str | Path | None, options: Mapping[str, Any], **how: Any
+    ) -> Run:
+        given = self._options | {name: value for name, value in options.items() if value is not None}
+        run = await submit(self.runtime, _folder(workspace) or self.workspace, text, given, caller=caller, **how)
+        self.runtime.attach(run, caller)  # its key may have named an earlier run
+        handle = Run(self._foreground, run)
+        if not how["detach"]:
+            await self._foreground.work_on(run)
+        return handle
+
+    async def _result(self, run: Run, detached: bool) -> Result:
+        try:
+            return await run.result()
+        except asyncio.CancelledError:
+            if not detached:
+                await run.pause(cut=True)
+            raise
 
     def _flows(self) -> Mapping[str, Flow]:
         return load_flows(self.workspace, self.settings, self.runtime.toolbox.names)

@@ -1,10 +1,8 @@
 """A handle on one run."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
-
-from msgspec.structs import replace
 
 from relevo import changes
 from relevo.api.output import Output
@@ -15,7 +13,7 @@ from relevo.domain.messages import Entry, Memo
 from relevo.domain.options import Options
 from relevo.domain.overview import Standing
 from relevo.domain.plan import ROOT
-from relevo.domain.results import Event, Gap, Result
+from relevo.domain.results import Event, Result, Text
 from relevo.domain.runs import Request
 from relevo.engine.foreground import Foreground
 from relevo.engine.steering import reopen, safe_text
@@ -28,12 +26,10 @@ RECHECK_SECONDS = 1
 
 
 class Run:
-    def __init__(self, foreground: Foreground, run_id: str, output: Output | None = None) -> None:
+    def __init__(self, foreground: Foreground, run_id: str) -> None:
         self.id = run_id
         self._foreground, self._runtime, self._store = foreground, foreground.runtime, foreground.runtime.store
-        self._output = output
-        if output:
-            self._runtime.output_faults[run_id] = output
+        self._caller = self._runtime.caller(run_id)  # kept, since the runtime forgets it when the run is complete
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -41,13 +37,9 @@ class Run:
     async def show(self) -> Result:
         """The result as it stands."""
         result = await self._store.read(views.result, self.id)
-        if self._output is None or result.output is None:
-            return result
-        if fault := self._output(result.answer):  # another process did the work, and knew only the type's schema
-            gaps = (*result.gaps, Gap(ROOT, f"the answer is not the output that was asked for: {fault}"))
-            status = "partial" if result.status == "complete" else result.status
-            return replace(result, output=None, status=status, gaps=gaps)
-        return replace(result, output=self._output.parse(result.answer))
+        if result.status == "complete":
+            self._runtime.detach(self.id)
+        return output.typed(result) if isinstance(output := self._caller.output, Output) else result
 
     async def standing(self) -> Standing:
         """Its workspace, status and queue, which are quicker to read than the result."""
@@ -85,6 +77,27 @@ class Run:
             else:
                 self._foreground.check(self.id)
                 await wait_for(changed, RECHECK_SECONDS)
+
+    async def stream(self, after: int = 0) -> AsyncGenerator[Text | Event | Result]:
+        """The events from `after` on, the text that this process's models write from now on, and last the result."""
+        heard = asyncio.Queue[Text | Event | None]()
+
+        async def read_events() -> None:
+            try:
+                async for event in self.events(after):
+                    heard.put_nowait(event)
+            finally:
+                heard.put_nowait(None)
+
+        with self._runtime.watcher.listening(self.id, heard.put_nowait):
+            reading = asyncio.create_task(read_events())
+            try:
+                while item := await heard.get():
+                    yield item
+                await reading
+            finally:
+                reading.cancel()
+        yield await self.result()
 
     async def transcript(self, task: str = ROOT) -> list[Entry]:
         await self._require(task)
@@ -167,6 +180,7 @@ class Run:
         if await self._store.read(views.status, self.id) == "complete" and task is None:
             amended(Options(), options)  # nothing is left to do, but a bad limit is still a mistake
             return self
+        self._runtime.attach(self.id, self._caller)
         await reopen(self._runtime, self.id, options, retry=retry, task=task, detach=detach)
         if not detach:
             await self._foreground.work_on(self.id)

@@ -10,6 +10,8 @@ from msgspec import Meta, Struct
 # The upper bounds refuse infinity and what no column holds; the lower ones refuse NaN too.
 Count = Annotated[int, Meta(ge=0, le=10**15)]
 Positive = Annotated[int, Meta(ge=1, le=10**9)]
+Whole = Annotated[int, Meta(ge=0, le=10**9)]
+Prose = Annotated[str, Meta(max_length=200_000)]
 Money = Annotated[float, Meta(ge=0, le=10**9)]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 LOWEST_PORT = 1024  # a sandbox has no right to listen below it, and so cannot pass connections on
@@ -46,7 +48,7 @@ class Limits(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkno
     max_turns: Annotated[Positive, _limit("for each agent (200)")] = 200
     timeout: Annotated[Seconds, _limit("of work (8 hours)", "SECONDS")] = 8 * 3600
     concurrency: Annotated[Positive, _limit("tasks at once (3)")] = 3
-    max_tasks: Annotated[Positive, _limit("in one delegation (6)")] = 6
+    max_tasks: Annotated[Whole, _limit("in one delegation (6); with 0 the root cannot delegate")] = 6
 
 
 class Options(Limits, frozen=True, kw_only=True):
@@ -60,6 +62,9 @@ class Options(Limits, frozen=True, kw_only=True):
     agent: Annotated[
         str | None, Option("give the request to claude-code or codex, as one checked task", "NAME", remote=True)
     ] = None
+    instructions: Annotated[Prose | None, Option("replaces the root's description of itself", "TEXT", remote=True)] = (
+        None
+    )
     read_only: Annotated[bool, Option("change nothing in the workspace", kind="restriction", remote=True)] = False
     no_worktrees: Annotated[bool, Option("let subagents edit in place, under locks", remote=True)] = False
     branch: Annotated[

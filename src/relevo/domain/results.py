@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from relevo.domain.lifecycle import Awaited, RunStatus, TaskStatus
 from relevo.domain.options import Limits
@@ -89,6 +89,7 @@ class TaskResult(Struct, frozen=True, kw_only=True):
     usage: Usage
     error: str | None
     review: str | None
+    output: Any = None  # its report as a value, where it has a schema
     changed_nothing: bool = False  # it is a writer, and no file is different for its work
 
 
@@ -121,6 +122,17 @@ class Result(Struct, frozen=True, kw_only=True):
     changed_files: tuple[str, ...] = ()  # relative to the workspace
     caveats: tuple[Caveat, ...] = ()
 
+    def to_dict(self) -> dict[str, Any]:
+        """As plain JSON values, a typed output too."""
+        return dict(plain(self))
+
+
+class Text(Struct, frozen=True):
+    """A piece of a model's reply, as it streams. An empty one starts a new reply."""
+
+    task: str
+    text: str
+
 
 class Event(Struct, frozen=True):
     seq: int
@@ -144,3 +156,14 @@ class WorkerInfo(Struct, frozen=True):
     queues: tuple[str, ...]  # none for a process that works on its own runs alone
     slots: int
     lease_seconds: float
+
+
+def plain(value: object) -> Any:
+    """`value` as JSON would give it back."""
+    return json.decode(json.encode(value, enc_hook=_by_pydantic))
+
+
+def _by_pydantic(value: object) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value)

@@ -24,6 +24,8 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cost_given: bool = False  # the cost limit is the user's own, not the default
     model_given: bool = False  # likewise the model
     budget: NamedBudget | None = None  # the terms of the one that its options name
+    deps: Any = None  # for the user's tools. No model sees it
+    maps: bool = False  # its tasks are the items of a list, and its output is theirs
     own_tools: tuple[str, ...] = ()  # the user's Python tools, which whoever works on the run must have
     facts: dict[str, ModelFacts] = {}
     task_models: tuple[str, ...] = ()  # those that a plan names for our own agents

@@ -87,7 +87,7 @@ async def _run_and_land(runtime: Runtime, job: Job, placement: Placement, runner
     async with placement.held():
         async with (
             placement.working() as placed,
-            runtime.toolbox.serving(placed) as served,
+            runtime.toolbox_of(job.claim.run).serving(placed) as served,
             in_one_sandbox(served) as ready,
         ):
             outcome = await runner(wrong_check.offered(ready))
@@ -113,7 +113,9 @@ async def _job(runtime: Runtime, journal: Journal) -> Job:
     workspace = runtime.workspace(request, site, writes=role is None or role.access == "write")
     is_agent = role is not None or (claim.task == ROOT and request.has_root_agent)
     tools = (
-        await runtime.toolbox.grant(runtime.store, request, site.settings, workspace, role, journal) if is_agent else {}
+        await runtime.toolbox_of(claim.run).grant(runtime.store, request, site.settings, workspace, role, journal)
+        if is_agent
+        else {}
     )
     return Job(
         request=request,
@@ -125,5 +127,5 @@ async def _job(runtime: Runtime, journal: Journal) -> Job:
         tools=tools,
         models=runtime.models,
         watcher=runtime.watcher,
-        output_fault=runtime.output_faults.get(claim.run) if claim.task == ROOT else None,
+        output_fault=runtime.caller(claim.run).output if claim.task == ROOT or request.maps else None,
     )

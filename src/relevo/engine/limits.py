@@ -24,7 +24,7 @@ async def with_models(runtime: Runtime, site: Site, request: Request) -> Request
     rootless = options.subagent_model[-1] if options.subagent_model and not request.has_root_agent else None
     model = options.model or rootless or models.default_model()
     await models.check(model)
-    reading = options.subagent_model or models.chain(model, writes=False)
+    reading = options.subagent_model or ((model,) if request.maps else ()) or models.chain(model, writes=False)
     writing = options.subagent_model or models.chain(model, writes=True)
     of_roles = [role.model for role in site.roles.values() if role.model and role.agent in (None, OWN_AGENT)]
     facts = {}

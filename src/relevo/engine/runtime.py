@@ -1,16 +1,15 @@
 """What one process shares among all its runs, and what it loads for each."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 from relevo.agent.roles import load_roles
 from relevo.domain.errors import UsageError
 from relevo.domain.runs import Claim, Request
 from relevo.domain.spending import NamedBudget
-from relevo.domain.watcher import Watcher
+from relevo.engine.caller import Caller
 from relevo.engine.courier import Courier
 from relevo.engine.toolbox import Toolbox
 from relevo.ledger import Store, views
@@ -20,9 +19,11 @@ from relevo.settings import Settings, load_settings
 from relevo.task.instructions import read_instructions
 from relevo.task.site import Site
 from relevo.task.skills import load_skills
+from relevo.telemetry.streams import Streams
 from relevo.workspace import Workspace, read_secrets
 
 REMEMBERED_RUNS = 256
+REMEMBERED_CALLERS = 20_000  # of runs that have not been seen to be complete
 
 
 @dataclass(kw_only=True)
@@ -33,34 +34,50 @@ class Runtime:
     models: Models
     toolbox: Toolbox
     runners: Mapping[str, Runner]
-    watcher: Watcher
+    watcher: Streams
     budgets: Mapping[str, NamedBudget]  # the program's own, beside those of the settings
-    # By run, for as long as its caller keeps the handle.
-    output_faults: MutableMapping[str, Callable[[str], str | None]] = field(default_factory=WeakValueDictionary)
+    _callers: OrderedDict[str, Caller] = field(default_factory=OrderedDict)
+    _nobody: Caller = field(default_factory=Caller)  # has the context in which this process opened Relevo
     _runs: OrderedDict[tuple[str, int], tuple[Request, Site]] = field(default_factory=OrderedDict)
 
     def __post_init__(self) -> None:
         self.courier = Courier(self.store, self.settings, self.env)
 
-    def site(self, root: Path | None, overrides: Mapping[str, object] = {}) -> Site:
+    def caller(self, run: str) -> Caller:
+        return self._callers.get(run, self._nobody)
+
+    def attach(self, run: str, caller: Caller) -> None:
+        if caller is not self._nobody:
+            self._callers[run] = caller
+        if len(self._callers) > REMEMBERED_CALLERS:
+            self._callers.popitem(last=False)
+
+    def detach(self, run: str) -> None:
+        self._callers.pop(run, None)
+
+    def toolbox_of(self, run: str) -> Toolbox:
+        return self.toolbox.adding(self.caller(run).tools)
+
+    def site(self, root: Path | None, overrides: Mapping[str, object] = {}, toolbox: Toolbox | None = None) -> Site:
         settings = load_settings(root, self.env, overrides)
-        roles = load_roles(root, settings, self.toolbox.names)
+        roles = load_roles(root, settings, (toolbox or self.toolbox).names)
         instructions, skills = read_instructions(root, self.env, []), load_skills(root, [])
         return Site(root, settings, roles, self.runners.keys(), read_secrets(self.env, root), instructions, skills)
 
-    def site_of(self, request: Request) -> Site:
+    def site_of(self, run: str, request: Request) -> Site:
         """The site of a run that this process is to work on, if it has all that the run needs."""
         root = Path(request.workspace) if request.workspace else None
         if root and not root.is_dir():
             raise UsageError(
                 f"The run's workspace, {root}, is not here. Restore it, or use a queue whose workers have it."
             )
-        if missing := [name for name in request.own_tools if name not in self.toolbox.own_names]:
+        toolbox = self.toolbox_of(run)
+        if missing := [name for name in request.own_tools if name not in toolbox.own_names]:
             raise UsageError(
                 f"The run needs the Python tools {', '.join(missing)}. Go on from the program that has them, or with"
                 " --detach and: relevo worker --tools MODULE"
             )
-        return self.site(root)
+        return self.site(root, {}, toolbox)
 
     def remember(self, run: str, revision: int, request: Request, site: Site) -> None:
         self._runs[run, revision] = request, site
@@ -70,7 +87,7 @@ class Runtime:
     async def recall(self, claim: Claim) -> tuple[Request, Site]:
         if (claim.run, claim.revision) not in self._runs:
             request = await self.store.read(views.request, claim.run)
-            self.remember(claim.run, claim.revision, request, self.site_of(request))
+            self.remember(claim.run, claim.revision, request, self.site_of(claim.run, request))
         return self._runs[claim.run, claim.revision]
 
     def workspace(self, request: Request, site: Site, *, writes: bool) -> Workspace | None:

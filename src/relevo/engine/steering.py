@@ -34,7 +34,7 @@ async def _amended(runtime: Runtime, run: str, changes: Mapping[str, object], *,
     request = await runtime.store.read(views.request, run)
     options = amended(request.options, changes, runtime.env)
     root = Path(request.workspace) if request.workspace else None
-    site = runtime.site_of(request) if here else runtime.site(root if root and root.is_dir() else None)
+    site = runtime.site_of(run, request) if here else runtime.site(root if root and root.is_dir() else None)
     cost_given = request.cost_given or any(changes.get(name) is not None for name in ("max_cost", "session_max_cost"))
     request = limits.with_budget(runtime, site, request)
     cost_given |= request.budget is not None and request.budget.max_cost is not None

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from relevo.agent.delegation import cast
 from relevo.changes.target import in_thread
 from relevo.domain.errors import UsageError
 from relevo.domain.options import Options
 from relevo.domain.plan import OWN_AGENT, TaskSpec
+from relevo.domain.results import plain
 from relevo.domain.runs import Request
 from relevo.domain.text import clean, line
 from relevo.engine import limits
+from relevo.engine.caller import Caller
 from relevo.engine.courier import digest
 from relevo.engine.runtime import Runtime
 from relevo.flows import load_flows, narrow
@@ -27,6 +30,7 @@ from relevo.workspace.git.branches import check_usable
 from relevo.workspace.git.repository import Repository
 
 MOST_TEXT = 4_000_000  # characters: about the largest context window
+MOST_DEPS = 1_000_000
 Plan = Path | str | Sequence[Mapping[str, object]]
 
 
@@ -37,14 +41,20 @@ async def submit(
     overrides: Mapping[str, object],
     *,
     plan: Plan | None,
-    schema: dict[str, Any] | None,
-    session: str | None,
+    schema: dict[str, Any] | None = None,
+    session: str | None = None,
     key: str | None,
     detach: bool,
+    caller: Caller,
+    deps: object = None,
+    maps: bool = False,
 ) -> str:
     _check_given(root, text, plan, key)
-    site = runtime.site(root, overrides)
+    toolbox = runtime.toolbox.adding(caller.tools)
+    site = runtime.site(root, overrides, toolbox)
     options, text = site.settings.options, site.secrets.mask(clean(text)).strip()
+    if options.instructions:
+        options = replace(options, instructions=site.secrets.mask(clean(options.instructions)))
     tasks = await _tasks(runtime, site, text, plan)
     request = Request(
         text=text,
@@ -52,9 +62,11 @@ async def submit(
         options=options,
         has_root_agent=bool(text) and (plan is not None or not tasks),
         model_given=options.model is not None,
-        own_tools=runtime.toolbox.own_names,
+        own_tools=toolbox.own_names,
+        deps=_storable(deps),
+        maps=maps,
         task_models=tuple({task.model: None for task in tasks if task.model and task.agent == OWN_AGENT}),
-        narrowing=narrow(load_flows(root, site.settings, runtime.toolbox.names), text, options.flow),
+        narrowing=narrow(load_flows(root, site.settings, toolbox.names), text, options.flow),
         output_schema=schema,
     )
     _check_request(request, tasks)
@@ -66,7 +78,8 @@ async def submit(
     if request.has_root_agent or options.review or any(task.agent == OWN_AGENT for task in tasks):
         request = await limits.with_models(runtime, site, request)
     request = limits.limited(limits.with_budget(runtime, site, request))
-    fingerprint = hashlib.sha256(msgspec.json.encode([text, request.workspace, tasks, options, schema, session]))
+    asked = [text, request.workspace, tasks, options, schema, session, *([] if deps is None else [request.deps])]
+    fingerprint = hashlib.sha256(msgspec.json.encode(asked))
     if session := session and await runtime.store.read(views.resolve_session, session, root):
         request = await limits.in_session(runtime, request, session)
     new = secrets.token_hex(6)
@@ -81,9 +94,28 @@ async def submit(
             await stalls.subscribe(tx, run, digest(*site.settings.notify))
         return run
 
-    if (run := await runtime.store.write(create)) == new:
+    runtime.attach(new, caller)  # first, since a worker of this process may claim it at once
+    run = None
+    try:
+        run = await runtime.store.write(create)
+    finally:
+        if run != new:
+            runtime.detach(new)
+    if run == new:
         runtime.remember(run, 0, request, site)
     return run
+
+
+def _storable(deps: object) -> Any:
+    try:
+        body = msgspec.json.encode(plain(deps))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(
+            f"deps is stored with the run, so it must be JSON ({error}). Give an id in its place."
+        ) from None
+    if len(body) > MOST_DEPS:
+        raise UsageError(f"deps is over {MOST_DEPS:,} bytes. Give an id, and have your tools look up the rest.")
+    return msgspec.json.decode(body)
 
 
 def _check_given(root: Path | None, text: str, plan: Plan | None, key: str | None) -> None:

@@ -27,18 +27,31 @@ ROOT_TOOLS = ("read_file", "write_file", "edit_file", "list_files", "search", "s
 BUILT_IN = (*ROOT_TOOLS, "run_tests", "run_code", "git", "ask_human")
 
 
+def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    named: dict[str, Tool] = {}
+    for each in tools:
+        if not isinstance(each, Tool):
+            raise UsageError(f"{each!r} is not a tool. Decorate the function with @tool.")
+        if each.name == "delegate" or named.setdefault(each.name, each) is not each:
+            raise UsageError(f"The tool name {each.name!r} is taken. Give it another with @tool(name=...).")
+    return named
+
+
 class Toolbox:
     def __init__(self, own: Iterable[Tool], env: Mapping[str, str]) -> None:
-        self._own: dict[str, Tool] = {}
-        for each in own:
-            if not isinstance(each, Tool):
-                raise UsageError(f"{each!r} is not a tool. Decorate the function with @tool.")
-            if each.name == "delegate" or self._own.setdefault(each.name, each) is not each:
-                raise UsageError(f"The tool name {each.name!r} is taken. Give it another with @tool(name=...).")
+        self._own = by_name(own)
         self.own_names = tuple(self._own)
         self.names = (*BUILT_IN, *self.own_names)
         self._env = env
         self._servers: dict[tuple[Path | None, bytes], McpServers] = {}
+
+    def adding(self, tools: Mapping[str, Tool]) -> "Toolbox":
+        """With one run's tools too, and the same MCP servers."""
+        if not tools:
+            return self
+        wider = Toolbox((self._own | dict(tools)).values(), self._env)
+        wider._servers = self._servers
+        return wider
 
     async def grant(
         self,

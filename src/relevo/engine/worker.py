@@ -9,7 +9,6 @@ import socket
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from traceback import format_exception
@@ -110,7 +109,7 @@ class Worker:
 
     def begin(self, claimed: Sequence[Claim]) -> None:
         for claim in claimed:
-            context, journal = copy_context(), Journal(self.store, claim, self._secrets)
+            context, journal = self._runtime.caller(claim.run).context.copy(), Journal(self.store, claim, self._secrets)
             context.run(outlasts_outages.set, bool(self.info.queues))
             held = _Held(journal, asyncio.create_task(self._attempt(journal), context=context))
             held.whole = asyncio.create_task(self._see_through(held), context=context.copy())

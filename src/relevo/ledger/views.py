@@ -145,6 +145,13 @@ async def result(tx: Tx, run: str) -> Result:
     every = list(map(_part, rows, states))
     answer = verdict.answer(every, ended=known.status in RUN_ENDED)
     made = await changes.made(tx, run) if asked.workspace else []
+    tasks = tuple(map(_task, every[1:], states[1:]))
+    output = json.loads(answer) if asked.output_schema and every[0].status == "succeeded" else None
+    if asked.maps:
+        output = [
+            None if task.status != "succeeded" else task.output if part.spec.output_schema else part.report
+            for part, task in zip(every[1:], tasks, strict=True)
+        ]
     return msgspec.structs.replace(
         known,
         commit=next((change.commit for change in reversed(made) if change.commit), None),
@@ -152,9 +159,9 @@ async def result(tx: Tx, run: str) -> Result:
         caveats=verdict.caveats(every, made),
         answer=answer,
         gaps=verdict.gaps(every),
-        tasks=tuple(map(_task, every[1:], states[1:])),
+        tasks=tasks,
         checks=tuple(check for part in every if part.outcome for check in part.outcome.checks),
-        output=json.loads(answer) if asked.output_schema and every[0].status == "succeeded" else None,
+        output=output,
     )
 
 
@@ -229,6 +236,13 @@ def _part(row: Row, state: TaskState) -> Part:
     return Part(or_else(read_spec, spec, TaskSpec(name=name)), status, state.reason, ended, state.batch)
 
 
+def _value(report: str) -> object:
+    try:
+        return json.loads(report)
+    except ValueError:  # a command, or a runner of the user's, is not held to the schema
+        return None
+
+
 def _task(part: Part, state: TaskState) -> TaskResult:
     spec, outcome = part.spec, part.outcome or Outcome("failed")
     return TaskResult(
@@ -248,5 +262,6 @@ def _task(part: Part, state: TaskState) -> TaskResult:
         usage=sum(state.usage.values(), Usage()),
         error=str(state.reason or "") or None,
         review=outcome.review,
+        output=_value(outcome.report) if spec.output_schema and part.status == "succeeded" else None,
         changed_nothing=outcome.changed_nothing,
     )

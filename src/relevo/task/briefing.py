@@ -28,7 +28,7 @@ def prompt(name: str) -> str:
 
 
 def system_prompt(job: Job) -> str:
-    parts = [job.role.prompt, prompt("subagent")] if job.role else [prompt("root")]
+    parts = _opening(job)
     if surroundings := situation.surroundings(job):
         parts.append(surroundings)
     if job.workspace and job.workspace.notice:
@@ -42,6 +42,17 @@ def system_prompt(job: Job) -> str:
     if steps := job.request.narrowing.instructions:
         parts += ["# Instructions for this run", *steps]
     return "\n\n".join([*parts, time.strftime("Today is %Y-%m-%d.")])
+
+
+def _opening(job: Job) -> list[str]:
+    """Who the agent is, which the user's instructions may replace, and then the rules that they may not."""
+    own = job.request.options.instructions
+    if job.role is None:
+        delegating = [prompt("delegating")] if job.allows("delegate") else []
+        return [own or prompt("root"), prompt("working"), *delegating, prompt("honesty")]
+    if job.request.maps:
+        return [own or prompt("item"), prompt("honesty")]
+    return [job.role.prompt, prompt("subagent")]
 
 
 async def assignment(job: Job, affordable: int | None = None) -> str:

@@ -104,7 +104,9 @@ class Job:
         return (unfenced(answer) if self.spec.output_schema else answer).strip()
 
     def allows(self, tool: str) -> bool:
-        """Whether the run's flows leave it this tool."""
+        """Whether the run's flows and limits leave it this tool."""
+        if tool == "delegate" and not self.request.options.max_tasks:
+            return False
         allowed = self.request.narrowing.tools
         return allowed is None or any(covers(pattern, tool) for pattern in allowed)
 

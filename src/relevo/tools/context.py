@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from relevo.domain.errors import ToolError
 from relevo.domain.messages import Observation
@@ -36,6 +36,7 @@ class ToolContext:
     seen: Mapping[str, Seen]  # what this agent knows of each file
     fence: Callable[[], AbstractAsyncContextManager[None]]  # hold it to write a file: raises if the claim is lost
     ask: Callable[[str, tuple[str, ...]], Awaitable[str]]  # a person's answer to a question with its options
+    deps: Any = None  # what the run was started with, as plain JSON values
     observed: list[Observation] = field(default_factory=list)
     shown: Span | None = None  # the part of the observed file that the agent now knows
 

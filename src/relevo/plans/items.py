@@ -1,0 +1,29 @@
+"""The plan behind `Relevo.map`: one task for each item of a list."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from relevo.domain.errors import UsageError
+from relevo.domain.results import plain
+
+ITEM = "{item}"
+
+
+def item_tasks(text: str, items: Iterable[object], schema: dict[str, Any] | None) -> list[dict[str, object]]:
+    if ITEM not in text:
+        raise UsageError(f"The text would be the same for every item. Put {ITEM} where each belongs.")
+    if isinstance(items, (str, bytes)):
+        raise UsageError("The items are one text, whose letters would each be a task. Give a list.")
+    tasks: list[dict[str, object]] = []
+    for number, item in enumerate(items):
+        try:
+            words = item if isinstance(item, str) else msgspec.json.encode(plain(item)).decode()
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"Item {number} has no JSON form ({error}). Give it as text.") from None
+        objective = text.replace(ITEM, words)
+        tasks.append({"name": f"item-{number}", "role": "researcher", "objective": objective, "output_schema": schema})
+    if not tasks:
+        raise UsageError("There are no items. Give at least one.")
+    return tasks
