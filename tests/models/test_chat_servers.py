@@ -68,7 +68,7 @@ async def test_gemini_is_told_to_accept_calls_that_it_did_not_sign(provider, mod
 
 @pytest.mark.parametrize(
     ("model", "field"),
-    [("openai/gpt-6-luna", "max_completion_tokens"), ("openai/gpt-oss:20b", "max_tokens"), ("ollama/x", "max_tokens")],
+    [("openai/gpt-6-luna", "max_output_tokens"), ("openai/gpt-oss:20b", "max_tokens"), ("ollama/x", "max_tokens")],
 )
 async def test_the_output_cap_goes_in_the_field_that_the_server_obeys(provider, models, model, field):
     provider.on("", "Done.")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from relevo.agent.conversations import open_conversation
 from relevo.domain.messages import Earlier, Entry, Message, Prefix, Reply, ToolResult, ToolSpec, User, note_files
 from relevo.domain.reading import Seen
 from relevo.domain.text import BYTES_PER_TOKEN
@@ -131,7 +132,9 @@ class History:
         return self._open(self.prefix, messages)
 
     def _open(self, prefix: Prefix, messages: Iterable[Message]) -> Prompt:
-        return Prompt(self._job.models.open(prefix.model, prefix.system, self._tools), messages, self._bytes_per_token)
+        job = self._job
+        conversation = open_conversation(job, prefix.model, prefix.system, self._tools, job.spec.output_schema)
+        return Prompt(conversation, messages, self._bytes_per_token)
 
     def _note(self, entry: Entry) -> None:
         match entry:

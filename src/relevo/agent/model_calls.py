@@ -7,6 +7,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from relevo.agent import probes
+from relevo.agent.conversations import open_conversation
 from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import AccountRefused, LimitReached, ModelError
 from relevo.domain.leaks import without_thinking
@@ -85,7 +86,7 @@ async def ask_aside(job: Job, system: str, text: str, *, waits: bool = False) ->
         return None
     model = job.request.reading_chain[0]
     facts = job.request.facts[model]
-    conversation = job.models.open(model, system, ())
+    conversation = open_conversation(job, model, system)
     conversation.add(User(job.journal.safe(text)))
     call = Call.to(model, facts, conversation.size + FRAMING, min(ASIDE_OUTPUT, facts.max_output))
     try:

@@ -2,6 +2,7 @@
 
 import time
 
+from relevo.agent.conversations import open_conversation
 from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import AccountRefused, LimitReached, ModelError, ProviderDown, Stopping
 from relevo.domain.messages import User
@@ -57,7 +58,7 @@ def down(job: Job, model: str, error: ModelError) -> ProviderDown:
 
 
 async def _probe(job: Job, model: str) -> None:
-    facts, conversation = job.request.facts[model], job.models.open(model, "", ())
+    facts, conversation = job.request.facts[model], open_conversation(job, model, "")
     conversation.add(User(PROBE))
     call = Call.to(model, facts, conversation.size + FRAMING, PROBE_OUTPUT)
     await job.models.admit(model, call.input)

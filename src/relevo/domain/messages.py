@@ -24,6 +24,27 @@ class ToolCall(Struct, frozen=True):
     arguments: str  # as the model wrote them, so not always JSON
 
 
+class Image(Struct, frozen=True):
+    """Its bytes are an artifact, so they are stored once however many messages show it."""
+
+    address: str
+    media_type: str
+    width: int
+    height: int
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes of text would take as much of a window."""
+        return self.width * self.height // 200
+
+
+class Attachment(Struct, frozen=True, omit_defaults=True):
+    """A file as a model is shown it."""
+
+    text: str
+    images: tuple[Image, ...] = ()
+
+
 class Observation(Struct, frozen=True, array_like=True):
     """Something the engine saw a tool do. `detail` is a file's digest, or how a command ended."""
 
@@ -50,6 +71,7 @@ class User(_Entry, frozen=True):
     # For a last call, the limit that was reached, in words and as a value:
     reason: str = ""
     limit: Limit | None = None
+    images: tuple[Image, ...] = ()
 
 
 class Reply(_Entry, frozen=True):
@@ -69,6 +91,7 @@ class ToolResult(_Entry, frozen=True):
     status: Literal["ok", "error", "invalid"] = "ok"
     observed: tuple[Observation, ...] = ()
     shown: Span | None = None  # the part of the observed file that the agent now knows
+    images: tuple[Image, ...] = ()
 
 
 class Started(_Entry, frozen=True):
@@ -105,16 +128,18 @@ class Earlier(_Entry, frozen=True):
 
     run: str
     steps: int
+    intact: bool = False  # they are sent as they were then, so their signed thinking still holds
 
 
 Message = User | Reply | ToolResult
 Entry = User | Reply | ToolResult | Started | Prefix | Memo
 
 
-def as_history(message: Message) -> Message:
+def as_history(message: Message, *, intact: bool = False) -> Message:
     """A message of an earlier run. Only the new request must outlive compaction, and an old limit forbids nothing."""
     if isinstance(message, User):
-        return User(
-            f"[This request reached {message.reason}.]" if message.kind == "last-call" else message.text, "news"
-        )
-    return Reply(message.model, message.text, message.calls, message.stop) if isinstance(message, Reply) else message
+        text = f"[This request reached {message.reason}.]" if message.kind == "last-call" else message.text
+        return User(text, "news", images=message.images)
+    if isinstance(message, Reply):
+        return Reply(message.model, message.text, message.calls, message.stop, raw=message.raw if intact else None)
+    return message

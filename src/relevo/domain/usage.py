@@ -3,13 +3,14 @@
 from msgspec import Struct
 
 
-class Tokens(Struct, frozen=True, array_like=True):
+class Tokens(Struct, frozen=True, array_like=True, omit_defaults=True):
     """A provider's count for one call. `input` includes both kinds of cached tokens."""
 
     input: int
     output: int
     cache_read: int = 0
     cache_write: int = 0
+    cost: float | None = None  # in USD, where the provider says what it charged
 
 
 class Price(Struct, frozen=True):
@@ -30,6 +31,8 @@ class ModelFacts(Struct, frozen=True):
     def cost(self, tokens: Tokens) -> float | None:
         if not self.prices:
             return None
+        if tokens.cost is not None:
+            return tokens.cost
         price = self._tiers(tokens.input)[-1]
         fresh = max(0, tokens.input - tokens.cache_read - tokens.cache_write)
         cached = tokens.cache_read * price.cache_read + tokens.cache_write * price.cache_write

@@ -27,9 +27,12 @@ async def lend(tx: Tx, run: str) -> tuple[list[Entry], Earlier]:
 async def _earlier(tx: Tx, reference: Earlier | None) -> list[Entry]:
     """A reference comes before a transcript's own messages, so the chain is read from its newest end."""
     newest_first: list[Entry] = []
+    intact = True
     while reference:
+        intact &= reference.intact
         stored = await _stored(tx, reference.run, ROOT, reference.steps)
-        newest_first += [as_history(each) for each in reversed(stored) if isinstance(each, (User, Reply, ToolResult))]
+        messages = (each for each in reversed(stored) if isinstance(each, (User, Reply, ToolResult)))
+        newest_first += [as_history(message, intact=intact) for message in messages]
         reference = next((each for each in stored if isinstance(each, Earlier)), None)
     return newest_first[::-1]
 

@@ -2,23 +2,28 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from relevo.domain.errors import ModelError, UsageError
 from relevo.domain.messages import ToolSpec
+from relevo.domain.options import Effort
 from relevo.domain.providers import GivenFacts, RateLimit
 from relevo.domain.threads import in_own_thread
 from relevo.domain.usage import ModelFacts, Price
-from relevo.models import litellm, ollama, prices
+from relevo.models import families, litellm, ollama, prices
 from relevo.models.chat import Chat
-from relevo.models.conversation import Conversation, Wire
+from relevo.models.conversation import Conversation, Terms, Wire
 from relevo.models.cooldown import Cooldown
+from relevo.models.either_wire import ResponsesOrChat
+from relevo.models.lessons import Lessons
 from relevo.models.messages import Messages
 from relevo.models.partial_reply import PartialReply
-from relevo.models.providers import PROVIDERS, Endpoint, default_model, locate, provider_of
+from relevo.models.providers import PROVIDERS, Endpoint, WireName, default_model, locate, provider_of, with_headers
 from relevo.models.responses import Responses
 
 if TYPE_CHECKING:
@@ -45,6 +50,7 @@ class Models:
         self._env, self._silence = env, silence
         self._limits = {provider.lower(): limit for provider, limit in rate_limits.items()}
         self._endpoints: dict[str, Endpoint] = {}  # of the models that passed `check`
+        self._learned: dict[str, Lessons] = {}
         self._connections: Http | None = None
         self._rates: Rates | None = None
         if rate_limits:
@@ -80,17 +86,43 @@ class Models:
         tiers = [f"{endpoint.provider}/{name}" for name in PROVIDERS[endpoint.provider].tiers[int(writes) :]]
         return (*(model for model in tiers if self._prices.is_cheaper(model, root)), root)
 
-    def open(self, model: str, system: str, tools: Sequence[ToolSpec]) -> Conversation:
+    def open(
+        self,
+        model: str,
+        system: str,
+        tools: Sequence[ToolSpec],
+        *,
+        given: GivenFacts | None = None,
+        prices: Sequence[Price] = (),
+        effort: Effort | None = None,
+        schema: dict[str, Any] | None = None,
+        load: Callable[[str], Awaitable[str | None]] | None = None,
+    ) -> Conversation:
+        """`given` is what settings say of the model. The rest is as in `Terms`."""
         endpoint = self._endpoints.get(model) or locate(model, self._env)
+        endpoint = with_headers(endpoint, given.headers if given else {}, self._env)
+        parameters = given.parameters if given else {}
+        terms = Terms(
+            effort=effort, schema=schema, parameters=parameters, prices=prices, load=load, learned=self._learned
+        )
         if endpoint.wire == "litellm":
-            return Chat(endpoint, partial(self._stream_by_litellm, model), system, tools)
+            return Chat(endpoint, partial(self._stream_by_litellm, model), system, tools, terms)
         self._check(model)
         if ollama.is_local(endpoint):
-            return ollama.Ollama(endpoint, self._http, system, tools)
-        return WIRES[endpoint.wire](endpoint, self._http.stream, system, tools)
+            return ollama.Ollama(endpoint, self._http, system, tools, terms)
+
+        def over(wire: WireName) -> Wire:
+            return WIRES[wire](replace(endpoint, wire=wire), self._http.stream, system, tools, terms)
+
+        if (endpoint.provider, endpoint.wire) != ("openai", "chat") or not families.OPENAI.search(endpoint.name):
+            return over(endpoint.wire)
+        if (is_served := self._learned.get(model, Lessons()).serves_responses) is None:
+            return ResponsesOrChat(over("responses"), over("chat"))
+        return over("responses" if is_served else "chat")
 
     async def facts(self, model: str, given: GivenFacts | None = None) -> ModelFacts:
         endpoint, given = locate(model, self._env), given or GivenFacts()
+        endpoint = with_headers(endpoint, given.headers, self._env)  # a bad one is refused before the run starts
         if ollama.is_local(endpoint):
             windows = (await ollama.window(self._http, endpoint), given.context_window)
             smallest = min(filter(None, windows), default=ollama.USUAL_WINDOW)

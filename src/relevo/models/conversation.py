@@ -1,23 +1,41 @@
 """What the three wires share: a request that is encoded once, a message at a time."""
 
+import json
+import re
+import secrets
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
+import msgspec
+from msgspec import structs
+
 from relevo.domain.errors import ModelError
-from relevo.domain.messages import Message, Reply, ToolSpec
-from relevo.models.encoding import Json, dump
+from relevo.domain.messages import Image, Message, Reply, ToolCall, ToolSpec, User
+from relevo.domain.options import Effort
+from relevo.domain.usage import Price
+from relevo.models import families, schemas
+from relevo.models.encoding import Json, dump, is_object
+from relevo.models.failures import MalformedCall
+from relevo.models.lessons import Lessons, may_refuse_schema, refuses_images
 from relevo.models.partial_reply import PartialReply
 from relevo.models.providers import Endpoint
 
 # Sends a body to a path, and feeds the events to the reply.
 Post = Callable[[str, bytes, PartialReply], Awaitable[None]]
 
+SCHEMA_FRAMING = 512  # tokens with which a provider may explain an output schema
+UNSEEN = "[An image is left out here, because you cannot be shown it.]"
+_PLACE = secrets.token_hex(8)  # marks where an image goes, so that its bytes are loaded only to be sent
+_PLACES = re.compile(rf'"{_PLACE}(\d+)"'.encode())
+
 
 class Conversation(Protocol):
     """One byte-stable prefix, for one model."""
 
-    size: int  # bytes of the request as it stands
+    size: int  # bytes of the request as it stands, with each image counted as the most tokens that it can be
 
     def add(self, message: Message) -> None: ...
 
@@ -27,19 +45,42 @@ class Conversation(Protocol):
         """Make one attempt, or raise ModelError. The reply is not added."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """What is asked of a conversation, beside its prompt and tools."""
+
+    effort: Effort | None = None
+    schema: Json | None = None  # of the answer
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    prices: Sequence[Price] = ()  # that its calls are reserved at
+    load: Callable[[str], Awaitable[str | None]] | None = None  # an image in base64, by its address
+    learned: dict[str, Lessons] = field(default_factory=dict)  # by model, and shared by the whole process
+
+
 class Wire(ABC):
     path: ClassVar[str]
     reply_type: ClassVar[type[PartialReply]]
     no_tools: ClassVar[object] = "none"
+    text_type: ClassVar[str] = "text"
 
-    def __init__(self, endpoint: Endpoint, post: Post, system: str, tools: Sequence[ToolSpec]) -> None:
-        self.endpoint, self._post, self._has_tools = endpoint, post, bool(tools)
+    def __init__(self, endpoint: Endpoint, post: Post, system: str, tools: Sequence[ToolSpec], terms: Terms) -> None:
+        self.endpoint, self.terms, self._post, self._tools = endpoint, terms, post, tools
+        self.name = endpoint.name.lower()
+        self._images: list[Image] = []
+        self._loaded: dict[str, str | None] = {}
+        self._was_given_images = False  # by the user, who must hear if they cannot be seen
+        self._objects_as_text = "gemini" in self.name and (endpoint.provider, endpoint.wire) != ("gemini", "chat")
         fields: Json = {"model": endpoint.name, "stream": True}
         if tools:
-            fields["tools"] = [self.tool(tool) for tool in tools]
+            fields["tools"] = [self.tool(self._portable(tool)) for tool in tools]
         # The last field is the list of messages, left open for `add`.
         self.request = bytearray(dump(fields | self.opening(system if system.strip() else "")).removesuffix(b"]}"))
-        self.size = len(self.request)
+        # Open models' servers hold every reply to a schema, which would leave no way to call a tool.
+        has_both = not tools or families.OPENAI.search(self.name) or self.name.startswith("claude")
+        self._schema = schemas.enforceable(terms.schema) if terms.schema and has_both else None
+        self._beside = len(dump(self._schema)) + SCHEMA_FRAMING if self._schema else 0  # tokens outside `request`
+        self._standing = self.standing()
+        self.size = len(self.request) + self._beside
 
     @abstractmethod
     def tool(self, tool: ToolSpec) -> Json: ...
@@ -51,15 +92,68 @@ class Wire(ABC):
     def items(self, message: Message) -> list[Json]: ...
 
     @abstractmethod
+    def image(self, media_type: str, data: str) -> Json: ...
+
+    @abstractmethod
     def cap(self, max_output: int) -> Json: ...
 
+    @abstractmethod
+    def effort(self, effort: Effort) -> Json: ...
+
+    @abstractmethod
+    def output(self, schema: Json) -> Json: ...
+
+    def standing(self) -> Json:
+        """Fields for every call, which `parameters` may replace. The request so far is its prompt and tools."""
+        return {}
+
+    def cache_key(self) -> Json:
+        """OpenAI finds a cached prefix dependably only by a key. Conversations that begin alike share one."""
+        return (
+            {"prompt_cache_key": f"relevo-{zlib.crc32(self.request):08x}"} if families.OPENAI.search(self.name) else {}
+        )
+
+    @property
+    def lessons(self) -> Lessons:
+        return self.terms.learned.get(self.endpoint.model, _NO_LESSONS)
+
+    @lessons.setter
+    def lessons(self, lessons: Lessons) -> None:
+        self.terms.learned[self.endpoint.model] = lessons
+
     def add(self, message: Message) -> None:
+        if isinstance(message, User) and message.images and message.kind == "task":
+            self._was_given_images = True
         data = dump(self.items(message))[1:-1]
         self.request += data if self.request.endswith(b"[") else b"," + data
-        self.size = len(self.request)
+        self.size = len(self.request) + self._beside
+
+    def content(self, text: str, images: Sequence[Image]) -> str | list[object]:
+        return [*self.places(images), {"type": self.text_type, "text": text}] if images else text
+
+    def places(self, images: Sequence[Image]) -> list[Any]:
+        self._images += images
+        self._beside += sum(families.most_tokens(self.name, image) for image in images)
+        return [f"{_PLACE}{number}" for number in range(len(self._images) - len(images), len(self._images))]
 
     def body(self, ending: bytes) -> bytes:
         return b"".join((self.request, ending))
+
+    async def with_images(self, body: bytes, lessons: Lessons) -> bytes:
+        if not self._images:
+            return body
+        is_blind = not self._was_given_images and (lessons.sees_no_images or families.SEES_NO_IMAGES.search(self.name))
+        for image in () if is_blind else self._images:
+            if self.terms.load and image.address not in self._loaded:
+                self._loaded[image.address] = await self.terms.load(image.address)
+
+        def part(place: re.Match[bytes]) -> bytes:
+            image = self._images[int(place[1])]
+            data = None if is_blind else self._loaded.get(image.address)
+            shown = self.image(image.media_type, data) if data else {"type": self.text_type, "text": UNSEEN}
+            return msgspec.json.encode(shown)
+
+        return _PLACES.sub(part, body)
 
     def kept(self, reply: Reply) -> Any:
         """The reply's own blocks, if they came from this model over this wire: any other would refuse them."""
@@ -68,13 +162,67 @@ class Wire(ABC):
     async def send(
         self, max_output: int, *, use_tools: bool = True, on_text: Callable[[str], None] | None = None
     ) -> Reply:
-        options = self.cap(max_output)
-        if self._has_tools and not use_tools:  # the tools stay, since caches and signatures depend on them
-            options["tool_choice"] = self.no_tools
-        partial = self.reply_type(self.endpoint, on_text)
-        try:
-            await self._post(self.path, self.body(b"]," + dump(options)[1:]), partial)
-            return partial.reply()
-        except ModelError as error:
-            error.reported = partial.tokens
-            raise
+        lessons = known = self.lessons
+        cap = lessons.cap(max_output, self.size)
+        while True:
+            schema = self._schema if use_tools else None  # a last call says what is missing, in its own words
+            schema = schema if schema and dump(schema) not in lessons.refused_schemas else None
+            body = await self.with_images(self.body(b"]," + dump(self._options(cap, use_tools, schema))[1:]), lessons)
+            partial = self.reply_type(self.endpoint, on_text)
+            partial.cap = cap
+            try:
+                await self._post(self.path, body, partial)
+                reply = partial.reply()
+            except MalformedCall as error:
+                return Reply(self.endpoint.model, calls=(error.call,) if use_tools else ())
+            except ModelError as error:
+                error.reported = partial.tokens
+                if lower := lessons.lower_cap(error, cap, self.size):
+                    lessons, cap = lower
+                elif self._images and refuses_images(error) and not (self._was_given_images or lessons.sees_no_images):
+                    lessons = replace(lessons, sees_no_images=True)
+                elif schema and may_refuse_schema(error):
+                    lessons = replace(lessons, refused_schemas=lessons.refused_schemas | {dump(schema)})
+                else:
+                    raise
+            else:
+                if lessons is not known:  # only an answer shows that the refusal was understood
+                    self.lessons = lessons
+                if self._objects_as_text:
+                    return structs.replace(reply, calls=tuple(map(self._with_objects, reply.calls)))
+                return reply
+
+    def _options(self, cap: int, use_tools: bool, schema: Json | None) -> Json:
+        options, effort = self._standing | self.cap(cap), self.terms.effort
+        if not use_tools:
+            if self._tools:  # the tools stay, since caches and signatures depend on them
+                options["tool_choice"] = self.no_tools
+            if families.THINKS_UNASKED.search(self.name):  # or thinking could take all of a short call's cap
+                effort = "low"
+        if effort and not families.TAKES_NO_EFFORT.search(self.name):
+            options |= self.effort(effort)
+        if schema:
+            options = _merged(options, self.output(schema))
+        return _merged(options, self.terms.parameters)
+
+    def _portable(self, tool: ToolSpec) -> ToolSpec:
+        shape = schemas.as_one_object(tool.parameters)
+        shape = schemas.with_free_objects_as_text(shape) if self._objects_as_text else shape
+        return ToolSpec(tool.name, tool.description, shape)
+
+    def _with_objects(self, call: ToolCall) -> ToolCall:
+        tool = next((tool for tool in self._tools if tool.name == call.name), None)
+        if tool is None or not is_object(call.arguments):
+            return call
+        read = schemas.with_free_objects_read(json.loads(call.arguments), schemas.as_one_object(tool.parameters))
+        return ToolCall(call.id, call.name, dump(read).decode())
+
+
+_NO_LESSONS = Lessons()
+
+
+def _merged(under: Json, over: Mapping[str, Any]) -> Json:
+    for name, value in over.items():
+        both = isinstance(value, dict) and isinstance(under.get(name), dict)
+        under = under | {name: _merged(under[name], value) if both else value}
+    return under

@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from relevo.domain.errors import ModelError
+from relevo.domain.messages import ToolCall
 from relevo.domain.text import clean, line
 from relevo.models import resets
+from relevo.models.encoding import clean_json
 from relevo.models.providers import Endpoint
 
 SPENT = re.compile(r"insufficient_quota|credit.balance|spend_limit_exceeded|billing_error|billing_hard_limit")
@@ -15,7 +17,9 @@ CAPPED = re.compile(r"enforced_spend_limit_reached|reached your specified (works
 TOO_LONG = re.compile(
     r"context.(length|window|size|limit)|contextwindowexceeded|(prompt|input) is too long|request.too.large"
     r"|input token count.*exceeds|reduce the length of the messages|maximum prompt length"
+    r"|too many images|too much media|exceed context limit"
 )
+BAD_CALL = "tool_use_failed"
 BUSY = (429, 503, 529)
 # An error inside a stream has no status of its own, so its code stands for one.
 STATUS_OF_CODE = {
@@ -32,20 +36,43 @@ class Complaint(NamedTuple):
     code: str
     message: str
     wait: float | None = None
+    generated: str = ""  # a tool call that the provider could not use
+
+
+class Refusal(ModelError):
+    """A call that was not served, with what the provider said of it in lower case. That may hold a key."""
+
+    def __init__(self, error: ModelError, status: int, words: str) -> None:
+        super().__init__(str(error), error.kind, retry_after=error.retry_after, is_general=error.is_general)
+        self.status, self.words = status, words
+
+
+class MalformedCall(ModelError):
+    """Groq answers a bad tool call with an error. As a call, it is checked here and the model is told its fault."""
+
+    def __init__(self, generated: str) -> None:
+        super().__init__("The model wrote a tool call that the provider could not use", billed=True)
+        named = re.search(r'"name"\s*:\s*"([\w.-]+)"|<function=([\w.-]+)', generated)
+        try:
+            arguments = json.dumps(json.loads(generated)["arguments"])
+        except (ValueError, LookupError, TypeError, RecursionError):
+            arguments = f"not JSON: {generated}"
+        self.call = ToolCall("", named[1] or named[2] if named else "unreadable_call", clean_json(arguments))
 
 
 def refusal(endpoint: Endpoint, status: int, headers: Mapping[str, str], body: str) -> ModelError:
     """The provider answered with an error status, which costs nothing."""
-    try:
-        complaint = _read(json.loads(body))
-    except (ValueError, RecursionError):
-        complaint = Complaint("", body)
-    return _classify(endpoint, status, headers, complaint)
+    complaint = _parsed(body)
+    if BAD_CALL in complaint.code:
+        return MalformedCall(complaint.generated)
+    return Refusal(_classify(endpoint, status, headers, complaint), status, complaint.message[:2000].lower())
 
 
 def stream_error(endpoint: Endpoint, error: object, *, started: bool) -> ModelError:
     """An error event. Some providers accept a request and only then refuse it, before any work: that is free."""
-    code, _, _ = complaint = _read(error)
+    complaint = _read(error)
+    if BAD_CALL in (code := complaint.code):
+        return MalformedCall(complaint.generated)
     guesses = (status for pattern, status in STATUS_OF_CODE.items() if re.search(pattern, code))
     status = int(stated[0]) if (stated := re.search(r"\b[45]\d\d\b", code)) else next(guesses, 500)
     failure = _classify(endpoint, status, {}, complaint)
@@ -86,11 +113,14 @@ def not_a_stream(endpoint: Endpoint, content_type: str, body: str) -> ModelError
 
 
 def _classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], complaint: Complaint) -> ModelError:
-    code, message, wait = complaint
+    code, message, wait, _ = complaint
     model, said, words = endpoint.model, shown(endpoint, message or code), f"{code} {message[:2000]}".lower()
     if status == 401 or re.search(r"api key not valid|valid api key", words):
         problem = "was refused" if endpoint.key else "is needed"
         return ModelError(f"{endpoint.key_variable} {problem} ({status}). Set a valid key", "account")
+    if status < 500 and "anthropic-workspace-id" in words:
+        fix = 'Set ANTHROPIC_CUSTOM_HEADERS="anthropic-workspace-id: ID"'
+        return ModelError(f"{endpoint.key_variable} needs a workspace ({status}: {said}). {fix}", "account")
     if CAPPED.search(words):
         return ModelError(
             f"The {endpoint.provider} account is at its spend limit ({status}: {said}). Raise it", "account"
@@ -109,6 +139,9 @@ def _classify(endpoint: Endpoint, status: int, headers: Mapping[str, str], compl
         )
     if status == 403:
         return ModelError(f"{endpoint.key_variable} may not use {model} (403: {said}). Check the key's access")
+    if status == 404 and "max price" in words:
+        fix = f'Set a higher input_price and output_price under [models."{model}"] in config.toml'
+        return ModelError(f"Nobody serves {model} at the price that Relevo counts with (404: {said}). {fix}")
     if status in (404, 405) or status < 400:
         fix = f"Try `ollama pull {endpoint.name}`" if endpoint.is_ollama else "Check the model's name"
         where = f", and check {endpoint.url_variable}" if endpoint.custom else ""
@@ -133,7 +166,18 @@ def _read(error: Any) -> Complaint:
     details = error.get("details")
     codes = [*map(error.get, ("code", "type", "status")), isinstance(details, dict) and details.get("error_code")]
     message = str(error.get("message") or error.get("detail") or "")
-    return Complaint(" ".join(map(str, filter(None, codes))), message, resets.in_details(details))
+    if isinstance(metadata := error.get("metadata"), dict) and metadata.get("raw"):  # OpenRouter's own words are vague
+        cause = _parsed(raw) if isinstance(raw := metadata["raw"], str) else _read(raw)
+        message = f"{message}: {cause.message or cause.code}"
+    generated = str(error.get("failed_generation") or "")
+    return Complaint(" ".join(map(str, filter(None, codes))), message, resets.in_details(details), generated)
+
+
+def _parsed(body: str) -> Complaint:
+    try:
+        return _read(json.loads(body))
+    except (ValueError, RecursionError):
+        return Complaint("", body)
 
 
 def shown(endpoint: Endpoint, text: str) -> str:

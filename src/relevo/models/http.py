@@ -1,7 +1,10 @@
 """Streams over kept-alive connections."""
 
 import asyncio
+import os
 import re
+import ssl
+import sys
 import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
@@ -66,7 +69,7 @@ class Http:
         self, endpoint: Endpoint, method: str, url: str, body: bytes | None, headers: Mapping[str, str] | None = None
     ) -> aiohttp.ClientResponse:
         """With `headers`, those are sent in place of ours."""
-        headers = _headers(endpoint) if headers is None else headers
+        headers = _headers(endpoint) | dict(endpoint.headers) if headers is None else headers
         session = self._session(closes=endpoint.url in self._hanging_up)
         try:
             async with asyncio.timeout(CONNECT_SECONDS + self._silence):  # a server may also stop reading
@@ -89,11 +92,23 @@ class Http:
         if closes not in self._sessions:
             keep_alive = None if closes else KEEP_ALIVE_SECONDS
             self._sessions[closes] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, force_close=closes, keepalive_timeout=keep_alive),
+                connector=aiohttp.TCPConnector(
+                    limit=0, force_close=closes, keepalive_timeout=keep_alive, ssl=trusted()
+                ),
                 timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=self._silence),
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
         return self._sessions[closes]
+
+
+@cache
+def trusted() -> ssl.SSLContext | bool:
+    """Whose certificates to trust. python.org's builds for macOS come with none, so there the keychain is asked."""
+    if sys.platform != "darwin" or os.environ.keys() & {"SSL_CERT_FILE", "SSL_CERT_DIR"}:
+        return True
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 @cache
@@ -137,7 +152,9 @@ async def _read(response: aiohttp.ClientResponse, partial: PartialReply, silence
     # Reading to the very end is what frees the connection for reuse.
     async with asyncio.timeout(silence) as quiet, aclosing(read_events(response)) as events:
         async for data in events:
-            if data and data != "[DONE]" and not KEEP_ALIVE.match(data):  # a stuck gateway still sends those
+            if data == "[DONE]":
+                partial.done()
+            elif data and not KEEP_ALIVE.match(data):  # a stuck gateway still sends those
                 partial.take(data)
                 quiet.reschedule(asyncio.get_running_loop().time() + (CLOSING_SECONDS if partial.stop else silence))
 

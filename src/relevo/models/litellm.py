@@ -56,6 +56,8 @@ async def stream(silence: float, body: bytes, partial: PartialReply) -> None:
     request = json.loads(body) | {"model": _name(endpoint), "api_key": endpoint.key or None}
     request |= {"api_base": endpoint.url or None, "timeout": silence, "num_retries": 0, "max_retries": 0}
     request["drop_params"] = "tool_choice" in request  # not every provider can forbid tools
+    if endpoint.headers:
+        request["extra_headers"] = dict(endpoint.headers)
     if "claude" in endpoint.name:
         request["cache_control_injection_points"] = [{"location": "message", "index": index} for index in (0, -1)]
     try:

@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable, Sequence
 
 from relevo.domain.messages import Message, Reply, Stop, ToolCall, ToolResult, ToolSpec, User
-from relevo.models.conversation import Post, Wire
+from relevo.domain.options import Effort
+from relevo.models.conversation import Post, Terms, Wire
 from relevo.models.encoding import Json, arrange, call_id, dump, filled
 from relevo.models.partial_reply import PartialCall, PartialReply, as_text
 from relevo.models.providers import Endpoint
@@ -87,8 +88,8 @@ class Messages(Wire):
 
     path, reply_type, no_tools = "/v1/messages", PartialMessagesReply, {"type": "none"}
 
-    def __init__(self, endpoint: Endpoint, post: Post, system: str, tools: Sequence[ToolSpec]) -> None:
-        super().__init__(endpoint, post, system, tools)
+    def __init__(self, endpoint: Endpoint, post: Post, system: str, tools: Sequence[ToolSpec], terms: Terms) -> None:
+        super().__init__(endpoint, post, system, tools, terms)
         self._role = ""
         self._user_ends: list[int] = []  # where the last block of each user message closes
 
@@ -105,15 +106,24 @@ class Messages(Wire):
     def cap(self, max_output: int) -> Json:
         return {"max_tokens": max_output}
 
+    def effort(self, effort: Effort) -> Json:
+        return {"output_config": {"effort": effort}}
+
+    def output(self, schema: Json) -> Json:
+        return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
+
+    def image(self, media_type: str, data: str) -> Json:
+        return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+
     def items(self, message: Message) -> list[Json]:
         match message:
             case User():
-                return [{"type": "text", "text": filled(message.text)}]
+                return [*self.places(message.images), {"type": "text", "text": filled(message.text)}]
             case ToolResult():
                 block = {
                     "type": "tool_result",
                     "tool_use_id": call_id(message.call_id),
-                    "content": filled(message.text),
+                    "content": self.content(filled(message.text), message.images),
                 }
                 return [block if message.status == "ok" else block | {"is_error": True}]
         return [_block(part, fields) for part, fields in arrange(message, self.kept(message) or [])]

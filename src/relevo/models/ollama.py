@@ -8,6 +8,7 @@ from relevo.domain.errors import ModelError
 from relevo.domain.messages import Reply, ToolSpec
 from relevo.models import failures
 from relevo.models.chat import Chat
+from relevo.models.conversation import Terms
 from relevo.models.encoding import Json
 from relevo.models.providers import Endpoint
 
@@ -40,8 +41,8 @@ async def window(http: "Http", endpoint: Endpoint) -> int | None:
 class Ollama(Chat):
     """Refuses a request that would be cut to fit, and keeps the reply from pushing the task out of the window."""
 
-    def __init__(self, endpoint: Endpoint, http: "Http", system: str, tools: Sequence[ToolSpec]) -> None:
-        super().__init__(endpoint, http.stream, system, tools)
+    def __init__(self, endpoint: Endpoint, http: "Http", system: str, tools: Sequence[ToolSpec], terms: Terms) -> None:
+        super().__init__(endpoint, http.stream, system, tools, terms)
         self._http = http
         self._window: int | None = None
         self._slack = 0  # by how much the request's bytes exceeded its tokens, when they were last counted
@@ -59,7 +60,7 @@ class Ollama(Chat):
 
     async def _room(self, size: int) -> int:
         """Have the request counted by Ollama's own API, which alone can be told not to cut. It caches the work."""
-        request = json.loads(self.body(b"]}"))
+        request = json.loads(await self.with_images(self.body(b"]}"), self.lessons))
         request |= {"messages": list(map(_native, request["messages"])), "stream": False}
         request |= {"truncate": False, "options": {"num_predict": 1}}
         match await self._http.json(self.endpoint, "/api/chat", request):
@@ -80,4 +81,9 @@ class Ollama(Chat):
 def _native(message: Json) -> Json:
     for call in message.get("tool_calls", ()):
         call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    if isinstance(parts := message.get("content"), list):
+        message["images"] = [part["image_url"]["url"].partition(",")[2] for part in parts if "image_url" in part]
+        message["content"] = "\n".join(part["text"] for part in parts if "text" in part)
+    if "reasoning" in message:
+        message["thinking"] = message.pop("reasoning")
     return message

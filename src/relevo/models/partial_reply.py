@@ -29,6 +29,7 @@ class PartialReply(ABC):
         self.calls: list[PartialCall] = []
         self.stop: Stop | None = None  # until it is set, the reply is not whole
         self.tokens: Tokens | None = None
+        self.cap: int | None = None  # the output cap of the request
         self._text: list[str] = []
         self._unshown = ""
 
@@ -49,6 +50,11 @@ class PartialReply(ABC):
             raise failures.broken(self.endpoint, f"an event makes no sense: {data}") from None
         held = 1 if "\ud800" <= self._unshown[-1:] <= "\udbff" else 0  # its other half may be in the next event
         self._show(len(self._unshown) - held)
+
+    def done(self) -> None:
+        """The stream's own end. Snowflake gives no finish reason, but only a whole reply has its usage too."""
+        if self.stop is None and self.tokens and self.tokens.output and self.endpoint.wire == "chat":
+            self.stop = "cut" if self.cap and self.tokens.output >= self.cap else "end"
 
     def say(self, text: str | None) -> None:
         self._unshown += text or ""

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Literal
 from urllib.parse import urlsplit
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from relevo.domain.errors import UsageError
+from relevo.domain.providers import is_header_name
 from relevo.domain.text import line
 
 WireName = Literal["chat", "responses", "messages", "litellm"]
@@ -65,6 +66,7 @@ class Endpoint(Struct, frozen=True):
     key_variable: str
     custom: bool
     secrets: tuple[str, ...]  # never to be shown, whatever a server echoes
+    headers: tuple[tuple[str, str], ...] = ()  # the user's own, with names in lower case
 
     def __repr__(self) -> str:
         return f"Endpoint({self.model!r})"
@@ -109,6 +111,27 @@ def locate(model: str, env: Mapping[str, str]) -> Endpoint:
     secrets = {key, urlsplit(url).password or "", *(value.strip() for value in named if len(value) >= 8)}
     longest_first = tuple(sorted((secret for secret in secrets if len(secret) >= 4), key=len, reverse=True))
     return Endpoint(model, provider, name, wire, url, row.url_variable, key, row.key_variable, custom, longest_first)
+
+
+def with_headers(endpoint: Endpoint, given: Mapping[str, str], env: Mapping[str, str]) -> Endpoint:
+    """The endpoint with the headers of its settings, over those of the variable that Anthropic's SDK reads."""
+    custom = env.get("ANTHROPIC_CUSTOM_HEADERS", "") if endpoint.provider == "anthropic" else ""
+    if not given and not custom:
+        return endpoint
+    lines = (each.partition(":") for each in custom.split("\n"))
+    headers = {name.strip().lower(): value.strip() for name, colon, value in lines if colon}
+    for name, value in given.items():
+        try:
+            headers[name.lower()] = re.sub(r"\$\{(\w+)}", lambda found: env[found[1]], value).strip()
+        except KeyError as missing:
+            raise UsageError(f"The header {name} of {endpoint.model} needs {missing.args[0]}. Set it") from None
+    for name, value in headers.items():
+        if not (is_header_name(name) and value.isascii() and value.isprintable()):
+            where = "config.toml or ANTHROPIC_CUSTOM_HEADERS" if custom else "config.toml"
+            raise UsageError(f"A header of {endpoint.model} holds characters that no header has. Check {where}")
+    words = (word for value in headers.values() for word in value.split() if len(word) >= 8)
+    secrets = tuple(sorted({*endpoint.secrets, *words}, key=len, reverse=True))
+    return structs.replace(endpoint, headers=tuple(headers.items()), secrets=secrets)
 
 
 def _url(row: Provider, env: Mapping[str, str]) -> str:

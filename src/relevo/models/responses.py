@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from relevo.domain.messages import Message, ToolCall, ToolResult, ToolSpec, User
+from relevo.domain.options import Effort
 from relevo.models.conversation import Wire
 from relevo.models.encoding import Json, arrange, call_id, filled
 from relevo.models.partial_reply import PartialReply, as_text
@@ -66,7 +67,7 @@ def _summary(item: Json) -> Json:
 
 
 class Responses(Wire):
-    path, reply_type = "/responses", PartialResponsesReply
+    path, reply_type, text_type = "/responses", PartialResponsesReply, "input_text"
 
     def tool(self, tool: ToolSpec) -> Json:
         # Strict is the default here, and would make every optional argument required.
@@ -74,7 +75,19 @@ class Responses(Wire):
         return {"type": "function", **described, "strict": False}
 
     def opening(self, system: str) -> Json:
-        return {"store": False, **({"instructions": system} if system else {}), "input": []}
+        return {**({"instructions": system} if system else {}), "input": []}
+
+    def standing(self) -> Json:
+        return {"store": False} | self.cache_key()
+
+    def effort(self, effort: Effort) -> Json:
+        return {"reasoning": {"effort": effort}}
+
+    def output(self, schema: Json) -> Json:
+        return {"text": {"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": True}}}
+
+    def image(self, media_type: str, data: str) -> Json:
+        return {"type": "input_image", "image_url": f"data:{media_type};base64,{data}", "detail": "high"}
 
     def cap(self, max_output: int) -> Json:
         return {"max_output_tokens": max(SMALLEST_CAP, max_output)}
@@ -82,9 +95,9 @@ class Responses(Wire):
     def items(self, message: Message) -> list[Json]:
         match message:
             case User():
-                return [{"role": "user", "content": filled(message.text)}]
+                return [{"role": "user", "content": self.content(filled(message.text), message.images)}]
             case ToolResult():
-                output = filled(message.text)
+                output = self.content(filled(message.text), message.images)
                 return [{"type": "function_call_output", "call_id": call_id(message.call_id), "output": output}]
         return [_item(part, fields) for part, fields in arrange(message, self.kept(message) or [])]
 
