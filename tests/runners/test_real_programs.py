@@ -299,9 +299,9 @@ async def test_codex_on_a_subscription_gets_no_cap_and_waits_for_its_reset(site,
     script = iter([runs("codex", "true"), Answer(status=429, body=limit), "Done."])
     provider.on("[job]", lambda request: next(script))
     async with site.relevo() as relevo:
-        run = await relevo.start("[job]", agent="codex", max_tokens=120_000)
+        run = await relevo.start("[job]", agent="codex")
         assert "whole output" in (await run.result()).tasks[0].error and not provider.requests
-        await run.resume(max_tokens=250_000)
+        await run.resume(max_cost=10)
         (done,), events = (await run.result()).tasks, [event async for event in run.events()]
     assert (done.summary, done.attempts) == ("Done.", 1) and "a subscription paid for Codex" in done.evidence[-1]
     assert [event.detail["on"] for event in events if event.type == "waiting" and event.task == "codex"] == ["a time"]

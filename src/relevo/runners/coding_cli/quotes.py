@@ -61,11 +61,7 @@ async def _quotes(
         output = roomy = bare = (given and given.max_output) or WHOLE_OUTPUT
 
     def quote(input: int, floor: int) -> Quote:
-        call = Call.to(forwarding.endpoint.model, facts, input, output)
-        if call.rates and output > facts.max_output and not job.request.cost_given:
-            # The default limit would not allow one whole reply of the dearest model, and a subscription spends nothing.
-            call = replace(call, rates=(call.rates[0], call.rates[1] * facts.max_output / output))
-        return Quote(call, floor, Amount())
+        return Quote(Call.to(forwarding.endpoint.model, facts, input, output), floor, Amount())
 
     bound = outgoing.bound
     if not outgoing.has_new_document:
