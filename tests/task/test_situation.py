@@ -64,3 +64,11 @@ def test_a_follow_up_hears_once_of_an_undo_and_of_its_reversal(repo, provider):
     repo.cli("apply", run)
     repo.cli("run", "--session", run, "Go on.")
     assert "put back your edits to these files: b.txt" in provider.requests[-1].text
+
+
+def test_a_resumed_root_hears_of_an_undo_and_of_what_is_now_allowed(repo, provider):
+    provider.on("[root]", call("write_file", path="b.txt", content="new"), "So far.", "Done.")
+    run = repo.json("run", "[root]", "--max-turns", "1", status=3)["run_id"]
+    repo.cli("undo", run)
+    repo.cli("resume", run, "--max-turns", "9", "--allow-port", "5432")
+    assert all(told in provider.requests[-1].text for told in ("undid your earlier edits", "localhost:5432"))

@@ -1,13 +1,14 @@
 """The MCP servers of a project's `.mcp.json`."""
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from relevo.settings.consent import digest
-from relevo.settings.documents import child, error_at
+from relevo.settings.documents import error_at
 from relevo.settings.project_files import folders_up, noting, read_inside
 from relevo.settings.shapes import Fault, build
 from relevo.settings.values import McpServer
@@ -26,7 +27,7 @@ def offered_servers(workspace: Path | None, env: Mapping[str, str], problems: li
     folders = folders_up(workspace)
     for folder in folders:
         with noting(problems):
-            if not (path := child(folder, ".mcp.json")).exists():
+            if not os.path.lexists(path := folder / ".mcp.json"):
                 continue
             for name, entry in _entries(path, read_inside(path, folders[-1])).items():
                 with noting(problems):

@@ -34,9 +34,9 @@ def noting(problems: list[str]) -> Iterator[None]:
 
 
 def below(folder: Path, *names: str) -> Path:
-    """`folder / names`, in whichever letter case it exists."""
+    """`folder / names`, in any letter case. A hidden name must be exact, which saves listing a large folder."""
     for name in names:
-        folder = child(folder, name)
+        folder = folder / name if name.startswith(".") else child(folder, name)
     return folder
 
 

@@ -33,7 +33,7 @@ def surroundings(job: Job) -> str:
     facts.append(f"The platform is {system.sysname.replace('Darwin', 'macOS')} {system.machine}.")
     if "shell" in job.tools:
         writable = "$TMPDIR" if workspace.read_only else "the workspace (not .git) and $TMPDIR"
-        facts.append(f"Unless approved, commands have no network, and write only in {writable}.")
+        facts.append(f"Unless approved, commands have no network, see little of ~, and write only in {writable}.")
     return " ".join(facts)
 
 
