@@ -25,7 +25,7 @@ async def test_a_role_is_offered_its_tools_and_refused_others_when_it_calls_them
     provider.on("[writer]", call("publish"), "Done.")
     await site.run("", plan=[task("reader"), task("writer", "developer")], tools=[publish])
     reader, writer = provider.of("[reader]")[-1], provider.of("[writer]")[-1]
-    assert set(reader.tools) == {"read_file", "list_files", "search", "git", "ask_human"}
+    assert set(reader.tools) == {"read_file", "list_files", "search", "git", "fetch", "ask_human"}
     assert ["You have no tool" in text for text in reader.results] == [True] * 3
     assert {"write_file", "shell"} <= set(writer.tools) and writer.results == ["Published."]
     assert site.read("made.txt") is None

@@ -1,10 +1,15 @@
 """Reads a request of each wire into one shape, and refuses what a real provider would."""
 
+import base64
+import io
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import msgspec
+from PIL import Image
+
+_IMAGE = re.compile(rb'image/(\w+)(?:;base64,|","data":")([^"]+)')
 
 
 class Malformed(Exception):
@@ -20,6 +25,7 @@ class Request:
     size: int  # bytes of the system prompt, tools and messages
     system: str = field(default="", repr=False)
     history: list = field(default_factory=list, repr=False)  # (kind, text): user, assistant, call or result
+    images: list = field(default_factory=list, repr=False)
     turn: int = 0  # assistant messages so far
     marker: str | None = None
     number: int = 0
@@ -107,11 +113,19 @@ def _open(data, *caps):
     forbidden = body.get("tool_choice") in ("none", {"type": "none"})
     tools = [] if forbidden else [tool.get("function", tool)["name"] for tool in body.get("tools", ())]
     read = [body[name] for name in ("system", "instructions", "tools", "messages", "input") if name in body]
-    return Request(body, body["model"], cap, tools, sum(len(msgspec.json.encode(part)) for part in read))
+    sent = b"".join(map(msgspec.json.encode, read))
+    request = Request(body, body["model"], cap, tools, len(sent))
+    for found in _IMAGE.finditer(sent) if b"base64" in sent else ():
+        request.images.append(image := Image.open(io.BytesIO(base64.b64decode(found[2], validate=True))))
+        _need(
+            image.format.lower() == found[1].decode() and max(image.size) <= 2000, "an image is mistyped or too large"
+        )
+        request.size += image.width * image.height // 750 * 4 - len(found[2])  # it is billed by its pixels
+    return request
 
 
 def _text(content):
-    return content if isinstance(content, str) else "".join(part["text"] for part in content or ())
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content or ())
 
 
 def read_chat(data):

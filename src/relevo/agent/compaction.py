@@ -59,7 +59,7 @@ def _recent(entries: Sequence[Entry], prefix: Prefix, size: float) -> int:
     for position in reversed(range(prefix.kept_from, len(entries))):
         entry = entries[position]
         if isinstance(entry, (User, ToolResult)):
-            size -= len(entry.text)
+            size -= transcript.weight(entry)
         elif isinstance(entry, Reply):
             size -= len(entry.text) + sum(len(call.arguments) + 100 for call in entry.calls)
             if size < 0 and start is not None:

@@ -66,13 +66,14 @@ class Agent:
         job, history = self.job, self.history
         if job.is_root:
             await self.delegation.news(job.journal.notes)  # only to wait for them: the assignment has every report
-            inherited = await inherit(job.journal)
+            inherited = await inherit(job.journal, history.prefix)
             affordable = await last_call.spare_bytes(job, history) - len(job.request.text.encode())
             task = await briefing.assignment(job, affordable)
             inherited.add_to(history)
         else:
             task = await briefing.assignment(job)
-        history.add(User(task))
+        attached = job.request.attached if job.is_root else None
+        history.add(User(f"{task}\n\n{attached.text}", images=attached.images) if attached else User(task))
         for note in job.journal.take_notes():  # the assignment already says what the other kinds would
             if note.kind == "person":
                 history.add(briefing.from_person(note))

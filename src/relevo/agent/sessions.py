@@ -4,9 +4,11 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from relevo.agent.history import History
 from relevo.agent.tool_calls import UNKNOWN
-from relevo.domain.messages import Earlier, Entry, Memo, Message, Reply, ToolResult, User, as_history
+from relevo.domain.messages import Earlier, Entry, Memo, Message, Prefix, Reply, ToolResult, User, as_history
 from relevo.domain.results import Result
 from relevo.domain.text import line
 from relevo.task import transcript
@@ -31,14 +33,18 @@ class Inherited(NamedTuple):
             history.add(message)
 
 
-async def inherit(journal: Journal) -> Inherited:
+async def inherit(journal: Journal, own: Prefix) -> Inherited:
     run = journal.claim.follows
     since: list[Message] = []  # the runs that had no root agent
     while run:
         entries, reference, result, run = await journal.earlier_run(run)
         if found := any(transcript.newest_first(entries)) and transcript.last_prefix(entries):
             prefix = found[0]
-            messages = [as_history(message) for message in transcript.shown(entries, prefix, len(entries))]
+            if _goes_on_unchanged(entries, own):
+                reference = replace(reference, intact=True)
+                messages = [as_history(message, intact=True) for message in transcript.newest_first(entries)][::-1]
+            else:
+                messages = [as_history(message) for message in transcript.shown(entries, prefix, len(entries))]
             ending: list[Message] = [ToolResult(call.id, UNKNOWN, "error") for call in transcript.open_calls(entries)]
             if not _is_answer(messages[-1], result):
                 ending.append(_answer(result))
@@ -65,6 +71,12 @@ async def undo_news(journal: Journal, entries: Sequence[Entry]) -> list[User]:
         for words, steps in news.items()
         if steps
     ]
+
+
+def _goes_on_unchanged(entries: Sequence[Entry], own: Prefix) -> bool:
+    """Signed thinking is bound to the model, the prompt, the tools and every message before it."""
+    reworded = any(isinstance(entry, User) and entry.kind == "last-call" for entry in entries)
+    return not reworded and [entry for entry in entries if isinstance(entry, Prefix)] == [own]
 
 
 def _is_answer(message: Message, result: Result) -> bool:

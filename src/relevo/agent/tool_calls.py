@@ -98,7 +98,9 @@ class ToolCalls:
             result = failed(call, error)
         self._journal.event("tool-result", tool=tool.name, status=result.status, ms=_since(started))
         return self._history.add(
-            ToolResult(call.id, result.text, result.status, tuple(context.observed), context.shown)
+            ToolResult(
+                call.id, result.text, result.status, tuple(context.observed), context.shown, tuple(context.images)
+            )
         )
 
     async def _invoke(self, call: ToolCall, tool: Tool, arguments: Arguments, context: ToolContext) -> str:

@@ -26,6 +26,7 @@ from relevo.domain.roles import Role
 from relevo.domain.spending import Grouping, Spend
 from relevo.domain.text import clean
 from relevo.domain.watcher import Watcher
+from relevo.engine.attachments import File
 from relevo.engine.caller import Caller
 from relevo.engine.foreground import Foreground
 from relevo.engine.limits import default_limits
@@ -130,6 +131,7 @@ class Relevo:
         output: Any = None,
         tools: Iterable[Tool] = (),
         deps: object = None,
+        attach: File | Sequence[File] = (),
         session: str | None = None,
         key: str | None = None,
         detach: bool = False,
@@ -138,7 +140,7 @@ class Relevo:
     ) -> Run:
         """Start a run in this process or, with `detach`, queue it for workers."""
         typed = None if output is None else Output(output)
-        how = {"plan": plan, "deps": deps, "session": session, "key": key, "detach": detach}
+        how = {"plan": plan, "attach": attach, "deps": deps, "session": session, "key": key, "detach": detach}
         return await self._start(
             text, Caller(by_name(tools), typed), workspace, options, schema=typed.schema if typed else None, **how
         )

@@ -1,4 +1,4 @@
-"""Checking that a run could work here. It calls no model, and one broken part hides no other."""
+"""Checking that a run could work here. It calls no model unless asked, and one broken part hides no other."""
 
 import os
 import shutil
@@ -36,7 +36,9 @@ class Finding(Struct, frozen=True):
     lines: tuple[str, ...]
 
 
-async def examine(workspace: str | Path, env: Mapping[str, str] = os.environ) -> AsyncIterator[Finding]:
+async def examine(
+    workspace: str | Path, env: Mapping[str, str] = os.environ, *, live: bool = False
+) -> AsyncIterator[Finding]:
     relevo = None
     for folder in (workspace, None):  # the user's own settings may be sound where the workspace's are not
         try:
@@ -52,6 +54,8 @@ async def examine(workspace: str | Path, env: Mapping[str, str] = os.environ) ->
     keys = dict.fromkeys(row.key_variable for row in PROVIDERS.values() if env.get(row.key_variable, "").strip())
     yield _finding("keys", "ok" if keys else "note", ", ".join(keys) or "None is set.")
     yield await _model(relevo.settings if relevo else None, env)
+    if live and relevo:
+        yield await _live(relevo)
     git = shutil.which("git", path=env.get("PATH"))
     yield _finding("git", "ok" if git else "broken", git or "Not found. Install it: worktrees, diff and undo need it.")
     sandbox = await find_sandbox(env)
@@ -101,6 +105,15 @@ async def _model(settings: Settings | None, env: Mapping[str, str]) -> Finding:
         return _finding("model", "note", about, f"Its price is unknown, so runs are limited by tokens. {fix}")
     price = facts.prices[0]
     return _finding("model", "ok", about, f"${price.input:g} in and ${price.output:g} out for a million tokens")
+
+
+async def _live(relevo: Relevo) -> Finding:
+    from relevo.api.live_call import live_call
+
+    try:
+        return _finding("live", "ok", await live_call(relevo.settings, relevo.workspace, relevo.env))
+    except RelevoError as error:
+        return _finding("live", "broken", str(error))
 
 
 async def _program(agent: str, settings: Settings | None, env: Mapping[str, str]) -> Finding:

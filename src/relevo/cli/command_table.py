@@ -78,6 +78,7 @@ COMMANDS = {
         (
             _text("what you want; - reads it from stdin"),
             _value("--plan", "FILE", "run the tasks of this plan file"),
+            _values("--attach", "FILE", "an image, PDF or text file to go with the request"),
             SESSION,
             _value("--key", "KEY", "the same key gives the same run"),
             *DETACHING,
@@ -189,7 +190,11 @@ COMMANDS = {
         "let this workspace's settings and roles widen a run",
         (_switch("--revoke", "stop trusting it"),),
     ),
-    "doctor": Command("doctor:doctor", "check the settings, ledger, keys and sandbox"),
+    "doctor": Command(
+        "doctor:doctor",
+        "check the settings, ledger, keys and sandbox",
+        (_switch("--live", "also make one tiny call to the model, and say what it cost"),),
+    ),
     "cost": Command(
         "cost:cost",
         "add up what all runs have spent",

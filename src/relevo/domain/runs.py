@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from relevo.domain.flows import Narrowing
+from relevo.domain.messages import Attachment
 from relevo.domain.options import Options
 from relevo.domain.plan import TaskSpec
 from relevo.domain.reasons import Cause, Limit, Reason
@@ -33,6 +34,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     writing_chain: tuple[str, ...] = ()
     narrowing: Narrowing = Narrowing()
     output_schema: dict[str, Any] | None = None
+    attached: Attachment | None = None
 
 
 class Note(Struct, frozen=True, omit_defaults=True):

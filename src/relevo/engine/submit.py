@@ -17,12 +17,12 @@ from relevo.domain.plan import OWN_AGENT, TaskSpec
 from relevo.domain.results import plain
 from relevo.domain.runs import Request
 from relevo.domain.text import clean, line
-from relevo.engine import limits
+from relevo.engine import attachments, limits
 from relevo.engine.caller import Caller
 from relevo.engine.courier import digest
 from relevo.engine.runtime import Runtime
 from relevo.flows import load_flows, narrow
-from relevo.ledger import runs, stalls, views
+from relevo.ledger import artifacts, runs, stalls, views
 from relevo.ledger.store import Tx
 from relevo.runners import check_runner
 from relevo.task.site import Site
@@ -48,6 +48,7 @@ async def submit(
     caller: Caller,
     deps: object = None,
     maps: bool = False,
+    attach: attachments.File | Sequence[attachments.File] = (),
 ) -> str:
     _check_given(root, text, plan, key)
     toolbox = runtime.toolbox.adding(caller.tools)
@@ -56,6 +57,7 @@ async def submit(
     if options.instructions:
         options = replace(options, instructions=site.secrets.mask(clean(options.instructions)))
     tasks = await _tasks(runtime, site, text, plan)
+    attached, images = await attachments.attached(attach, site.secrets.mask) if attach else (None, {})
     request = Request(
         text=text,
         workspace=None if root is None else str(root),
@@ -68,6 +70,7 @@ async def submit(
         task_models=tuple({task.model: None for task in tasks if task.model and task.agent == OWN_AGENT}),
         narrowing=narrow(load_flows(root, site.settings, toolbox.names), text, options.flow),
         output_schema=schema,
+        attached=attached,
     )
     _check_request(request, tasks)
     if not detach:  # a worker may have programs that this machine lacks
@@ -80,6 +83,8 @@ async def submit(
     request = limits.limited(limits.with_budget(runtime, site, request))
     asked = [text, request.workspace, tasks, options, schema, session, *([] if deps is None else [request.deps])]
     fingerprint = hashlib.sha256(msgspec.json.encode(asked))
+    if attached:
+        fingerprint.update(msgspec.json.encode(attached))
     if session := session and await runtime.store.read(views.resolve_session, session, root):
         request = await limits.in_session(runtime, request, session)
     new = secrets.token_hex(6)
@@ -88,6 +93,8 @@ async def submit(
         run = await runs.create(
             tx, new, request, tasks, fingerprint=fingerprint.hexdigest(), session=session, key=key, detach=detach
         )
+        for address, data in images.items() if run == new else ():
+            await artifacts.put(tx, run, address, data)
         if tasks:
             await limits.hold_for_root(tx, run, request)
         if run == new and site.settings.notify:
@@ -156,6 +163,8 @@ def _check_request(request: Request, tasks: Sequence[TaskSpec]) -> None:
     commands = gates or request.options.check or any(task.command or task.check for task in tasks)
     if commands and request.workspace is None:
         raise UsageError("Commands and checks need a workspace. Give one, as in Relevo(workspace='.').")
+    if request.attached and not request.has_root_agent:
+        raise UsageError("Only Relevo's own root agent reads attached files. Put them in the workspace, and name them.")
     if request.output_schema and not request.has_root_agent:
         raise UsageError("A typed output needs a root agent to write it. Give a text as well as the plan.")
 

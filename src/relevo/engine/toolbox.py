@@ -23,7 +23,7 @@ from relevo.workspace import Workspace
 if TYPE_CHECKING:
     from relevo.tools.mcp import McpServers
 
-ROOT_TOOLS = ("read_file", "write_file", "edit_file", "list_files", "search", "shell", "sql", "recall")
+ROOT_TOOLS = ("read_file", "write_file", "edit_file", "list_files", "search", "shell", "fetch", "sql", "recall")
 BUILT_IN = (*ROOT_TOOLS, "run_tests", "run_code", "git", "ask_human")
 
 
@@ -63,7 +63,7 @@ class Toolbox:
         journal: Journal,
     ) -> dict[str, Tool]:
         """The root has the usual tools and every server's; a role has those it names. All have the user's own."""
-        own = [name for name in self._own if name not in BUILT_IN]
+        own = [name for name in self._own if name not in BUILT_IN or name == "fetch"]  # a usual name for one's own
         servers = [f"{name}_*" for name in settings.mcp]
         wanted = [*(role.tools if role else (*ROOT_TOOLS, *servers)), *own, "read_file"]
         flows = request.narrowing.tools

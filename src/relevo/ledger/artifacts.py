@@ -11,11 +11,15 @@ TRACEBACK = "traceback:"  # and a task's name. No agent's tool reads an address 
 
 async def save(tx: Tx, claim: Claim, address: str, text: str) -> None:
     async with fenced(tx, claim):
-        await tx.execute(
-            "INSERT INTO artifacts (run, address, body) VALUES ($1, $2, $3)"
-            " ON CONFLICT (run, address) DO UPDATE SET body = $3",
-            *(claim.run, address, packed(text)),
-        )
+        await put(tx, claim.run, address, text)
+
+
+async def put(tx: Tx, run: str, address: str, text: str) -> None:
+    await tx.execute(
+        "INSERT INTO artifacts (run, address, body) VALUES ($1, $2, $3)"
+        " ON CONFLICT (run, address) DO UPDATE SET body = $3",
+        *(run, address, packed(text)),
+    )
 
 
 async def read(tx: Tx, run: str, address: str) -> str | None:

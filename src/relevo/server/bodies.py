@@ -58,6 +58,13 @@ class Plan(Body, frozen=True, kw_only=True):
     tasks: list[PlannedTask]
 
 
+class File(Body, frozen=True, kw_only=True):
+    """An image, PDF or text file. `data` is its bytes in base64, and `name` is only what the model calls it."""
+
+    name: Name
+    data: bytes
+
+
 @_with_options(REMOTE)
 class Start(Body, frozen=True, kw_only=True):
     """The options of `relevo run`. One that may repeat takes a list, or one string."""
@@ -65,6 +72,7 @@ class Start(Body, frozen=True, kw_only=True):
     task: str = ""
     plan: list[PlannedTask] | Plan | None = None
     output_schema: dict[str, Any] | None = None
+    attach: list[File] = []
     workspace: Annotated[str, Meta(pattern=r"^[^\x00]*$")] | None = None
     session: Name | None = None
     key: str | None = None

@@ -180,5 +180,8 @@ async def _start(request: Request, scope: Scope, session: str | None, key: str |
         body.options(), workspace=body.workspace, session=session or body.session, has_plan=bool(body.plan)
     )
     key = body.key if key is None else key
-    run = await scope.relevo.start(body.task, plan=plan, output=body.output_schema, key=key, detach=True, **options)
+    attach = [(file.name, file.data) for file in body.attach]
+    run = await scope.relevo.start(
+        body.task, plan=plan, output=body.output_schema, attach=attach, key=key, detach=True, **options
+    )
     return reply(await run.show(), 202, {"Location": f"/runs/{run.id}"})

@@ -137,6 +137,10 @@ class Journal:
     async def save_at(self, address: str, text: str) -> None:
         await self._store.write(artifacts.save, self.claim, address, self.safe(text))
 
+    async def save_image(self, address: str, data: str) -> None:
+        """Unmasked: a mask in its base64 would only damage it."""
+        await self._store.write(artifacts.save, self.claim, address, data)
+
     async def read(self, address: str) -> str | None:
         return await self._store.read(artifacts.read, self.claim.run, address)
 

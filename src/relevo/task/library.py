@@ -14,6 +14,9 @@ class Library:
     async def save(self, name: str, text: str) -> str:
         return await self._job.journal.save(name, text)
 
+    async def save_image(self, address: str, data: str) -> None:
+        await self._job.journal.save_image(address, data)
+
     async def read(self, address: str) -> str | None:
         site, journal = self._job.site, self._job.journal
         if address == ROLES:

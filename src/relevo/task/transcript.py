@@ -29,13 +29,23 @@ def shown(entries: Sequence[Entry], prefix: Prefix, start: int) -> Iterator[Mess
                 precious = {call.id for call in entry.calls if call.name in _NEVER_HIDDEN}
                 yield replace(entry, tokens=None, raw=None)  # both belong to the prefix that they were made under
             case ToolResult() if position < prefix.shown_from and entry.call_id not in precious:
-                yield replace(entry, text=HIDDEN) if len(entry.text) > 5 * len(HIDDEN) else entry
+                yield replace(entry, text=HIDDEN, images=()) if weight(entry) > 5 * len(HIDDEN) else entry
             case ToolResult():
                 yield clipped(entry, prefix.clip)
 
 
 def clipped(result: ToolResult, size: int | None) -> ToolResult:
-    return result if size is None else replace(result, text=ends(result.text, size * 2 // 3, size // 3))
+    if size is None:
+        return result
+    text = ends(result.text, size * 2 // 3, size // 3)
+    if sum(image.weight for image in result.images) > size:
+        return replace(result, text=f"{text}\n[Its images are hidden to save room.]", images=())
+    return replace(result, text=text)
+
+
+def weight(message: User | ToolResult) -> int:
+    """About how much of a window it takes, in bytes of text."""
+    return len(message.text) + sum(image.weight for image in message.images)
 
 
 def last_prefix(entries: Sequence[Entry]) -> tuple[Prefix, int] | None:

@@ -7,6 +7,7 @@ from relevo.domain.roles import Role
 from relevo.settings import Settings
 from relevo.tools.commands import run_code, shell_for, why_ask
 from relevo.tools.context import ToolContext
+from relevo.tools.fetch import fetch
 from relevo.tools.files import edit_file, list_files, read_file, search, write_file
 from relevo.tools.git import git
 from relevo.tools.testing import run_tests
@@ -36,7 +37,7 @@ def builtin_tools(
         )
         commands = (shell_for(workspace, role, on_branch), run_tests, run_code)
         tools += [replace(command, read_only=read_only, why_ask=why_ask) for command in commands]
-    tools.append(git)
+    tools += [git, fetch]
     if settings.sql:
         from relevo.tools.sql import sql_tool
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from relevo.domain.errors import ToolError
-from relevo.domain.messages import Observation
+from relevo.domain.messages import Image, Observation
 from relevo.domain.reading import Seen, Span
 from relevo.domain.roles import Role
 from relevo.settings import Settings
@@ -18,6 +18,8 @@ class Artifacts(Protocol):
 
     async def save(self, name: str, text: str) -> str:
         """Keep `text`, masked, and return its address."""
+
+    async def save_image(self, address: str, data: str) -> None: ...
 
     async def read(self, address: str) -> str | None: ...
 
@@ -39,6 +41,7 @@ class ToolContext:
     deps: Any = None  # what the run was started with, as plain JSON values
     observed: list[Observation] = field(default_factory=list)
     shown: Span | None = None  # the part of the observed file that the agent now knows
+    images: list[Image] = field(default_factory=list)  # shown with the result
 
     @property
     def idempotency_key(self) -> str:

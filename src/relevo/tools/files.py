@@ -1,6 +1,8 @@
 """The tools that read, write, list and search files."""
 
+import base64
 import json
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +17,7 @@ from relevo.domain.messages import Observation
 from relevo.domain.reading import START, WHOLE, Place, Seen
 from relevo.domain.text import line
 from relevo.domain.threads import in_thread
+from relevo.tools import images, media
 from relevo.tools.context import ToolContext
 from relevo.tools.near_miss import near_miss
 from relevo.tools.paging import PAGE_LINES, Page, page
@@ -30,11 +33,13 @@ _INLINE_BYTES = 256_000  # below this, a thread would cost more than the read
 async def read_file(
     path: str, context: ToolContext, offset: Natural = 1, limit: Natural = PAGE_LINES, column: Natural = 1
 ) -> str:
-    """Read a text file or artifact: `limit` lines from line `offset`. The line numbers are not part of the text."""
+    """Read a file, image, PDF or artifact: `limit` lines (or pages) from `offset`. Line numbers are not in the text."""
     place = offset or 1, limit or PAGE_LINES, column or 1
     if path.startswith("artifact:"):
         if (text := await context.artifacts.read(path)) is None:
             raise ToolError(f"There is no {line(path)} in this run. Copy the address exactly.")
+        if path.startswith(images.ADDRESS):
+            return await media.show_to_agent(base64.b64decode(text), place[:2], context)
         return page([text], *place).text
     workspace = context.require_workspace()
     scratch = workspace.lasting.scratch_file(path) if workspace.lasting else None
@@ -44,10 +49,11 @@ async def read_file(
             shown, digest = _read(file, workspace.secrets.mask, place)
         else:
             shown, digest = await in_thread(_read, file, workspace.secrets.mask, place)
+    text = await media.show_to_agent(shown, place[:2], context) if isinstance(shown, bytes) else shown.text
     if not scratch:
-        context.shown = (place[0], place[2]), shown.rest
+        context.shown = None if isinstance(shown, bytes) else ((place[0], place[2]), shown.rest)
         context.observed.append(Observation("read", files.relative(workspace.root, file), digest))
-    return shown.text
+    return text
 
 
 def _locking_its_file(writer: Tool) -> Tool:
@@ -136,10 +142,17 @@ async def search(
     return "\n".join(lines)
 
 
-def _read(file: Path, mask: Callable[[str], str], place: tuple[int, int, int]) -> tuple[Page, str]:
-    """A page and the file's digest. The text is masked first, or the page's edge could split a secret."""
+def _read(file: Path, mask: Callable[[str], str], place: tuple[int, int, int]) -> tuple[Page | bytes, str]:
+    """A page, or an image's or a PDF's bytes, and the file's digest.
+
+    The text is masked first, or the page's edge could split a secret.
+    """
     source, status = files.open_regular(file)
     with source:
+        if media.is_media(os.pread(source.fileno(), media.HEAD_BYTES, 0)):
+            if status.st_size > media.MOST_BYTES:
+                raise ToolError(media.TOO_LARGE)
+            return (data := source.read()), files.digest(data)
         if status.st_size > files.MAX_WHOLE_BYTES:
             return page(map(mask, files.stream(source)), *place), f"{status.st_size}@{status.st_mtime_ns}"
         content = files.Content.of(source.read())

@@ -10,7 +10,7 @@ from relevo.cli.startup import stdout_width
 
 async def doctor(arguments: Namespace) -> int:
     findings, width = [], stdout_width() or 10_000
-    async for finding in examine(arguments.folder):
+    async for finding in examine(arguments.folder, live=arguments.live):
         findings.append(finding)
         margin = f"{finding.health:<8}{finding.part:<10}"
         for text in () if arguments.json else finding.lines:

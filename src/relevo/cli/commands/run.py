@@ -20,7 +20,7 @@ Start = Callable[[Relevo], Awaitable[Run]]
 
 async def run(arguments: Namespace) -> int:
     text = request_text(arguments)
-    given = {name: getattr(arguments, name) for name in ("plan", "session", "key", "detach")}
+    given = {name: getattr(arguments, name) for name in ("plan", "attach", "session", "key", "detach")}
     return await _attend(lambda relevo: relevo.start(text, **given), arguments, new=True)
 
 
