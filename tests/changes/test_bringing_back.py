@@ -8,6 +8,7 @@ import pytest
 from support.provider import call
 from support.repos import LINES, commit, edit, files, git, later, meanwhile, shell, writer
 from support.sandbox import path_without_bubblewrap  # noqa: F401
+from support.site import wait_until
 
 from relevo.changes import around_commands, recorder, spares
 from relevo.domain.errors import RelevoError, UsageError
@@ -242,3 +243,33 @@ async def test_a_private_file_that_a_patch_deleted_comes_back_private(site, prov
     provider.on("[fix]", shell("rm key.pem"), "Done.")
     await site.run("", plan=[writer("fix")])
     assert (await later(site, "undo")).restored == ("key.pem",) and key.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("then", ["Done.", shell("true"), call("write_file", path="a.txt", content="the agent's")])
+async def test_what_a_background_process_does_between_calls_can_be_undone(site, provider, landlock_alone, then):
+    commit(site, {".gitignore": "*.csv\n.*.flag\n", "a.txt": "committed", "b.txt": "committed", "c.txt": "c"})
+    site.write("a.txt", "not committed")
+    site.write("data.csv", "the only copy")
+    before = files(site.workspace)
+    later_on = "until [ -e .go.flag ]; do sleep 0.01; done; rm a.txt data.csv; echo x >b.txt; echo x >new.txt"
+
+    def let_it_go():
+        site.write(".go.flag", "")
+        wait_until(lambda: site.read("new.txt"))
+        (site.workspace / ".go.flag").unlink()
+
+    start, written = shell(f"({later_on}) >/dev/null 2>&1 &"), edit("c.txt", "c", "the agent's")
+    provider.on("[root]", start, written, meanwhile(let_it_go, then), "Done.")
+    assert (await site.run()).status == "complete"
+    undone = await later(site, "undo")
+    assert "c.txt" in undone.restored and undone.unsure == ("a.txt", "b.txt", "data.csv", "new.txt")
+    await later(site, "undo", unsure_too=True)
+    assert files(site.workspace) == before
+
+
+async def test_the_users_edit_between_calls_is_not_the_runs_once_no_process_is_left(site, provider):
+    commit(site, {"a.txt": "committed"})
+    start, stop = shell("sleep 600 >/dev/null 2>&1 & echo $! >$TMPDIR/id"), shell("kill $(cat $TMPDIR/id); sleep 0.3")
+    provider.on("[root]", start, stop, meanwhile(lambda: site.write("a.txt", "the user's"), "Done."))
+    await site.run()
+    assert await later(site, "diff") == b""

@@ -72,7 +72,7 @@ class InPlace:
         await self._recorder.recover()
         if self._writes:
             await self._recorder.prepare(workspace.root)
-        recorded = self._recorder.around(workspace.root) if self._writes else nullcontext()
+        recorded = self._recorder.around(job, workspace.root) if self._writes else nullcontext()
         async with job.locked(workspace.root, shared=True), recorded:
             return await run_check(job, command, workspace)
 

@@ -1,5 +1,6 @@
 """Recording what is written in place, around each call, so that it can be told from the user's own changes."""
 
+import asyncio
 import shutil
 import time
 from collections.abc import AsyncIterator, Callable, Collection
@@ -36,6 +37,8 @@ class Recorder:
         self._host, self._job = host, job
         self._target: Target | None = None
         self._has_failed = self.may_go_unrecorded = self._left_open = False
+        self._between: Change | None = None  # open from call to call while a background process runs
+        self._turning = asyncio.Lock()
 
     async def target(self) -> Target:
         self._target = self._target or await open_target(self._host, self._job.claim.run, self._job.request)
@@ -68,20 +71,25 @@ class Recorder:
             self.may_go_unrecorded = True
 
     @asynccontextmanager
-    async def around(self, path: Path) -> AsyncIterator[None]:
-        """Record a write to one file or, given the workspace, a command."""
-        assert self._job.workspace is not None
-        change = await (self._begin_command() if path == self._job.workspace.root else self._begin_file(path))
+    async def around(self, job: Job, path: Path) -> AsyncIterator[None]:
+        """Record a write to one file or, given the workspace, a command.
+
+        While a background process runs, each record begins before the last one ends, so that nothing falls between.
+        """
+        assert job.workspace is not None
+        if is_command := path == job.workspace.root:
+            change = await self._begin_command()
+            await to_the_end(self._turn(again=False))
+        else:
+            if self._between:  # or the version that the process has replaced would be in no record
+                await to_the_end(self._turn(again=job.workspace.has_background))
+            change = await self._begin_file(path)
         started = time.monotonic()
         try:
             yield
         finally:
-            if change:
-                sure = change.kind == "file" or time.monotonic() - started < BRIEF_SECONDS
-                try:
-                    await to_the_end(_end(await self.target(), change, sure=sure))
-                except GitError:  # the call has run, so its result stands, and its record is ended later
-                    self._left_open = True
+            sure = not is_command or time.monotonic() - started < BRIEF_SECONDS
+            await to_the_end(self._end_call(change, sure=sure, goes_on=is_command and job.workspace.has_background))
 
     async def vouch(self, files: Collection[str]) -> None:
         """A coding CLI's whole turn is one long call, but it says which files its tools changed."""
@@ -97,10 +105,31 @@ class Recorder:
 
     async def close(self) -> None:
         if self._target:
+            await to_the_end(self._turn(again=False))
             with suppress(GitError):  # without git there is no `git gc` to keep them from
                 await to_the_end(_keep_files(self._target, self._job.claim.task))
                 if self._left_open:
                     await to_the_end(recover(self._target, lambda task: task == self._job.claim.task))
+
+    async def _end_call(self, change: Change | None, *, sure: bool, goes_on: bool) -> None:
+        if goes_on:
+            await self._turn(again=True)
+        await self._finish(change, sure=sure)
+
+    async def _turn(self, *, again: bool) -> None:
+        """End the record of the time between calls, and `again` begin another. The user may have written in it too."""
+        async with self._turning:
+            last, self._between = self._between, None
+            with suppress(ToolError):  # the next command asks first
+                self._between = await self._begin_command() if again else None
+            await self._finish(last, sure=False)
+
+    async def _finish(self, change: Change | None, *, sure: bool) -> None:
+        try:
+            if change:
+                await _end(await self.target(), change, sure=sure)
+        except GitError:  # the call has run, so its result stands, and its record is ended later
+            self._left_open = True
 
     async def _begin_file(self, file: Path) -> Change | None:
         target = await self.target()

@@ -73,7 +73,7 @@ async def claimed(job: Job, target: Target) -> AsyncIterator[Job]:
     worktree = _worktree(job, target, _slug(claim.task))
 
     @asynccontextmanager
-    async def around_write(path: Path) -> AsyncIterator[None]:
+    async def around_write(_: Job, path: Path) -> AsyncIterator[None]:
         if path != worktree.root:
             worktree.include(path)
         yield

@@ -45,7 +45,7 @@ class Job:
     # Comes before each writing call has begun, so it can still wait for a person.
     before_write: Callable[[Path], Awaitable[None]] | None = None
     # Surrounds each writing call, given the path that it locks: the placement records changes with it.
-    around_write: Callable[[Path], AbstractAsyncContextManager[None]] = lambda path: nullcontext()
+    around_write: Callable[["Job", Path], AbstractAsyncContextManager[None]] = lambda job, path: nullcontext()
 
     @property
     def claim(self) -> Claim:
@@ -128,7 +128,7 @@ class Job:
         """Surrounds a call that may have an effect, so that it is locked, recorded and never repeated."""
         if path and self.before_write:
             await self.before_write(path)
-        async with self.locked(path, call_id, shared=shared), self.around_write(path) if path else nullcontext():
+        async with self.locked(path, call_id, shared=shared), self.around_write(self, path) if path else nullcontext():
             yield
 
     @asynccontextmanager

@@ -105,6 +105,11 @@ class Workspace:
         )
 
     @property
+    def has_background(self) -> bool:
+        """Whether a process of an earlier command still runs."""
+        return self.lasting is not None and self.lasting.is_busy
+
+    @property
     def protected_paths(self) -> list[Path]:
         return [] if self.read_only else self._protection.paths
 

@@ -51,6 +51,10 @@ class Lasting:
         """Commands can only read it, since the worker writes there."""
         return self.temp.with_name("logs")
 
+    @property
+    def is_busy(self) -> bool:
+        return any(running.is_busy for running in self._sandboxes.values())
+
     def new_log(self) -> Path:
         return self.logs / f"{next(self._logs)}.log"
 
