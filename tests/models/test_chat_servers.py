@@ -4,10 +4,10 @@ import asyncio
 import threading
 
 import pytest
-from support.conversations import CHAT, begin
+from support.conversations import CHAT, begin, failure
 from support.provider import Answer
 
-from relevo.domain.messages import Reply, ToolCall, ToolResult
+from relevo.domain.messages import Reply, ToolCall, ToolResult, User
 from relevo.domain.usage import Tokens
 
 
@@ -88,3 +88,64 @@ async def test_a_connection_to_llama_cpp_is_not_used_twice(provider, models):
     for _ in range(2):
         await begin(models, CHAT).send(100)
     assert provider.connections == 2
+
+
+USAGE = {"prompt_tokens": 10, "completion_tokens": 5}
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [chunk(content="Hi."), chunk("stop") | {"x_groq": {"usage": USAGE}}],
+        [chunk(content="Hi."), {"usage": USAGE}, b"data: [DONE]\n\n"],
+        [chunk(content=[{"type": "thinking"}, {"type": "text", "text": "Hi."}]), chunk("stop") | {"usage": USAGE}],
+        [*(chunk(content=letter) for letter in "\n<think>Hm </t</think>\n\nHi."), chunk("stop") | {"usage": USAGE}],
+    ],
+    ids=["x_groq", "no-finish-reason", "parts", "think-tags"],
+)
+async def test_other_servers_streams_are_read(provider, models, events):
+    provider.on("", Answer(events=events))
+    shown = []
+    reply = await begin(models, CHAT).send(100, on_text=shown.append)
+    assert (reply.text, "".join(shown), reply.stop, reply.tokens) == ("Hi.", "Hi.", "end", Tokens(10, 5))
+
+
+@pytest.mark.parametrize("text", ["<thi", " <b>a</b>", "Use <think>a</think> tags."])
+async def test_text_that_only_looks_like_thinking_is_kept(provider, models, text):
+    provider.on("", Answer(events=[*(chunk(content=letter) for letter in text), chunk("stop")]))
+    assert (await begin(models, CHAT).send(100)).text == text
+
+
+async def test_a_stream_with_no_finish_reason_that_fills_its_cap_is_cut(provider, models):
+    provider.on("", Answer(events=[chunk(content="Hi"), {"usage": USAGE}, b"data: [DONE]\n\n"]))
+    assert (await begin(models, CHAT).send(5)).stop == "cut"
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
+async def test_reasoning_goes_back_in_the_field_that_it_came_in(provider, models, field):
+    provider.on("", Answer(events=[chunk(**{field: "Hm."}, content="Hi."), chunk("stop")]))
+    await begin(models, CHAT, await begin(models, CHAT).send(100), User("Again.")).send(100)
+    assert provider.requests[1].body["messages"][2] == {"role": "assistant", "content": "Hi.", field: "Hm."}
+
+
+async def test_deepseek_gets_reasoning_on_a_turn_that_has_none(provider, models):
+    provider.on("", "Done.")
+    earlier = Reply("", calls=(ToolCall("a", "read_file", "{}"),)), ToolResult("a", "x")
+    await begin(models, "openai/deepseek-v4", *earlier).send(100)
+    assert provider.requests[0].body["messages"][2]["reasoning_content"] == ""
+
+
+async def test_openrouter_is_held_to_our_price_and_charges_its_own(site, provider):
+    model, site.env["OPENROUTER_BASE_URL"] = "openrouter/a/b", f"{provider.url}/v1"
+    site.configure(f'[models."{model}"]\ninput_price = 2.0\noutput_price = 10.0')
+    provider.on("", Answer(events=[chunk("stop", content="Hi.") | {"usage": USAGE | {"cost": 0.00003}}]))
+    assert (await site.run(model=model)).usage.cost_usd == pytest.approx(0.00003)
+    assert provider.requests[0].body["provider"] == {"max_price": {"prompt": 2, "completion": 10}}
+
+
+async def test_the_cause_behind_openrouters_error_decides_what_it_means(provider, models):
+    raw = '{"error": {"message": "prompt is too long"}}'
+    provider.on(
+        "", Answer(status=400, body={"error": {"message": "Provider returned error", "metadata": {"raw": raw}}})
+    )
+    assert (await failure(models, "openrouter/a/b")).kind == "overflow"

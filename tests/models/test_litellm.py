@@ -87,3 +87,20 @@ async def test_the_library_is_first_imported_off_the_event_loop(site, provider, 
     litellm._library.cache_clear()
     await site.run(model=MODEL)
     assert len(threads) == 3 and threading.current_thread() not in threads
+
+
+async def test_claudes_thinking_goes_back_through_the_library(provider, models):
+    model = "litellm/anthropic/claude-sonnet-5-6"
+    provider.on("", Answer(calls=[("read_file", {"path": "a"})], thinking="Hm, a file."), "Done.")
+    reply = await begin(models, model).send(100)
+    await begin(models, model, reply, ToolResult(reply.calls[0].id, "alpha")).send(100)
+    assert provider.requests[1].body["messages"][1]["content"][0]["thinking"] == "Hm, a file."
+
+
+@pytest.mark.parametrize("name", ["gpt-4.1", "gpt-6-luna"])
+async def test_azure_is_told_not_to_be_strict_or_to_store(provider, name):
+    provider.on("", "Done.")
+    async with aclosing(Models({"AZURE_API_BASE": provider.url, "AZURE_API_KEY": "dummy"})) as models:
+        await begin(models, f"azure/{name}").send(100)
+    (tool,) = (body := provider.requests[0].body)["tools"]
+    assert (body["store"], tool.get("function", tool)["strict"]) == (False, False)
