@@ -5,6 +5,7 @@ from support.conversations import CHAT, begin
 from support.provider import Answer, call
 
 from relevo.domain.errors import ModelError
+from relevo.domain.messages import Reply, User
 
 GROQ = (
     "Request too large for model `m` on tokens per minute (TPM): Limit 8000, Requested 17000, please reduce your size"
@@ -19,6 +20,14 @@ async def test_a_cap_that_is_refused_is_lowered_and_remembered(provider, models,
     assert [(await begin(models, CHAT).send(16_000)).text for _ in range(2)] == ["Done."] * 2
     _, second, third = (request.max_output for request in provider.requests)
     assert most * 0.8 <= second == third
+
+
+async def test_reasoning_is_not_sent_to_a_server_that_refuses_it(provider, models):
+    refusal = Answer(status=400, message="'messages.2' : for 'role:assistant' property 'reasoning' is unsupported")
+    provider.on("", lambda request: refusal if "reasoning" in request.body["messages"][2] else "Done.")
+    earlier = Reply(CHAT, "Hi.", raw={"chat": {"message": {"reasoning": "Hm."}, "calls": {}}}), User("Again.")
+    assert [(await begin(models, CHAT, *earlier).send(100)).text for _ in range(2)] == ["Done."] * 2
+    assert len(provider.requests) == 3
 
 
 async def test_a_request_that_no_cap_makes_fit_is_an_overflow(provider, models):

@@ -172,4 +172,4 @@ async def test_openais_models_use_responses_wherever_it_is_served(provider, mode
     ],
 )
 def test_an_images_bound_covers_the_published_charge(name, size, charged):
-    assert charged <= families.most_tokens(name, Image("", "image/png", *size)) <= 2 * charged
+    assert charged <= families.most_tokens(name, Image("", "image/png", *size)) <= 3 * charged

@@ -155,7 +155,7 @@ def read_responses(data):
     previous = "user"
     for item in request.body["input"]:
         kind = item.get("role") or item["type"]
-        if kind == "developer":
+        if kind in ("developer", "system"):
             request.system += _text(item.get("content"))
             continue
         ours = ("user", "function_call_output", "custom_tool_call_output")

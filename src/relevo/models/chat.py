@@ -1,5 +1,6 @@
 """The Chat Completions wire, as OpenAI and the servers that follow it speak it."""
 
+import json
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from relevo.domain.messages import Image, Message, Reply, Stop, ToolResult, Tool
 from relevo.domain.options import Effort
 from relevo.models import families
 from relevo.models.conversation import Post, Terms, Wire
-from relevo.models.encoding import Json, call_id, filled, is_object, valid
+from relevo.models.encoding import Json, call_id, dump, filled, is_object, valid
 from relevo.models.partial_reply import PartialCall, PartialReply, as_text
 from relevo.models.providers import Endpoint
 from relevo.models.think_tags import ThinkTags
@@ -188,6 +189,13 @@ class Chat(Wire):
         ]
         text = message.text if message.text.strip() else None
         return [{"role": "assistant", "content": text, "tool_calls": calls, **reasoning}]
+
+    def without_reasoning(self, body: bytes) -> bytes:
+        request = json.loads(body)
+        for message in request["messages"]:
+            for field in REASONING_FIELDS:
+                message.pop(field, None)
+        return dump(request)
 
     def _images_after(self, result: ToolResult) -> list[Json]:
         """Here a result is text alone, and nothing may come between a reply's results."""

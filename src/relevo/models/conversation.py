@@ -19,7 +19,7 @@ from relevo.domain.usage import Price
 from relevo.models import families, schemas
 from relevo.models.encoding import Json, dump, is_object
 from relevo.models.failures import MalformedCall
-from relevo.models.lessons import Lessons, may_refuse_schema, refuses_images
+from relevo.models.lessons import Lessons, may_refuse_schema, refuses_images, refuses_reasoning
 from relevo.models.partial_reply import PartialReply
 from relevo.models.providers import Endpoint
 
@@ -155,6 +155,9 @@ class Wire(ABC):
 
         return _PLACES.sub(part, body)
 
+    def without_reasoning(self, body: bytes) -> bytes:
+        return body
+
     def kept(self, reply: Reply) -> Any:
         """The reply's own blocks, if they came from this model over this wire: any other would refuse them."""
         return reply.raw.get(self.endpoint.wire) if reply.raw and reply.model == self.endpoint.model else None
@@ -168,6 +171,7 @@ class Wire(ABC):
             schema = self._schema if use_tools else None  # a last call says what is missing, in its own words
             schema = schema if schema and dump(schema) not in lessons.refused_schemas else None
             body = await self.with_images(self.body(b"]," + dump(self._options(cap, use_tools, schema))[1:]), lessons)
+            body = self.without_reasoning(body) if lessons.refuses_reasoning else body
             partial = self.reply_type(self.endpoint, on_text)
             partial.cap = cap
             try:
@@ -181,6 +185,8 @@ class Wire(ABC):
                     lessons, cap = lower
                 elif self._images and refuses_images(error) and not (self._was_given_images or lessons.sees_no_images):
                     lessons = replace(lessons, sees_no_images=True)
+                elif refuses_reasoning(error) and not lessons.refuses_reasoning:
+                    lessons = replace(lessons, refuses_reasoning=True)
                 elif schema and may_refuse_schema(error):
                     lessons = replace(lessons, refused_schemas=lessons.refused_schemas | {dump(schema)})
                 else:

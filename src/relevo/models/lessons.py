@@ -13,6 +13,7 @@ NAMES_THE_CAP = re.compile(
 )
 MOST_OUTPUT = re.compile(r"at most (\d+) completion|> (\d+), which is the max|less than or equal to `?(\d+)")
 MOST_IN_ALL = re.compile(r"limit (\d+), requested|maximum context length is (\d+)|\+ \d+ > (\d+)")
+NO_REASONING = re.compile(r"messages\.\d.*\breasoning(_content)?\b.*(unsupported|not permitted)")
 NO_IMAGES = re.compile(
     r"(not|n't|no endpoints found that) supports?\b.{0,30}(image|vision|multi.?modal)|not a multi.?modal"
     r"|image.{0,30}(not|only|un) ?supported|content`? must be a string|unknown variant `image_url"
@@ -24,6 +25,7 @@ class Lessons:
     most_output: int | None = None
     most_in_all: int | None = None  # the input and the cap together
     sees_no_images: bool = False
+    refuses_reasoning: bool = False  # it streams a field that it does not take back
     refused_schemas: frozenset[bytes] = frozenset()
     serves_responses: bool | None = None
 
@@ -47,6 +49,10 @@ class Lessons:
 
 def refuses_images(error: ModelError) -> bool:
     return isinstance(error, Refusal) and bool(NO_IMAGES.search(error.words))
+
+
+def refuses_reasoning(error: ModelError) -> bool:
+    return bool(NO_REASONING.search(_refused_with(error)))
 
 
 def may_refuse_schema(error: ModelError) -> bool:
