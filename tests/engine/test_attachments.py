@@ -90,7 +90,13 @@ async def test_a_model_that_refuses_images_goes_on_without_those_it_read(site, p
 async def test_an_attached_image_is_never_left_out_in_silence(site, provider):
     provider.on("[root]", lambda request: NO_VISION if request.images else "Blind.")
     result = await site.run(attach=[("a.png", image())])
-    assert result.status == "failed" and "does not support image" in str(result.gaps)
+    assert result.status == "failed" and "can see the attached" in str(result.gaps)
+
+
+async def test_a_model_that_refuses_images_still_reads_an_attached_pdf(site, provider):
+    provider.on("[root]", lambda request: NO_VISION if request.images else "Read.")
+    assert (await site.run(attach=[("a.pdf", pdf("heron", drawn=[1]))])).answer == "Read."
+    assert "heron" in provider.requests[-1].prompt
 
 
 async def test_secrets_in_attached_text_are_masked(site, provider):

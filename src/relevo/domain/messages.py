@@ -31,6 +31,7 @@ class Image(Struct, frozen=True):
     media_type: str
     width: int
     height: int
+    has_text: bool = False  # it is a page whose text is given too
 
     @property
     def weight(self) -> int:

@@ -122,8 +122,8 @@ class Wire(ABC):
         self.terms.learned[self.endpoint.model] = lessons
 
     def add(self, message: Message) -> None:
-        if isinstance(message, User) and message.images and message.kind == "task":
-            self._was_given_images = True
+        if isinstance(message, User) and message.kind == "task":
+            self._was_given_images |= any(not image.has_text for image in message.images)
         data = dump(self.items(message))[1:-1]
         self.request += data if self.request.endswith(b"[") else b"," + data
         self.size = len(self.request) + self._beside
@@ -183,7 +183,9 @@ class Wire(ABC):
                 error.reported = partial.tokens
                 if lower := lessons.lower_cap(error, cap, self.size):
                     lessons, cap = lower
-                elif self._images and refuses_images(error) and not (self._was_given_images or lessons.sees_no_images):
+                elif self._was_given_images and refuses_images(error):
+                    raise ModelError(f"{error}. Choose a model that can see the attached images") from None
+                elif self._images and refuses_images(error) and not lessons.sees_no_images:
                     lessons = replace(lessons, sees_no_images=True)
                 elif refuses_reasoning(error) and not lessons.refuses_reasoning:
                     lessons = replace(lessons, refuses_reasoning=True)

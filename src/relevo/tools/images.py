@@ -45,13 +45,13 @@ def picture_of(data: bytes) -> tuple[Picture, str]:
         raise too_large from None
     except (OSError, SyntaxError, ValueError, EOFError):
         raise ToolError("It is a damaged image. Save it again.") from None
-    picture = encoded(upright)
+    picture = _encoded(upright)
     size = picture.image.width, picture.image.height
     scaled = "" if size == upright.size else f", shown at {_in_words(size)}"
     return picture, _in_words(upright.size) + scaled
 
 
-def encoded(source: "PIL.Image.Image", most_bytes: int = MOST_SENT_BYTES) -> Picture:
+def _encoded(source: "PIL.Image.Image") -> Picture:
     """As PNG where that is small enough, and otherwise as JPEG."""
     import PIL.Image
 
@@ -60,11 +60,15 @@ def encoded(source: "PIL.Image.Image", most_bytes: int = MOST_SENT_BYTES) -> Pic
     source = source.convert("RGBA" if source.has_transparency_data else "RGB")
     source.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     source.save(out := io.BytesIO(), "PNG", compress_level=3)
-    if out.tell() <= most_bytes:
+    if out.tell() <= MOST_SENT_BYTES:
         return _picture(out.getvalue(), "PNG", source.size)
     flat = PIL.Image.new("RGB", source.size, "white")
     flat.paste(source, mask=source if source.mode == "RGBA" else None)
-    for quality in (85, 60, 30):
+    return as_jpeg(flat, MOST_SENT_BYTES)
+
+
+def as_jpeg(flat: "PIL.Image.Image", most_bytes: int) -> Picture:
+    for quality in (80, 50, 25):
         flat.save(out := io.BytesIO(), "JPEG", quality=quality)
         if out.tell() <= most_bytes:
             break

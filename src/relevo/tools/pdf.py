@@ -12,7 +12,7 @@ import msgspec
 
 from relevo.domain.errors import ToolError
 from relevo.domain.text import clean
-from relevo.tools.images import Picture, encoded
+from relevo.tools.images import Picture, as_jpeg
 
 SECONDS = 60
 PAGE_SIDE = 1400  # pixels, at which small print can still be read
@@ -79,7 +79,8 @@ def _pages(data: bytes, first: int, count: int, characters: int, whole: int) -> 
         )
         picture = None
         if is_drawn or is_marked or (kinds and not text):
-            picture = encoded(page.render(scale=PAGE_SIDE / max(page.get_size())).to_pil(), PAGE_BYTES)
+            image, encoded = as_jpeg(page.render(scale=PAGE_SIDE / max(page.get_size())).to_pil(), PAGE_BYTES)
+            picture = Picture(msgspec.structs.replace(image, has_text=bool(text)), encoded)
         pages.append(Page(number, text, picture))
         if (characters := characters - len(text)) < 0:
             break
