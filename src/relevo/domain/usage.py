@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Tokens(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Tokens(Struct, frozen=True, array_like=True):
     """A provider's count for one call. `input` includes both kinds of cached tokens."""
 
     input: int

@@ -60,12 +60,12 @@ def _words(command: str, env: Mapping[str, str]) -> list[str]:
 async def _post(url: str, body: bytes) -> None:
     import aiohttp
 
-    from relevo.models.http import proxy_for
+    from relevo.models.http import proxy_for, trusted
 
     headers = {"content-type": "application/json", "user-agent": "relevo"}
     try:
         async with (
-            aiohttp.ClientSession() as session,
+            aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=trusted())) as session,
             session.post(url, data=body, headers=headers, proxy=proxy_for(url), allow_redirects=False) as response,
         ):
             if not 200 <= response.status < 300:
