@@ -6,7 +6,7 @@ from relevo.domain.errors import UsageError
 from relevo.settings import load_settings
 
 TOOLS = ("read_file", "write_file", "edit_file", "list_files", "search", "shell", "ask_human")
-TOOLS += ("run_code", "run_tests", "git", "sql", "recall")
+TOOLS += ("run_code", "run_tests", "git", "fetch", "sql", "recall")
 
 SAVED_AS = {
     "clean": lambda text: text,

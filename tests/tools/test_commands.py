@@ -116,7 +116,7 @@ async def test_a_question_goes_to_the_person_and_may_wait(agent):
 
 
 def test_only_the_tools_that_can_work_are_offered(agent):
-    assert list(agent.tools) == [*CORE, "run_tests", "run_code", "git", "ask_human"]
+    assert list(agent.tools) == [*CORE, "run_tests", "run_code", "git", "fetch", "ask_human"]
     assert list(builtin_tools(None, agent.context.settings, None)) == ["ask_human"]
     reading = Agent(agent.root, read_only=True).tools
     assert reading.keys() >= COMMANDS and all(tool.read_only for tool in reading.values())

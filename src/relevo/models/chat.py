@@ -1,6 +1,7 @@
 """The Chat Completions wire, as OpenAI and the servers that follow it speak it."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
@@ -130,7 +131,7 @@ class Chat(Wire):
         super().__init__(endpoint, post, system, tools, terms)
         self._results_due = 0
         self._unshown: list[Image] = []
-        wants = families.WANTS_REASONING_BACK.search(self.name) and endpoint.provider not in ("groq", "ollama")
+        wants = re.search(families.WANTS_REASONING_BACK, self.name) and endpoint.provider not in ("groq", "ollama")
         self._no_reasoning: Json = {"reasoning_content": ""} if wants else {}  # for a turn that has none
 
     def tool(self, tool: ToolSpec) -> Json:
@@ -165,7 +166,7 @@ class Chat(Wire):
 
     def cap(self, max_output: int) -> Json:
         # OpenAI's own models refuse the old field, wherever they are served; Ollama and others ignore the new one.
-        theirs = self.endpoint.provider == "openai" and families.OPENAI.search(self.name)
+        theirs = self.endpoint.provider == "openai" and re.search(families.OPENAI, self.name)
         return {"max_completion_tokens" if theirs else "max_tokens": max_output}
 
     def items(self, message: Message) -> list[Json]:
@@ -210,7 +211,7 @@ class Chat(Wire):
     def _may_become_responses(self) -> bool:
         """LiteLLM moves OpenAI's newer models to that wire, where tools are strict and replies stored by default."""
         is_theirs = self.endpoint.provider == "azure" or (
-            self.endpoint.provider == "openai" and bool(families.OPENAI.search(self.name))
+            self.endpoint.provider == "openai" and bool(re.search(families.OPENAI, self.name))
         )
         return self.endpoint.wire == "litellm" and is_theirs
 

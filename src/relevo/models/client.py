@@ -1,5 +1,6 @@
 """`Models`: the one way in to every provider."""
 
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -114,7 +115,7 @@ class Models:
         def over(wire: WireName) -> Wire:
             return WIRES[wire](replace(endpoint, wire=wire), self._http.stream, system, tools, terms)
 
-        if (endpoint.provider, endpoint.wire) != ("openai", "chat") or not families.OPENAI.search(endpoint.name):
+        if (endpoint.provider, endpoint.wire) != ("openai", "chat") or not re.search(families.OPENAI, endpoint.name):
             return over(endpoint.wire)
         if (is_served := self._learned.get(model, Lessons()).serves_responses) is None:
             return ResponsesOrChat(over("responses"), over("chat"))

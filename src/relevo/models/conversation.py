@@ -76,7 +76,7 @@ class Wire(ABC):
         # The last field is the list of messages, left open for `add`.
         self.request = bytearray(dump(fields | self.opening(system if system.strip() else "")).removesuffix(b"]}"))
         # Open models' servers hold every reply to a schema, which would leave no way to call a tool.
-        has_both = not tools or families.OPENAI.search(self.name) or self.name.startswith("claude")
+        has_both = not tools or re.search(families.OPENAI, self.name) or self.name.startswith("claude")
         self._schema = schemas.enforceable(terms.schema) if terms.schema and has_both else None
         self._beside = len(dump(self._schema)) + SCHEMA_FRAMING if self._schema else 0  # tokens outside `request`
         self._standing = self.standing()
@@ -110,7 +110,9 @@ class Wire(ABC):
     def cache_key(self) -> Json:
         """OpenAI finds a cached prefix dependably only by a key. Conversations that begin alike share one."""
         return (
-            {"prompt_cache_key": f"relevo-{zlib.crc32(self.request):08x}"} if families.OPENAI.search(self.name) else {}
+            {"prompt_cache_key": f"relevo-{zlib.crc32(self.request):08x}"}
+            if re.search(families.OPENAI, self.name)
+            else {}
         )
 
     @property
@@ -142,7 +144,8 @@ class Wire(ABC):
     async def with_images(self, body: bytes, lessons: Lessons) -> bytes:
         if not self._images:
             return body
-        is_blind = not self._was_given_images and (lessons.sees_no_images or families.SEES_NO_IMAGES.search(self.name))
+        cannot_see = lessons.sees_no_images or re.search(families.SEES_NO_IMAGES, self.name)
+        is_blind = cannot_see and not self._was_given_images
         for image in () if is_blind else self._images:
             if self.terms.load and image.address not in self._loaded:
                 self._loaded[image.address] = await self.terms.load(image.address)
@@ -205,9 +208,9 @@ class Wire(ABC):
         if not use_tools:
             if self._tools:  # the tools stay, since caches and signatures depend on them
                 options["tool_choice"] = self.no_tools
-            if families.THINKS_UNASKED.search(self.name):  # or thinking could take all of a short call's cap
+            if re.search(families.THINKS_UNASKED, self.name):  # or thinking could take all of a short call's cap
                 effort = "low"
-        if effort and not families.TAKES_NO_EFFORT.search(self.name):
+        if effort and not re.search(families.TAKES_NO_EFFORT, self.name):
             options |= self.effort(effort)
         if schema:
             options = _merged(options, self.output(schema))

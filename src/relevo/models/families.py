@@ -5,15 +5,15 @@ from math import ceil
 
 from relevo.domain.messages import Image
 
-OPENAI = re.compile(r"^(ft:)?(gpt-\d|o\d)")
-THINKS_UNASKED = re.compile(
+OPENAI = r"^(ft:)?(gpt-\d|o\d)"
+THINKS_UNASKED = (
     r"claude-[a-z]+-[5-9]|(^|/)(gpt-([5-9]|oss)|o[34])(?!.*-(chat|pro|search|deep))|gemini-(2\.5-pro|[3-9])"
 )
-TAKES_NO_EFFORT = re.compile(
+TAKES_NO_EFFORT = (
     r"claude-(3|(haiku|sonnet)-4(?![-.][6-9]\b)|opus-4(?![-.][5-9]\b))|(^|/|:)gpt-([34]|[\d.]+-chat)|gemini-(1|2\.0)"
 )
-SEES_NO_IMAGES = re.compile(r"gpt-oss|gpt-3\.5|o[13]-mini|deepseek-(chat|reasoner)")
-WANTS_REASONING_BACK = re.compile(r"^(deepseek|kimi)-")  # on every turn, even if it is empty
+SEES_NO_IMAGES = r"gpt-oss|gpt-3\.5|o[13]-mini|deepseek-(chat|reasoner)"
+WANTS_REASONING_BACK = r"^(deepseek|kimi)-"  # on every turn, even if it is empty
 
 IMAGE_FRAMING = 32
 
@@ -28,7 +28,7 @@ def most_tokens(name: str, image: Image) -> int:
         most = tiles(27)
     elif "gpt-4o-mini" in name:
         most = 2833 + 8 * 5667
-    elif OPENAI.search(name.rpartition("/")[2]):  # patches of 32 at the highest multiplier, or eight tiles
+    elif re.search(OPENAI, name.rpartition("/")[2]):  # patches of 32 at the highest multiplier, or eight tiles
         most = max(ceil(tiles(32) * 2.46), 85 + 8 * 170)
     elif "gemini" in name:  # its highest resolution, or crops and one overview
         most = max(2240, 258 * (1 + tiles(min(max(min(image.width, image.height) // 1.5, 256), 768))))

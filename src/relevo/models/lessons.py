@@ -8,13 +8,11 @@ from relevo.domain.text import BYTES_PER_TOKEN
 from relevo.models.failures import Refusal
 
 LEAST_CAP = 1024  # below this, it is better to compact
-NAMES_THE_CAP = re.compile(
-    r"max_(completion_|output_)?tokens|in the (completion|output)|output tokens|tokens per minute"
-)
-MOST_OUTPUT = re.compile(r"at most (\d+) completion|> (\d+), which is the max|less than or equal to `?(\d+)")
-MOST_IN_ALL = re.compile(r"limit (\d+), requested|maximum context length is (\d+)|\+ \d+ > (\d+)")
-NO_REASONING = re.compile(r"messages\.\d.*\breasoning(_content)?\b.*(unsupported|not permitted)")
-NO_IMAGES = re.compile(
+NAMES_THE_CAP = r"max_(completion_|output_)?tokens|in the (completion|output)|output tokens|tokens per minute"
+MOST_OUTPUT = r"at most (\d+) completion|> (\d+), which is the max|less than or equal to `?(\d+)"
+MOST_IN_ALL = r"limit (\d+), requested|maximum context length is (\d+)|\+ \d+ > (\d+)"
+NO_REASONING = r"messages\.\d.*\breasoning(_content)?\b.*(unsupported|not permitted)"
+NO_IMAGES = (
     r"(not|n't|no endpoints found that) supports?\b.{0,30}(image|vision|multi.?modal)|not a multi.?modal"
     r"|image.{0,30}(not|only|un) ?supported|content`? must be a string|unknown variant `image_url"
 )
@@ -37,7 +35,7 @@ class Lessons:
 
     def lower_cap(self, error: ModelError, cap: int, size: int) -> "tuple[Lessons, int] | None":
         """If the refusal is of the cap, what it teaches and the cap to try next."""
-        if not (words := _refused_with(error)) or not NAMES_THE_CAP.search(words):
+        if not (words := _refused_with(error)) or not re.search(NAMES_THE_CAP, words):
             return None
         if 0 < (most := _number(MOST_OUTPUT, words)) < cap:
             return replace(self, most_output=most), most
@@ -48,11 +46,11 @@ class Lessons:
 
 
 def refuses_images(error: ModelError) -> bool:
-    return isinstance(error, Refusal) and bool(NO_IMAGES.search(error.words))
+    return isinstance(error, Refusal) and bool(re.search(NO_IMAGES, error.words))
 
 
 def refuses_reasoning(error: ModelError) -> bool:
-    return bool(NO_REASONING.search(_refused_with(error)))
+    return bool(re.search(NO_REASONING, _refused_with(error)))
 
 
 def may_refuse_schema(error: ModelError) -> bool:
@@ -63,5 +61,5 @@ def _refused_with(error: ModelError) -> str:
     return error.words if isinstance(error, Refusal) and error.kind in ("final", "overflow") else ""
 
 
-def _number(pattern: re.Pattern[str], words: str) -> int:
-    return int(next(filter(None, found.groups()))[:12]) if (found := pattern.search(words)) else 0
+def _number(pattern: str, words: str) -> int:
+    return int(next(filter(None, found.groups()))[:12]) if (found := re.search(pattern, words)) else 0
