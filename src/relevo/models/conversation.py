@@ -109,11 +109,9 @@ class Wire(ABC):
 
     def cache_key(self) -> Json:
         """OpenAI finds a cached prefix dependably only by a key. Conversations that begin alike share one."""
-        return (
-            {"prompt_cache_key": f"relevo-{zlib.crc32(self.request):08x}"}
-            if re.search(families.OPENAI, self.name)
-            else {}
-        )
+        if not re.search(families.OPENAI, self.name):
+            return {}
+        return {"prompt_cache_key": f"relevo-{zlib.crc32(self.request):08x}"}
 
     @property
     def lessons(self) -> Lessons:

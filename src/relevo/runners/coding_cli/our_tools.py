@@ -104,16 +104,19 @@ class OurTools:
                 return {"result": {"tools": [_described(tool) for tool in self.offered.values()]}}
             case {"method": "tools/call", "params": {"name": str(name)} as given} if name in self.offered:
                 result = await self.call(name, given.get("arguments") or {})
-                return {
-                    "result": {"content": [{"type": "text", "text": result.text}], "isError": result.status != "ok"}
-                }
+                content: list[Json] = [{"type": "text", "text": result.text}]
+                for image in result.images:
+                    data = await self._job.journal.read(image.address)
+                    content.append({"type": "image", "data": data, "mimeType": image.media_type})
+                return {"result": {"content": content, "isError": result.status != "ok"}}
         return {"error": {"code": -32601, "message": "There is no such method or tool."}}
 
     async def _run(self, call: ToolCall) -> ToolResult:
         job = self._job
         context = tool_context(job, call.id, seen={})
         try:
-            result = ToolResult(call.id, await self._invoke(call, context), observed=tuple(context.observed))
+            text = await self._invoke(call, context)
+            result = ToolResult(call.id, text, observed=tuple(context.observed), images=tuple(context.images))
         except (Pending, Stopping, LeaseLost, LedgerError):
             raise
         except Exception as error:  # noqa: BLE001 - a tool may raise anything, and the model must hear of it
