@@ -139,7 +139,9 @@ async def test_openrouter_is_held_to_our_price_and_charges_its_own(site, provide
     model, site.env["OPENROUTER_BASE_URL"] = "openrouter/a/b", f"{provider.url}/v1"
     site.configure(f'[models."{model}"]\ninput_price = 2.0\noutput_price = 10.0')
     provider.on("", Answer(events=[chunk("stop", content="Hi.") | {"usage": USAGE | {"cost": 0.00003}}]))
-    assert (await site.run(model=model)).usage.cost_usd == pytest.approx(0.00003)
+    first = await site.run(model=model)
+    follow_up = await site.run(model=model, session=first.session_id)
+    assert [first.usage.cost_usd, follow_up.usage.cost_usd] == pytest.approx([0.00003] * 2)
     assert provider.requests[0].body["provider"] == {"max_price": {"prompt": 2, "completion": 10}}
 
 

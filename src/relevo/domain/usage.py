@@ -10,7 +10,12 @@ class Tokens(Struct, frozen=True, array_like=True):
     output: int
     cache_read: int = 0
     cache_write: int = 0
-    cost: float | None = None  # in USD, where the provider says what it charged
+
+
+class PricedTokens(Tokens, frozen=True):
+    """A count that came with what the provider charged, in USD."""
+
+    cost: float = 0
 
 
 class Price(Struct, frozen=True):
@@ -31,7 +36,7 @@ class ModelFacts(Struct, frozen=True):
     def cost(self, tokens: Tokens) -> float | None:
         if not self.prices:
             return None
-        if tokens.cost is not None:
+        if isinstance(tokens, PricedTokens):
             return tokens.cost
         price = self._tiers(tokens.input)[-1]
         fresh = max(0, tokens.input - tokens.cache_read - tokens.cache_write)

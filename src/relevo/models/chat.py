@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Callable, Sequence
 
-from msgspec.structs import replace
+from msgspec.structs import asdict
 
 from relevo.domain.messages import Image, Message, Reply, Stop, ToolResult, ToolSpec, User
 from relevo.domain.options import Effort
+from relevo.domain.usage import PricedTokens
 from relevo.models import families
 from relevo.models.conversation import Post, Terms, Wire
 from relevo.models.encoding import Json, call_id, dump, filled, is_object, valid
@@ -70,7 +71,7 @@ class PartialChatReply(PartialReply):
         behind = (usage.get("cost_details") or {}).get("upstream_inference_cost") if usage.get("is_byok") else 0
         parts = usage.get("cost"), behind
         if self.tokens and all(isinstance(part, int | float) and 0 <= part < 1e6 for part in parts):
-            self.tokens = replace(self.tokens, cost=usage["cost"] + behind)
+            self.tokens = PricedTokens(**asdict(self.tokens) | {"cost": usage["cost"] + behind})
 
     def _read_block(self, piece: Json) -> None:
         """LiteLLM streams Claude's thinking in pieces. The one with the signature may repeat all the text."""
