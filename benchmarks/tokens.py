@@ -20,7 +20,7 @@ from support.site import Site, task
 
 from benchmarks.peers.corpus import pages
 
-WIRES = {"Chat Completions": "openai/gpt-4.1", "Messages": "anthropic/claude-sonnet-4-5"}
+WIRES = {"Responses": "openai/gpt-4.1", "Messages": "anthropic/claude-sonnet-4-5"}
 ROLES = Path(find_spec("relevo").origin).parent / "agent" / "roles"
 TURNS = 50
 MOST_OVERHEAD, LEAST_PREFIX = 2000, 0.9
@@ -42,7 +42,8 @@ def count(parts):
 def parts(request):
     """The input in the order that a cache reads it. Where a cache breakpoint stands is no part of the content."""
     body = json.loads(json.dumps(request.body), object_hook=_unmarked)
-    return [*body["tools"], *body.get("system", ()), *body["messages"]]
+    system = body.get("system") or filter(None, [body.get("instructions")])
+    return [*body["tools"], *system, *(body.get("messages") or body["input"])]
 
 
 def _unmarked(fields):

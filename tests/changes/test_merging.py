@@ -65,7 +65,7 @@ async def test_a_submodule_is_there_for_checks_and_its_files_merge(site, provide
 
 async def test_the_users_index_branches_hooks_and_filters_are_neither_touched_nor_run(site, provider, tmp_path):
     commit(site, {"a.txt": "one\n", ".gitattributes": "* filter=spy diff=spy merge=spy\n"})
-    spy = site.write(".git/spy", f"#!/bin/sh\ntouch {tmp_path}/ran\ncat\n")
+    spy = site.write(".git/spy", f"#!/bin/sh\necho $* >> {tmp_path}/ran\ncat\n")
     spy.chmod(0o755)
     for hook in "reference-transaction", "post-checkout", "post-index-change":
         (site.workspace / ".git/hooks" / hook).symlink_to(spy)
@@ -156,16 +156,17 @@ async def test_without_worktrees_a_subagent_edits_in_place(site, provider):
     assert (await later(site, "undo")).restored == ("a.txt",)
 
 
-async def test_a_run_that_only_reads_starts_no_git_and_keeps_nothing(site, provider, tmp_path):
+async def test_a_run_that_only_reads_asks_git_only_for_its_status_and_keeps_nothing(site, provider, tmp_path):
     commit(site, {"a.txt": "a"})
     (programs := tmp_path / "programs").mkdir()
-    (programs / "git").write_text(f"#!/bin/sh\ntouch {tmp_path}/ran\n")
+    (programs / "git").write_text(f"#!/bin/sh\necho $* >> {tmp_path}/ran\n")
     (programs / "git").chmod(0o755)
     site.env["PATH"] = f"{programs}{os.pathsep}{site.env['PATH']}"
     provider.on("[root]", delegate(task("look")), "Done.")
     provider.on("[look]", call("read_file", path="a.txt"), "Seen.")
     assert (await site.run()).status == "complete" and await later(site, "diff") == b""
-    assert not (tmp_path / "ran").exists() and not (site.home / "changes").exists()
+    (asked,) = (tmp_path / "ran").read_text().splitlines()
+    assert " status " in asked and not (site.home / "changes").exists()
 
 
 async def test_a_writing_role_that_a_flow_holds_to_reading_gets_no_worktree(site, provider):

@@ -124,7 +124,7 @@ async def test_a_waiting_task_has_no_worktree_and_goes_on_at_the_same_path_with_
     async with site.relevo() as relevo:
         result = await (await relevo.answer(waiting.questions[0].id, "Yes")).result()
     results = provider.requests[-1].results
-    assert results[-1] == results[1].replace("[exit 0]", "new\nignored\nlent\nmade\n[exit 0]")
+    assert results[-1].startswith(results[1].replace("[exit 0]", "new\nignored\nlent\nmade\nThis is a new sandbox"))
     assert [site.read(name) for name in ("a.txt", "untracked", "settings.local")] == ["three\n", "new\n", "by name"]
     (kept,) = site.home.rglob("notes.local")
     assert site.read("notes.local") is None and any(str(kept.parent) in each for each in result.tasks[0].evidence)

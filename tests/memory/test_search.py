@@ -89,7 +89,7 @@ async def test_a_run_that_is_gone_is_never_returned_and_forgetting_removes_its_v
         await relevo.runtime.store.write(lambda tx: tx.execute("DELETE FROM runs WHERE id = $1", gone))
         assert [hit.run_id for hit in await relevo.recall("the otter sleeps", limit=2)] == [kept, forgotten]
         embedded.clear()
-        await forget(relevo.runtime, [forgotten])
+        await forget(relevo.settings, relevo.env, [forgotten])
         await relevo.recall("otter")
     assert embedded == ["[past]\nthe otter swims far away", "otter"]
 

@@ -76,7 +76,7 @@ COMMANDS = {
         "run:run",
         "do the work and print the answer",
         (
-            _text("what you want; - reads it from stdin"),
+            _text("what you want; what is piped in is added, and - waits for it"),
             _value("--plan", "FILE", "run the tasks of this plan file"),
             _values("--attach", "FILE", "an image, PDF or text file to go with the request"),
             SESSION,

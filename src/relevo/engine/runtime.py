@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from relevo.agent.roles import load_roles
 from relevo.domain.errors import UsageError
 from relevo.domain.runs import Claim, Request
 from relevo.domain.spending import NamedBudget
+from relevo.domain.threads import in_thread
 from relevo.engine.caller import Caller
 from relevo.engine.courier import Courier
 from relevo.engine.toolbox import Toolbox
@@ -21,6 +23,7 @@ from relevo.task.site import Site
 from relevo.task.skills import load_skills
 from relevo.telemetry.streams import Streams
 from relevo.workspace import Workspace, read_secrets
+from relevo.workspace.git import pool
 
 REMEMBERED_RUNS = 256
 REMEMBERED_CALLERS = 20_000  # of runs that have not been seen to be complete
@@ -115,3 +118,6 @@ class Runtime:
         await self.toolbox.close()
         await self.models.aclose()
         await self.store.close()
+        if (self.settings.home / "pool").exists():
+            with suppress(OSError):
+                await in_thread(pool.expire, self.settings.home)

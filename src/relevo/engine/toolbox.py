@@ -73,7 +73,7 @@ class Toolbox:
         if settings.memory.store != "off":
             from relevo.memory.tool import recall_tool
 
-            tools["recall"] = recall_tool(store, request, settings, self._env)
+            tools["recall"] = recall_tool(store, journal, request, settings, self._env)
         if used := [name for name in settings.mcp if any(_reaches(pattern, name) for pattern in wanted)]:
             named = [pattern for pattern in role.tools if pattern not in self.names] if role else []
             needed = [name for name in used if any(pattern.startswith(f"{name}_") for pattern in named)]

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import LedgerError, LimitReached, RelevoError, ToolError
@@ -15,7 +14,6 @@ from relevo.models import Models
 from relevo.settings import Settings
 from relevo.task.budget import reserved
 from relevo.task.journal import Journal
-from relevo.tools.context import ToolContext
 from relevo.tools.tool import Tool, tool
 
 HITS = 5
@@ -23,28 +21,26 @@ BACKLOG = 64  # passages that one call indexes, so that it stays quick and cheap
 SECONDS = 120
 
 
-def recall_tool(store: Store, request: Request, settings: Settings, env: Mapping[str, str]) -> Tool:
+def recall_tool(store: Store, journal: Journal, request: Request, settings: Settings, env: Mapping[str, str]) -> Tool:
     one_at_a_time = asyncio.Lock()  # or two calls would index the same passages
 
-    async def embed(journal: Journal, embeddings: Embeddings, texts: Sequence[str]) -> list[Vector]:
+    async def embed(embeddings: Embeddings, texts: Sequence[str]) -> list[Vector]:
         if embeddings.is_free:
             return (await embeddings.embed(texts))[0]
         model = embeddings.model
         facts = await Models(env, cache=settings.home).facts(model, settings.models.get(model))
-        if not facts.prices and (request.options.max_cost, request.options.session_max_cost) != (None, None):
+        if not facts.prices and (request.cost_given or request.options.max_cost is not None):
             raise ToolError(f'{model} has no known price. Set input_price and output_price under [models."{model}"].')
         return await _embed_in_budget(journal, embeddings, facts, texts)
 
     @tool(read_only=True)
-    async def recall(query: str, context: ToolContext) -> str:
+    async def recall(query: str) -> str:
         """Search the answers and reports of this workspace's earlier runs by meaning. They may be out of date."""
         if not query.strip():
             raise ToolError("The query is empty.")
-        journal = context.artifacts
-        assert isinstance(journal, Journal)
         try:
             async with one_at_a_time, asyncio.timeout(SECONDS):
-                memory = await Memory.open(store, settings, env, request.workspace, partial(embed, journal))
+                memory = await Memory.open(store, settings, env, request.workspace, embed)
                 behind = await memory.catch_up(BACKLOG)
                 hits = await memory.search(query, HITS)
         except LedgerError:

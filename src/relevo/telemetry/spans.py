@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 import msgspec
 from opentelemetry import trace
 
-from relevo.domain.errors import LeaseLost, LedgerError, NotFoundError, Pending, Stopping
+from relevo.domain.errors import LeaseLost, LedgerError, ModelError, NotFoundError, Pending, Stopping
 from relevo.domain.messages import ToolCall
 from relevo.domain.plan import ROOT
 from relevo.domain.runs import Claim, Outcome
@@ -37,7 +37,7 @@ class Telemetry(Watcher):
             span.set_attribute("relevo.status", "waiting" if isinstance(halt, Pending) else "stopped")
             raise
         except Exception as error:  # only its type is told: its words may hold a prompt or a secret
-            error_type = type(error).__name__
+            error_type = "ModelError" if isinstance(error, ModelError) else type(error).__name__
             raise
         finally:
             describe(span, self._learned(claim, seen))

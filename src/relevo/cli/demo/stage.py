@@ -22,7 +22,7 @@ _CONFIG = """\
 model = "openai/scripted"
 unattended = true
 retry_seconds = 0.3
-allow = ["shell"]  # where no sandbox works, the project's tests still run
+allow = ["shell", "unrecorded"]  # with no sandbox or no git, the project's tests still run
 
 [models."openai/scripted"]
 context_window = 128000

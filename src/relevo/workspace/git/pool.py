@@ -1,5 +1,6 @@
 """Idle worktrees, kept so that a checkout is copied only once. Renaming hands one over, so there is no lock."""
 
+import os
 import secrets
 import time
 from contextlib import suppress
@@ -20,8 +21,9 @@ def take(pool: Path, folder: Path) -> bool:
     return False
 
 
-def give(pool: Path, folder: Path) -> None:
+def give(pool: Path, folder: Path, checkout: Path) -> None:
     pool.mkdir(parents=True, exist_ok=True, mode=0o700)
+    (folder / "checkout").write_bytes(bytes(checkout))
     if len(list(pool.glob("idle-*"))) < MOST_IDLE:
         folder.touch()
         folder.rename(pool / f"idle-{time.time_ns()}-{secrets.token_hex(4)}")
@@ -32,8 +34,12 @@ def pool_of(home: Path, name: str) -> Path:
 
 
 def expire(home: Path) -> None:
-    """Remove those of every checkout that have been idle for a day."""
+    """Remove those that have been idle for a day, and those whose checkout is gone."""
     for idle in list(home.glob("pool/*/*")):
         with suppress(FileNotFoundError):
-            if time.time() - idle.stat().st_mtime > IDLE_SECONDS:
+            if time.time() - idle.stat().st_mtime > IDLE_SECONDS or not _checkout_of(idle).exists():
                 remove(idle.rename(idle.with_name(f"old-{secrets.token_hex(4)}")))
+
+
+def _checkout_of(idle: Path) -> Path:
+    return Path(os.fsdecode((idle / "checkout").read_bytes()))

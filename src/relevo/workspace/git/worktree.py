@@ -228,7 +228,7 @@ class Worktree:
                     if path != self.top and not (path.parent == self.folder and path.name in _POOLED):
                         remove(path)
                 self.let_go()
-                pool.give(self._pool, self.folder)
+                pool.give(self._pool, self.folder, self.repo.top)
         self.remove()
         pool.expire(self.repo.home)
 
