@@ -14,6 +14,7 @@ from relevo.domain.results import plain
 from relevo.domain.text import BYTES_PER_TOKEN
 from relevo.domain.usage import ModelFacts, Price, Tokens
 from relevo.models import Conversation, Models
+from relevo.models.conversation import USUAL, Manner
 
 __all__ = ["ModelRequest", "ScriptedModel", "call"]
 
@@ -86,7 +87,12 @@ class _Conversation:
         self.size += len(msgspec.json.encode(message))
 
     async def send(
-        self, max_output: int, *, use_tools: bool = True, on_text: Callable[[str], None] | None = None
+        self,
+        max_output: int,
+        *,
+        use_tools: bool = True,
+        on_text: Callable[[str], None] | None = None,
+        manner: Manner = USUAL,
     ) -> Reply:
         names = [tool.name for tool in self._tools if use_tools]
         reply = self._as_reply(await self._reply_to(ModelRequest(self._system, list(self._messages), names)))
@@ -96,6 +102,9 @@ class _Conversation:
         return replace(
             reply, tokens=Tokens(self.size // BYTES_PER_TOKEN, min(max_output, written // BYTES_PER_TOKEN + 1))
         )
+
+    async def renew(self) -> None:
+        """It has no cache to keep."""
 
     def _as_reply(self, given: object) -> Reply:
         if calls := tuple(

@@ -141,7 +141,7 @@ async def test_a_sessions_ceiling_covers_all_its_runs(site, provider):
         results = [await run.result() for run in runs]
         session = await relevo.session(first.session_id)
     assert 40_000 < session.usage.total_tokens == provider.billed <= 60_000
-    assert [each.gaps[0].reason for each in results] == ["stopped at the session's limit"] * 2
+    assert [each.gaps[0].reason.partition(";")[0] for each in results] == ["stopped at the session's limit"] * 2
 
 
 @pytest.mark.parametrize("pages", [0, 1])

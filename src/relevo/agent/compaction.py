@@ -48,11 +48,6 @@ async def compact(job: Job, history: History, window: int) -> None:
         job.journal.event("compacted", before=before, after=history.prompt.likely)
 
 
-def leaner(history: History) -> Prefix:
-    """The prefix that hides all tool output but the newest: it costs no call."""
-    return replace(history.prefix, shown_from=_recent(history.entries, history.prefix, 0))
-
-
 def _recent(entries: Sequence[Entry], prefix: Prefix, size: float) -> int:
     """Where the latest turns that fit in `size` bytes begin. The last turn is always among them."""
     start = None

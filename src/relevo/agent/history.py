@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -17,6 +18,13 @@ from relevo.task.budget import FRAMING
 from relevo.task.job import Job
 
 
+class _Mark(NamedTuple):
+    """The request that a reply answered."""
+
+    size: int
+    most: int | None  # tokens, whichever of its results give way to placeholders; None if it was not counted
+
+
 class Prompt:
     """A conversation under one prefix, measured from the provider's last count of it."""
 
@@ -24,6 +32,10 @@ class Prompt:
         self.conversation, self.bytes_per_token = conversation, bytes_per_token
         self._counted, self._size_counted, self._reply_size = Tokens(0, 0), 0, 0
         self._results: dict[str, ToolResult | None] = {}
+        self._precious: set[str] = set()
+        self._marks: list[_Mark] = []  # one for each reply
+        self._hideable = self._placeholders = 0  # bytes that hiding all tool output would take out, and put in
+        self._spared = self._spared_if_hidden = 0  # bytes that are known not to be a token each
         for message in messages:
             self.add(message)
 
@@ -33,22 +45,45 @@ class Prompt:
             self._results[message.call_id] = message
             if all(self._results.values()):
                 for result in filter(None, self._results.values()):
-                    conversation.add(result)
+                    self._add_result(result)
             return
         before = conversation.size
         conversation.add(message)
         if isinstance(message, Reply):
             self._results = dict.fromkeys(call.id for call in message.calls)
+            self._precious = transcript.never_hidden(message)
+            most = message.tokens.input + self._placeholders if message.tokens and message.tokens.input else None
+            self._marks.append(_Mark(before, most))
+            if most is not None:
+                self._spared, self._spared_if_hidden = 0, max(self._spared_if_hidden, before - self._hideable - most)
             if message.tokens and message.tokens.input:
                 self._counted, self._size_counted = message.tokens, conversation.size
                 self._reply_size = conversation.size - before
                 self.bytes_per_token = min(max(1, before / message.tokens.input), BYTES_PER_TOKEN)
 
+    def _add_result(self, result: ToolResult) -> None:
+        before = self.conversation.size
+        self.conversation.add(replace(result, text=f"{result.remark}\n{result.text}") if result.remark else result)
+        if result.call_id not in self._precious and transcript.is_worth_hiding(result):
+            self._hideable += max(0, self.conversation.size - before - transcript.PLACEHOLDER_BYTES)
+            self._placeholders += len(msgspec.json.encode(transcript.hidden(result).text))
+
+    def measure_by(self, fuller: "Prompt") -> None:
+        """This is that conversation with more of its output hidden, so the provider's counts of that one bound it."""
+        pairs = zip(self._marks, fuller._marks, strict=True)
+        self._spared = max([0, *(own.size - its.most for own, its in pairs if its.most is not None)])
+        self._spared_if_hidden = min(self._spared, fuller._spared_if_hidden)
+
+    @property
+    def if_hidden(self) -> int:
+        """About the bound with all tool output hidden."""
+        return max(0, self.conversation.size - self._hideable - self._spared_if_hidden)
+
     @property
     def bound(self) -> int:
         """The most input tokens that the next call can be charged: no token is shorter than a byte."""
         added = self.conversation.size - self._size_counted
-        return self._counted.input + max(self._counted.output, self._reply_size) + added + FRAMING
+        return self._counted.input + max(self._counted.output, self._reply_size) + added - self._spared + FRAMING
 
     @property
     def likely(self) -> int:
@@ -67,7 +102,7 @@ class History:
         self._bytes_per_token: float = BYTES_PER_TOKEN  # outlives a prefix, which the provider's counts do not
         for entry in self.entries:
             self._note(entry)
-        digest = f"{zlib.crc32(msgspec.json.encode(tools)):x}"
+        digest = _digest(tools)
         found = transcript.last_prefix(self.entries)
         self.prefix, self._start = found or (Prefix(job.chain[0], system, digest), 0)
         model = self.prefix.model if self.prefix.model in job.chain else job.chain[0]
@@ -75,7 +110,7 @@ class History:
             self.prompt = self.rebuilt()
             self._bytes_per_token = self.prompt.bytes_per_token
         else:
-            self.restart(replace(self.prefix, model=model, tools=digest))
+            self._begin(replace(self.prefix, model=model, tools=digest))
 
     @property
     def model(self) -> str:
@@ -102,6 +137,16 @@ class History:
 
     def restart(self, prefix: Prefix) -> None:
         """Start a new prefix here."""
+        before, prompt = self.prefix, self.prompt
+        self._begin(prefix)
+        if _only_hides(before, prefix):
+            self.prompt.measure_by(prompt)
+
+    def offer(self, tool: ToolSpec) -> None:
+        self._tools = [*self._tools, tool]
+        self.restart(replace(self.prefix, tools=_digest(self._tools)))
+
+    def _begin(self, prefix: Prefix) -> None:
         stored = self._journal.add(prefix)
         assert isinstance(stored, Prefix)
         self.prefix, self._start = stored, len(self.entries) - 1
@@ -118,7 +163,10 @@ class History:
 
     def preview(self, prefix: Prefix) -> Prompt:
         """The conversation as it would be after `restart(prefix)`."""
-        return self._open(prefix, transcript.shown(self.entries, prefix, len(self.entries)))
+        prompt = self._open(prefix, transcript.shown(self.entries, prefix, len(self.entries)))
+        if _only_hides(self.prefix, replace(prefix, clip=None)):  # clipping, too, only takes away
+            prompt.measure_by(self.prompt)
+        return prompt
 
     def rebuilt(self, clip_newest: int | None = None) -> Prompt:
         """The conversation as it stands, perhaps with the output of the last reply's calls cut short."""
@@ -155,3 +203,11 @@ class History:
             self.call_ids.add(call.id)
             calls.append(call)
         return replace(reply, calls=tuple(calls))
+
+
+def _digest(tools: Sequence[ToolSpec]) -> str:
+    return f"{zlib.crc32(msgspec.json.encode(tools)):x}"
+
+
+def _only_hides(before: Prefix, after: Prefix) -> bool:
+    return after.shown_from >= before.shown_from and replace(after, shown_from=before.shown_from) == before

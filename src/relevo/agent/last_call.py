@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 
-from relevo.agent import compaction
+from msgspec.structs import replace
+
+from relevo.agent import hiding
 from relevo.agent.history import History, Prompt
 from relevo.agent.model_calls import call_model
 from relevo.domain.budget import Amount, Call, Quote
@@ -18,13 +20,14 @@ from relevo.task.job import Job
 OPENING = 6000  # about the bytes of the root's prompt and tools
 
 
-def hold(history: History) -> Amount:
-    return last_call_hold(history.model, history.facts, history.prompt.likely)
+def hold(history: History, prompt: Prompt | None = None) -> Amount:
+    """For the history with its output hidden, where that is less."""
+    prompt = prompt or history.prompt
+    return last_call_hold(history.model, history.facts, min(prompt.likely, prompt.if_hidden))
 
 
-def least_hold(history: History) -> Amount:
+def least_hold(history: History, prompt: Prompt) -> Amount:
     """For a short last call, counting on what the next call's reservation is likely to give back."""
-    prompt = history.prompt
     reading = prompt.likely + 2 * FRAMING - (prompt.bound - prompt.likely)
     return Call.to(history.model, history.facts, max(0, reading), LEAST_LAST_OUTPUT).amount
 
@@ -42,7 +45,8 @@ def hold_for_root(request: Request, entries: Sequence[Entry]) -> Amount:
 async def spare_bytes(job: Job, history: History) -> int:
     """How much the history can grow and still leave its last call within the budget."""
     room = await job.journal.room()
-    call = Call.to(history.model, history.facts, history.prompt.bound + FRAMING, LAST_OUTPUT)
+    reading = min(history.prompt.bound, history.prompt.if_hidden + FRAMING)
+    call = Call.to(history.model, history.facts, reading + FRAMING, LAST_OUTPUT)
     spare, price = room - call.amount, call.rates[0] if call.rates else 0
     return int(max(0, min(spare.tokens, spare.cost / price if price else spare.tokens)))
 
@@ -87,6 +91,8 @@ def _has_news(job: Job, history: History) -> bool:
 
 def _prompts(history: History) -> Iterator[Prompt]:
     """The conversation, with less and less of its tool output."""
+    yield history.rebuilt()
+    yield history.preview(hiding.keeping(history, hiding.KEPT_TURNS))
     for clip in (None, 4000, 1000, 200):
         yield history.rebuilt(clip)
-    yield history.preview(compaction.leaner(history))
+        yield history.preview(replace(hiding.keeping(history, 1), clip=clip or history.prefix.clip))

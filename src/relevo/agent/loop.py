@@ -2,24 +2,24 @@
 
 from msgspec.structs import replace
 
-from relevo.agent import compaction, last_call, stuck
+from relevo.agent import compaction, hiding, last_call, quotes, stuck
 from relevo.agent.delegation import Delegation, tool_spec
 from relevo.agent.history import History
 from relevo.agent.model_calls import call_model
 from relevo.agent.sessions import inherit, undo_news
 from relevo.agent.tool_calls import ToolCalls
-from relevo.domain.budget import Call, Quote
+from relevo.domain.budget import Quote
 from relevo.domain.errors import LimitReached, ModelError, Stuck
 from relevo.domain.messages import Reply, ToolResult, User
 from relevo.domain.reasons import Limit
 from relevo.domain.runs import Outcome
 from relevo.domain.schemas import report_fault, unfenced
 from relevo.task import briefing, situation, transcript
-from relevo.task.budget import THRIFTY_OUTPUT, USEFUL_OUTPUT, NotesWaiting
+from relevo.task.budget import NotesWaiting
 from relevo.task.job import Job
 
 OVERFLOWS = 3
-SHORT_JOB_TURNS = 4  # until then there is little for a last call to report, and the job may well end by itself
+SHORTAGES = 3  # for one call: others may take what it had found room in
 
 
 class Agent:
@@ -29,11 +29,14 @@ class Agent:
         tools, specs = dict(job.tools), [tool.spec for tool in job.tools.values()]
         if delegates := job.is_root and job.allows("delegate"):
             specs.append(tool_spec(job))
+        if "read_file" not in tools and (found := transcript.last_prefix(job.journal.entries)) and found[0].shown_from:
+            tools["read_file"] = hiding.reader()
+            specs.append(tools["read_file"].spec)
         self.job, self.history = job, History(job, specs, briefing.system_prompt(job))
         self.delegation = Delegation(job, self.history)
         if delegates:
             tools["delegate"] = self.delegation.tool
-        self.calls = ToolCalls(job, self.history, tools)
+        self._tools, self.calls = tools, ToolCalls(job, self.history, tools)
         self._unquotable = () if job.spec.output_schema else tuple(tools)  # JSON that was asked for may name a tool
 
     async def run(self) -> Outcome:
@@ -125,31 +128,41 @@ class Agent:
         job.heed_limits(history.turns)
         if compaction.is_full(history):
             await compaction.compact(job, history, history.facts.context_window)
-        overflows, thrifty = 0, False
+        hiding.hide_if_warned(job, history)
+        overflows, shortages, quote = 0, 0, None
         while True:
+            if history.prefix.shown_from and self._offer_reader():
+                quote = None
             try:
-                return await call_model(job, history.prompt.conversation, self._quote(thrifty))
+                return await self._call(quote or quotes.usual(history, history.prompt))
             except ModelError as error:
-                overflows += 1
+                overflows, quote = overflows + 1, None
                 if error.kind != "overflow" or overflows > OVERFLOWS:
                     raise
                 await compaction.compact(job, history, history.prompt.likely)  # the window is smaller than we knew
             except LimitReached:
-                leaner = compaction.leaner(history)
-                if history.preview(leaner).bound * 2 <= history.prompt.bound:
-                    history.restart(leaner)
-                elif thrifty or history.turns >= SHORT_JOB_TURNS:
+                shortages, room = shortages + 1, await job.journal.room()
+                found = next((each for each in quotes.when_short(history) if quotes.fits(each[1], room)), None)
+                if found is None or shortages > SHORTAGES:
                     raise
-                else:
-                    thrifty = True
+                prefix, quote = found
+                if prefix != history.prefix:
+                    hiding.hide(job, history, prefix)
 
-    def _quote(self, thrifty: bool) -> Quote:
-        history, facts = self.history, self.history.facts
-        output = min(facts.max_output, max(256, (facts.context_window - history.prompt.likely) * 3 // 4))
-        call = Call.to(history.model, facts, history.prompt.bound, output)
-        if thrifty:
-            return Quote(call, min(THRIFTY_OUTPUT, output), last_call.least_hold(history))
-        return Quote(call, min(USEFUL_OUTPUT, output), last_call.hold(history))
+    async def _call(self, quote: Quote) -> Reply:
+        """Where writing to the cache costs extra, a subagent's first call lets a sibling's write their prompt."""
+        job, history = self.job, self.history
+        if history.turns or job.is_root or not history.facts.bills_cache_writes:
+            return await call_model(job, history.prompt.conversation, quote)
+        async with job.models.shared_prefixes.in_turn(history.prefix, history.facts.cache_seconds) as on_start:
+            return await call_model(job, history.prompt.conversation, quote, on_start=on_start)
+
+    def _offer_reader(self) -> bool:
+        """Give an agent that has no `read_file` a way to its hidden output. Returns whether it had none."""
+        if is_new := "read_file" not in self._tools:
+            self._tools["read_file"] = hiding.reader()
+            self.history.offer(self._tools["read_file"].spec)
+        return is_new
 
     async def _wrap_up(self, limit: Limit) -> Outcome:
         """Answer the open calls without running them, and have the model report what it has."""
@@ -160,8 +173,9 @@ class Agent:
             else:
                 self.calls.close(call, f"Not done: you reached {limit}.")
         await self._read_notes()
+        short = quotes.shortfall(history, limit, await job.journal.room())
         await last_call.make(job, history, limit)
-        return self._partial(limit)
+        return replace(self._partial(limit), error=short)
 
     def _fault_in(self, report: str) -> str | None:
         schema, typed = self.job.spec.output_schema, self.job.output_fault

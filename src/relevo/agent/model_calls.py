@@ -1,6 +1,8 @@
 """Making a model call within the budget, again if the failure may pass, and as a wait if it does not."""
 
 import asyncio
+import time
+from collections.abc import Callable
 from functools import partial
 from itertools import takewhile
 
@@ -8,17 +10,21 @@ from msgspec.structs import replace
 
 from relevo.agent import probes
 from relevo.agent.conversations import open_conversation
+from relevo.agent.economy import Flex
 from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import AccountRefused, LimitReached, ModelError
 from relevo.domain.leaks import without_thinking
 from relevo.domain.messages import Memo, Reply, User
-from relevo.models import Conversation, provider_of
+from relevo.models import Conversation, Models, provider_of
+from relevo.models.conversation import Manner
 from relevo.task.budget import ASIDE_OUTPUT, FRAMING, USEFUL_OUTPUT, Reservation, reserved
 from relevo.task.job import Job
+from relevo.task.keep_warm import Cached, renewals_that_pay
 
 HOLDING_SECONDS = 20  # a longer wait that the provider asks for is made with no slot
 BILLED_RETRIES = 2  # after that a probe finds out, for far less
 FAILED_ROUNDS = 3  # of one request, with probes answered in between: the trouble is then that request's
+ADMISSION_SECONDS = 1  # enough to ask the rate limits, and too little to wait for them
 _FAILED_ROUND = "failed round"
 
 
@@ -30,10 +36,14 @@ async def call_model(
     use_tools: bool = True,
     aside: bool = False,
     waits: bool = True,
+    on_start: Callable[[], None] | None = None,
 ) -> Reply:
     """Raises ProviderDown for trouble that outlasts the retries or, unless it `waits`, ModelError."""
     model, journal = quote.call.model, job.journal
     cooldown, tries, billed = job.models.cooldowns[provider_of(model)], 0, 0
+    flex = Flex(job, model, may_queue=use_tools or aside)  # a last call has no time for it
+    if not aside:
+        job.keep_warm.keep(None)
     while True:
         if await probes.is_down(job, model):
             if not waits:
@@ -42,11 +52,15 @@ async def call_model(
         while seconds := cooldown.seconds_left:
             await journal.rest(seconds)
         await _admit(job, model, quote.call.input)
+        manner = Manner(flex.queue_seconds, on_start)
         try:
             async with reserved(journal, quote, heed_notes=use_tools) as reservation:
-                successes = cooldown.successes
-                reply = await _send(job, conversation, reservation, use_tools, aside)
+                successes, sent = cooldown.successes, time.time()
+                reply = await _send(job, conversation, reservation, use_tools, aside, manner)
         except ModelError as error:
+            if manner.queue_seconds and error.kind in ("transient", "final"):
+                await flex.after(error)
+                continue
             if error.kind == "account" and waits:
                 raise AccountRefused(str(error)) from None
             if error.kind != "transient":
@@ -63,7 +77,26 @@ async def call_model(
             tries += error.billed or cooldown.successes == successes  # a provider that serves others is only busy
         else:
             cooldown.successes += 1
+            if use_tools:
+                _keep_warm(job, model, conversation, reply, sent)
             return replace(reply, text=without_thinking(reply.text))
+
+
+def _keep_warm(job: Job, model: str, conversation: Conversation, reply: Reply, sent: float) -> None:
+    facts = job.request.facts[model]
+    if reply.tokens and (most := renewals_that_pay(facts, reply.tokens, has_reported=not reply.calls)):
+        may_send = partial(_is_taken_at_once, job.models, model, reply.tokens.input)
+        job.keep_warm.keep(Cached(model, facts, reply.tokens.input, sent, most, conversation.renew, may_send))
+
+
+async def _is_taken_at_once(models: Models, model: str, tokens: int) -> bool:
+    if models.cooldowns[provider_of(model)].seconds_left:
+        return False
+    try:
+        await asyncio.wait_for(models.admit(model, tokens), ADMISSION_SECONDS)
+    except TimeoutError:
+        return False
+    return True
 
 
 async def _wait_if_it_may(job: Job, model: str, error: ModelError) -> None:
@@ -111,13 +144,15 @@ async def _admit(job: Job, model: str, tokens: int) -> None:
         admitted.cancel()
 
 
-async def _send(job: Job, conversation: Conversation, reservation: Reservation, use_tools: bool, aside: bool) -> Reply:
+async def _send(
+    job: Job, conversation: Conversation, reservation: Reservation, use_tools: bool, aside: bool, manner: Manner
+) -> Reply:
     call, on_text = reservation.call, None if aside else partial(job.watcher.text, job.claim.run, job.claim.task)
     with job.watcher.span("model", call.model, job.claim) as seen:
         try:
             if on_text:
                 on_text("")
-            reply = await conversation.send(call.output, use_tools=use_tools, on_text=on_text)
+            reply = await conversation.send(call.output, use_tools=use_tools, on_text=on_text, manner=manner)
         except ModelError as error:
             reservation.failed(error)
             raise

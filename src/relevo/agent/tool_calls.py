@@ -7,8 +7,11 @@ from copy import deepcopy
 from functools import partial
 from itertools import groupby
 
+from msgspec.structs import replace
+
 from relevo.agent.folder_rules import FolderRules
 from relevo.agent.history import History
+from relevo.agent.remarks import Remarks
 from relevo.domain.errors import HandingOver, LeaseLost, LedgerError, Pending, Stopping, ToolError
 from relevo.domain.messages import Reply, Started, ToolCall, ToolResult
 from relevo.domain.reading import Seen
@@ -28,7 +31,7 @@ MOST_AT_ONCE = 16
 class ToolCalls:
     def __init__(self, job: Job, history: History, tools: Mapping[str, Tool]) -> None:
         self._job, self._history, self._tools, self._journal = job, history, tools, job.journal
-        self._folder_rules = FolderRules(job, history)
+        self._folder_rules, self._remarks = FolderRules(job, history), Remarks(job, history)
 
     async def run_open(self) -> None:
         """Give each call of the last reply its result, or raise Pending if some must wait."""
@@ -97,11 +100,8 @@ class ToolCalls:
         except Exception as error:  # noqa: BLE001 - a tool may raise anything, and the model must hear of it
             result = failed(call, error)
         self._journal.event("tool-result", tool=tool.name, status=result.status, ms=_since(started))
-        return self._history.add(
-            ToolResult(
-                call.id, result.text, result.status, tuple(context.observed), context.shown, tuple(context.images)
-            )
-        )
+        result = replace(result, observed=tuple(context.observed), shown=context.shown, images=tuple(context.images))
+        return self._history.add(self._remarks.added_to(result))
 
     async def _invoke(self, call: ToolCall, tool: Tool, arguments: Arguments, context: ToolContext) -> str:
         job, journal = self._job, self._journal

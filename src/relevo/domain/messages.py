@@ -93,6 +93,8 @@ class ToolResult(_Entry, frozen=True):
     observed: tuple[Observation, ...] = ()
     shown: Span | None = None  # the part of the observed file that the agent now knows
     images: tuple[Image, ...] = ()
+    remark: str = ""  # ours, which the model reads before the text
+    is_hidden: bool = False  # the text only says where the output is
 
 
 class Started(_Entry, frozen=True):

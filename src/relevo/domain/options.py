@@ -59,6 +59,9 @@ class Options(Limits, frozen=True, kw_only=True):
     effort: Annotated[
         Effort | None, Option("how much the models think: low, medium or high", "LEVEL", resumes=True, remote=True)
     ] = None
+    economy: Annotated[
+        bool, Option("use the provider's slower half-price tier, where it has one", resumes=True, remote=True)
+    ] = False
     agent: Annotated[
         str | None, Option("give the request to claude-code or codex, as one checked task", "NAME", remote=True)
     ] = None

@@ -35,6 +35,7 @@ class GivenFacts(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     output_price: UsdPerMillion | None = None
     cache_read_price: UsdPerMillion | None = None
     cache_write_price: UsdPerMillion | None = None
+    cache_seconds: Annotated[float, Meta(ge=0, le=10**6)] | None = None  # with 0, its cache is not kept warm
     parameters: dict[str, Any] = {}  # sent as they are
     headers: dict[str, str] = {}  # a value may name a ${VARIABLE}
 

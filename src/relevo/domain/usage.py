@@ -18,7 +18,11 @@ class PricedTokens(Tokens, frozen=True):
     cost: float = 0
 
 
-class Price(Struct, frozen=True):
+class FlexTokens(Tokens, frozen=True):
+    """The count of a call that the half-price tier served."""
+
+
+class Price(Struct, frozen=True, omit_defaults=True):
     """USD per million tokens, for calls whose input is over `above` tokens."""
 
     input: float
@@ -26,12 +30,14 @@ class Price(Struct, frozen=True):
     cache_read: float
     cache_write: float
     above: int = 0
+    flex: "Price | None" = None  # on that tier, where it is listed
 
 
 class ModelFacts(Struct, frozen=True):
     context_window: int = 128_000
     max_output: int = 8_192
     prices: tuple[Price, ...] = ()  # by rising `above`; none means unknown, never free
+    cache_seconds: float = 0  # how long the provider keeps a prompt cached, if that is known
 
     def cost(self, tokens: Tokens) -> float | None:
         if not self.prices:
@@ -39,9 +45,14 @@ class ModelFacts(Struct, frozen=True):
         if isinstance(tokens, PricedTokens):
             return tokens.cost
         price = self._tiers(tokens.input)[-1]
+        price = price.flex if isinstance(tokens, FlexTokens) and price.flex else price
         fresh = max(0, tokens.input - tokens.cache_read - tokens.cache_write)
         cached = tokens.cache_read * price.cache_read + tokens.cache_write * price.cache_write
         return (fresh * price.input + cached + tokens.output * price.output) / 1e6
+
+    @property
+    def bills_cache_writes(self) -> bool:
+        return any(price.cache_write > price.input for price in self.prices)
 
     def dearest(self, input_tokens: int) -> tuple[float, float]:
         """The most that one input and one output token can cost in a call of up to this size."""

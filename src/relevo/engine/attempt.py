@@ -26,10 +26,14 @@ async def attempt(runtime: Runtime, journal: Journal) -> Outcome:
     try:
         job = await _job(runtime, journal)
         placement = await choose_placement(runtime, job)
-        if not job.is_root:
-            return await _do_task(runtime, job, placement)
-        async with recorder.keeping_spares(runtime, job):
-            return await _do_root(runtime, job, placement)
+        if job.is_root:
+            async with recorder.keeping_spares(runtime, job):
+                outcome = await _do_root(runtime, job, placement)
+        else:
+            outcome = await _do_task(runtime, job, placement)
+        if not outcome.feedback:  # with it, the agent may be sent back
+            await job.keep_warm.stop()
+        return outcome
     except AccountRefused as refused:
         await journal.halt_run(str(refused))
         raise
@@ -127,5 +131,6 @@ async def _job(runtime: Runtime, journal: Journal) -> Job:
         tools=tools,
         models=runtime.models,
         watcher=runtime.watcher,
+        keep_warm=runtime.warm_caches.of(claim),
         output_fault=runtime.caller(claim.run).output if claim.task == ROOT or request.maps else None,
     )

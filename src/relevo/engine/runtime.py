@@ -19,6 +19,7 @@ from relevo.models import Models
 from relevo.runners import Runner
 from relevo.settings import Settings, load_settings
 from relevo.task.instructions import read_instructions
+from relevo.task.keep_warm import WarmCaches
 from relevo.task.site import Site
 from relevo.task.skills import load_skills
 from relevo.telemetry.streams import Streams
@@ -45,6 +46,7 @@ class Runtime:
 
     def __post_init__(self) -> None:
         self.courier = Courier(self.store, self.settings, self.env)
+        self.warm_caches = WarmCaches(self.store)
 
     def caller(self, run: str) -> Caller:
         return self._callers.get(run, self._nobody)
@@ -113,6 +115,7 @@ class Runtime:
         )
 
     async def close(self) -> None:
+        await self.warm_caches.close()
         await self.courier.close()
         await self.watcher.aclose()
         await self.toolbox.close()

@@ -14,22 +14,23 @@ from relevo.engine.submit import MOST_TEXT
 from relevo.ledger import runs, views
 from relevo.ledger.store import Tx
 from relevo.settings import amended
+from relevo.task.site import Site
 from relevo.workspace import read_secrets
 
 
 async def reopen(
     runtime: Runtime, run: str, changes: Mapping[str, object], *, retry: bool, task: str | None, detach: bool
 ) -> None:
-    request = await _amended(runtime, run, changes, here=not detach)
+    request, site = await _amended(runtime, run, changes, here=not detach)
 
     async def write(tx: Tx) -> None:
-        await runs.reopen(tx, run, request, retry=retry, task=task, detach=detach)
+        await runs.reopen(tx, run, request, retry=retry, task=task, detach=detach, roles=site.roles)
         await limits.hold_for_root(tx, run, request)
 
     await runtime.store.write(write)
 
 
-async def _amended(runtime: Runtime, run: str, changes: Mapping[str, object], *, here: bool) -> Request:
+async def _amended(runtime: Runtime, run: str, changes: Mapping[str, object], *, here: bool) -> tuple[Request, Site]:
     """The run's request with the user's changes. `here` means that this process will do the work."""
     request = await runtime.store.read(views.request, run)
     options = amended(request.options, changes, runtime.env)
@@ -43,7 +44,7 @@ async def _amended(runtime: Runtime, run: str, changes: Mapping[str, object], *,
         request = await limits.with_models(runtime, site, request)
     if cost_given or options.max_tokens is None:
         limits.need_prices(request)
-    return request
+    return request, site
 
 
 async def safe_text(runtime: Runtime, run: str, text: str) -> str:

@@ -143,6 +143,7 @@ async def expire(tx: Tx, run_id: str, worker: str, known_dead: bool) -> None:
         if workers.holds(tx, seen, expires) and not known_dead:
             return
         run.tick(seen)
+        await run.abandon_renewals(worker)
         for (name,) in await tx.all(
             "SELECT name FROM tasks WHERE worker = $1 AND run = $2 ORDER BY position", worker, run_id
         ):

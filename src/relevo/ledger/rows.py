@@ -27,6 +27,14 @@ SETBACKS = ("lease-expired", "retry", "model-retry")
 RECHECK_SECONDS = 60  # a task that waits for a provider falls due at least this often
 
 
+class Renewal(Struct, frozen=True):
+    """The reservation of a call that keeps a task's prompt cached."""
+
+    call: Call
+    worker: str
+    abandoned: float  # from then on
+
+
 class RunState(Struct, omit_defaults=True):
     limits: Limits
     ceiling: Amount = UNLIMITED  # its own limits, lowered to what the shared ceilings leave for it
@@ -39,6 +47,7 @@ class RunState(Struct, omit_defaults=True):
     untotalled: dict[str, dict[str, tuple[float, int, int]]] = {}  # by day and model: cost, tokens, unpriced tokens
     usage: dict[str, Usage] = {}
     in_flight: Amount = Amount()  # the sum of its tasks' reservations
+    renewals: dict[str, Renewal] = {}  # by task. They count as in flight too
     held: Amount = Amount()  # the sum of its tasks' hold-backs
     counts: dict[TaskStatus, int] = {}
     slots: int = 0  # in use

@@ -178,7 +178,23 @@ class LockedRun:
         self.state.in_flight += call.amount
 
     def release(self, task: TaskRow, reservation: str) -> None:
-        if call := task.state.reservations.pop(reservation, None):
+        self._give_back(task.state.reservations.pop(reservation, None))
+
+    async def end_renewal(self, name: str, usage: Usage | None) -> None:
+        call = self.state.renewals.pop(name).call
+        self._give_back(call)
+        self.tx.topics.add(self.id)
+        if usage:
+            self.charge(await self.task(name), call.model, usage)
+
+    async def abandon_renewals(self, worker: str | None = None) -> None:
+        """Charge in full those that nobody will settle: of this worker, long overdue, or of a run that has ended."""
+        for name, renewal in list(self.state.renewals.items()):
+            if renewal.worker == worker or renewal.abandoned < self.tx.now or self.row.status in RUN_ENDED:
+                await self.end_renewal(name, renewal.call.unconfirmed())
+
+    def _give_back(self, call: Call | None) -> None:
+        if call:
             self.state.in_flight -= call.amount
         if not self.state.in_flight.tokens:
             self.state.in_flight = Amount()  # rounding must not pass for a call to wait for
@@ -254,6 +270,8 @@ class LockedRun:
 
     async def save(self) -> None:
         tx, row, before = self.tx, self.row, self._before
+        if self.state.renewals:
+            await self.abandon_renewals()
         if self._queue_moved:
             await self.appoint_merger()
         if self._moved:

@@ -1,6 +1,6 @@
 """What people do to a run: start, pause, continue, steer and cancel it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from relevo.domain.budget import UNLIMITED
 from relevo.domain.changes import Work
@@ -9,9 +9,10 @@ from relevo.domain.lifecycle import RUN_ENDED, TASK_ENDED, TASK_MISSING
 from relevo.domain.options import Limits, Options
 from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.reasons import Limit, Reason
+from relevo.domain.roles import Role
 from relevo.domain.runs import Note, Outcome, Request
 from relevo.ledger import budget, ceilings, changes, graph, views, workers
-from relevo.ledger.rows import RunState, TaskRow, or_else, read_outcome, to_json
+from relevo.ledger.rows import RunState, TaskRow, or_else, read_outcome, read_spec, to_json
 from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun, locked
 from relevo.ledger.store import Tx
 
@@ -60,6 +61,7 @@ async def reopen(
     retry: bool = False,
     task: str | None = None,
     detach: bool = False,
+    roles: Mapping[str, Role] = {},
 ) -> None:
     """Go on with a run: with its partial tasks, and on a `retry` its failed and cancelled ones, or only `task`."""
     session = await views.session_of(tx, run_id)
@@ -73,13 +75,16 @@ async def reopen(
             run.state.revision += 1
         had = run.state.ceiling + ceilings.NOISE
         await _set_limits(run, request or before)
-        same_limits = options == before.options and run.state.ceiling.within(had) == run.state.ceiling.within(UNLIMITED)
+        has_more = run.state.ceiling.within(had) != run.state.ceiling.within(UNLIMITED)
+        same_limits = options == before.options and not has_more
         if detach:
             run.row.queue = options.queue
         if task is not None and (status := (await run.task(task)).status) not in TASK_MISSING:
             raise UsageError(f"Task {task} is {status}: only a task that ended without success can be retried.")
         if run.row.status == "complete" or (run.row.status in ("aborted", "cancelled") and not retry):
             return
+        if has_more:
+            await _lift_caps(run, roles)
         had_ended = run.row.status in RUN_ENDED
         await _reopen_tasks(run, retry or bool(run.state.halted), task, same_limits)
         run.state.halted, run.state.begun = None, tx.now
@@ -163,6 +168,15 @@ async def _reopen_tasks(run: LockedRun, retry: bool, only: str | None, same_limi
     if root.status == "pending":
         await _start_root(run)
     await graph.release(run, [task.name for task in reopened])
+
+
+async def _lift_caps(run: LockedRun, roles: Mapping[str, Role]) -> None:
+    """The root capped its tasks to fit the old limit. A role's cap and a plan file's are the user's, so they stay."""
+    for row in await run.select(f"SELECT {TASK_COLUMNS}, spec FROM tasks WHERE run = $1 AND status != 'succeeded'"):
+        state = run.task_of(row).state
+        if state.batch is not None and state.max_tokens is not None:
+            role = roles.get(or_else(read_spec, row[-1], TaskSpec(name=row[0])).role or "")
+            state.max_tokens, state.share = role.max_tokens if role else None, None
 
 
 async def _goes_on(run: LockedRun, task: TaskRow, retry: bool, only: str | None) -> bool:

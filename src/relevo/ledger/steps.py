@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from relevo.domain.budget import Call, Quote
+from relevo.domain.budget import Amount, Call, Quote
 from relevo.domain.messages import Earlier, Entry, Reply, Started
 from relevo.domain.reasons import Limit
 from relevo.domain.runs import Claim, Note
@@ -32,6 +32,7 @@ class Answer(Struct, frozen=True):
     call: Call | None = None
     notes: tuple[Note, ...] = ()  # to be read first
     paused: bool = False
+    left: Amount | None = None  # what the task may spend, this call included
     shared: bool = False  # what is in its way may be another run's
     exhausted: Limit | None = None  # the limit in the way; with none, only calls in flight are
 
@@ -64,7 +65,9 @@ async def reserve(tx: Tx, claim: Claim, step: Step, reservation: str, quote: Quo
         if heed_notes and task.state.notes:
             return Answer(notes=task.state.notes)
         found = budget.reserve(run, task, reservation, quote)
-        return Answer(exhausted=found) if isinstance(found, Limit) else Answer(found, shared=bool(run.state.shared))
+        if isinstance(found, Limit):
+            return Answer(exhausted=found)
+        return Answer(found, left=budget.room_of(run.state, task.state).soon, shared=bool(run.state.shared))
 
 
 async def _apply(run: LockedRun, task: TaskRow, step: Step) -> None:

@@ -36,6 +36,8 @@ class PartialChatReply(PartialReply):
         self._refused = False
 
     def read(self, event: Json) -> None:
+        if tier := event.get("service_tier"):
+            self.is_flex = tier == "flex"
         if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
             read, details = usage.get("prompt_tokens") or 0, usage.get("prompt_tokens_details") or {}
             # Gemini leaves its thinking out of completion_tokens, but bills it.

@@ -26,6 +26,7 @@ from relevo.models.messages import Messages
 from relevo.models.partial_reply import PartialReply
 from relevo.models.providers import PROVIDERS, Endpoint, WireName, default_model, locate, provider_of, with_headers
 from relevo.models.responses import Responses
+from relevo.models.shared_prefixes import SharedPrefixes
 
 if TYPE_CHECKING:
     from relevo.models.http import Http
@@ -48,6 +49,7 @@ class Models:
     ) -> None:
         self._prices = prices.PriceList(cache)
         self.cooldowns = defaultdict[str, Cooldown](Cooldown)  # by provider
+        self.shared_prefixes = SharedPrefixes()
         self._env, self._silence = env, silence
         self._limits = {provider.lower(): limit for provider, limit in rate_limits.items()}
         self._endpoints: dict[str, Endpoint] = {}  # of the models that passed `check`

@@ -15,7 +15,7 @@ from msgspec import structs
 from relevo.domain.errors import ModelError
 from relevo.domain.messages import Image, Message, Reply, ToolCall, ToolSpec, User
 from relevo.domain.options import Effort
-from relevo.domain.usage import Price
+from relevo.domain.usage import Price, Tokens
 from relevo.models import families, schemas
 from relevo.models.encoding import Json, dump, is_object
 from relevo.models.failures import MalformedCall
@@ -27,9 +27,21 @@ from relevo.models.providers import Endpoint
 Post = Callable[[str, bytes, PartialReply], Awaitable[None]]
 
 SCHEMA_FRAMING = 512  # tokens with which a provider may explain an output schema
+RENEWAL_OUTPUT = 16  # the least that every wire accepts
 UNSEEN = "[An image is left out here, because you cannot be shown it.]"
 _PLACE = secrets.token_hex(8)  # marks where an image goes, so that its bytes are loaded only to be sent
 _PLACES = re.compile(rf'"{_PLACE}(\d+)"'.encode())
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How one call is made."""
+
+    queue_seconds: float = 0  # it asks for the flex tier, and may wait so long for its answer to begin
+    on_start: Callable[[], None] | None = None  # for when it has
+
+
+USUAL = Manner()
 
 
 class Conversation(Protocol):
@@ -40,9 +52,17 @@ class Conversation(Protocol):
     def add(self, message: Message) -> None: ...
 
     async def send(
-        self, max_output: int, *, use_tools: bool = True, on_text: Callable[[str], None] | None = None
+        self,
+        max_output: int,
+        *,
+        use_tools: bool = True,
+        on_text: Callable[[str], None] | None = None,
+        manner: Manner = USUAL,
     ) -> Reply:
         """Make one attempt, or raise ModelError. The reply is not added."""
+
+    async def renew(self) -> Tokens | None:
+        """Send the last request again for no reply, so that the provider keeps it cached. Returns what that used."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +100,7 @@ class Wire(ABC):
         self._schema = schemas.enforceable(terms.schema) if terms.schema and has_both else None
         self._beside = len(dump(self._schema)) + SCHEMA_FRAMING if self._schema else 0  # tokens outside `request`
         self._standing = self.standing()
+        self._sent: tuple[bytes, Json] = b"", {}  # the last request that was answered, and the options that end it
         self.size = len(self.request) + self._beside
 
     @abstractmethod
@@ -136,7 +157,7 @@ class Wire(ABC):
         self._beside += sum(families.most_tokens(self.name, image) for image in images)
         return [f"{_PLACE}{number}" for number in range(len(self._images) - len(images), len(self._images))]
 
-    def body(self, ending: bytes) -> bytes:
+    def body(self, ending: bytes, *, cached: bool = True) -> bytes:
         return b"".join((self.request, ending))
 
     async def with_images(self, body: bytes, lessons: Lessons) -> bytes:
@@ -164,17 +185,23 @@ class Wire(ABC):
         return reply.raw.get(self.endpoint.wire) if reply.raw and reply.model == self.endpoint.model else None
 
     async def send(
-        self, max_output: int, *, use_tools: bool = True, on_text: Callable[[str], None] | None = None
+        self,
+        max_output: int,
+        *,
+        use_tools: bool = True,
+        on_text: Callable[[str], None] | None = None,
+        manner: Manner = USUAL,
     ) -> Reply:
         lessons = known = self.lessons
         cap = lessons.cap(max_output, self.size)
         while True:
             schema = self._schema if use_tools else None  # a last call says what is missing, in its own words
             schema = schema if schema and dump(schema) not in lessons.refused_schemas else None
-            body = await self.with_images(self.body(b"]," + dump(self._options(cap, use_tools, schema))[1:]), lessons)
+            options = self._options(cap, use_tools, schema) | ({"service_tier": "flex"} if manner.queue_seconds else {})
+            body = await self.with_images(self.body(_ending(options), cached=use_tools), lessons)
             body = self.without_reasoning(body) if lessons.refuses_reasoning else body
             partial = self.reply_type(self.endpoint, on_text)
-            partial.cap = cap
+            partial.cap, partial.queue_seconds, partial.on_start = cap, manner.queue_seconds, manner.on_start
             try:
                 await self._post(self.path, body, partial)
                 reply = partial.reply()
@@ -195,11 +222,26 @@ class Wire(ABC):
                 else:
                     raise
             else:
+                self._sent = body, options
                 if lessons is not known:  # only an answer shows that the refusal was understood
                     self.lessons = lessons
                 if self._objects_as_text:
                     return structs.replace(reply, calls=tuple(map(self._with_objects, reply.calls)))
                 return reply
+
+    async def renew(self) -> Tokens | None:
+        body, options = self._sent
+        partial = self.reply_type(self.endpoint, None)
+        try:
+            await self._post(self.path, self.renewal(body.removesuffix(_ending(options)), options, partial), partial)
+        except ModelError as error:
+            error.reported = partial.tokens
+            raise
+        return partial.tokens if partial.stop else None
+
+    def renewal(self, start: bytes, options: Json, partial: PartialReply) -> bytes:
+        unqueued = {name: value for name, value in options.items() if name != "service_tier"}
+        return start + _ending(unqueued | self.cap(RENEWAL_OUTPUT))
 
     def _options(self, cap: int, use_tools: bool, schema: Json | None) -> Json:
         options, effort = self._standing | self.cap(cap), self.terms.effort
@@ -228,6 +270,10 @@ class Wire(ABC):
 
 
 _NO_LESSONS = Lessons()
+
+
+def _ending(options: Json) -> bytes:
+    return b"]," + dump(options)[1:]
 
 
 def _merged(under: Json, over: Mapping[str, Any]) -> Json:

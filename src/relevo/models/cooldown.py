@@ -13,6 +13,7 @@ class Cooldown:
     until: float = 0
     successes: int = 0
     found_up: dict[str, float] = field(default_factory=dict)  # when the ledger last knew of no outage, by model
+    no_flex_until: dict[str, float] = field(default_factory=dict)  # by model
 
     @property
     def seconds_left(self) -> float:

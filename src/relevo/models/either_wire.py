@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from relevo.domain.messages import Message, Reply
-from relevo.models.conversation import Wire
+from relevo.domain.usage import Tokens
+from relevo.models.conversation import USUAL, Manner, Wire
 from relevo.models.failures import Refusal
 
 NOT_SERVED = (404, 405, 501)
@@ -24,15 +25,23 @@ class ResponsesOrChat:
         self.size += max(wire.size - size for wire, size in zip(self._wires, before, strict=True))
 
     async def send(
-        self, max_output: int, *, use_tools: bool = True, on_text: Callable[[str], None] | None = None
+        self,
+        max_output: int,
+        *,
+        use_tools: bool = True,
+        on_text: Callable[[str], None] | None = None,
+        manner: Manner = USUAL,
     ) -> Reply:
         wire, *others = self._wires
         try:
-            reply = await wire.send(max_output, use_tools=use_tools, on_text=on_text)
+            reply = await wire.send(max_output, use_tools=use_tools, on_text=on_text, manner=manner)
         except Refusal as refusal:
             if not others or refusal.status not in NOT_SERVED:
                 raise
-            reply = await (wire := others[0]).send(max_output, use_tools=use_tools, on_text=on_text)
+            reply = await (wire := others[0]).send(max_output, use_tools=use_tools, on_text=on_text, manner=manner)
         self._wires = [wire]
         wire.lessons = replace(wire.lessons, serves_responses=wire.endpoint.wire == "responses")
         return reply
+
+    async def renew(self) -> Tokens | None:
+        return await self._wires[0].renew()

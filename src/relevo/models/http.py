@@ -38,8 +38,9 @@ class Http:
 
     async def stream(self, path: str, body: bytes, partial: PartialReply) -> None:
         endpoint, began, response = partial.endpoint, time.monotonic(), None
+        silence = max(self._silence, partial.queue_seconds)
         try:
-            async with await self.request(endpoint, "POST", endpoint.url + path, body) as response:
+            async with await self.request(endpoint, "POST", endpoint.url + path, body, silence=silence) as response:
                 await _read(response, partial, self._silence)
         except NEVER_SENT as error:
             raise failures.unreachable(endpoint, error) from None
@@ -47,7 +48,7 @@ class Http:
             if partial.stop is not None:  # the reply is whole, and paid for
                 return
             if isinstance(error, TimeoutError):
-                raise failures.silent(endpoint, self._silence) from None
+                raise failures.silent(endpoint, self._silence if partial.has_begun else silence) from None
             if response is None and is_hang_up(error, began):
                 raise failures.hung_up(endpoint) from None
             raise failures.broken(endpoint, "the connection was lost") from None
@@ -66,15 +67,30 @@ class Http:
             await self._sessions.popitem()[1].close()
 
     async def request(
-        self, endpoint: Endpoint, method: str, url: str, body: bytes | None, headers: Mapping[str, str] | None = None
+        self,
+        endpoint: Endpoint,
+        method: str,
+        url: str,
+        body: bytes | None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        silence: float | None = None,
     ) -> aiohttp.ClientResponse:
         """With `headers`, those are sent in place of ours."""
         headers = _headers(endpoint) | dict(endpoint.headers) if headers is None else headers
         session = self._session(closes=endpoint.url in self._hanging_up)
+        silence = silence or self._silence
+        timeout = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=silence)
         try:
-            async with asyncio.timeout(CONNECT_SECONDS + self._silence):  # a server may also stop reading
+            async with asyncio.timeout(CONNECT_SECONDS + silence):  # a server may also stop reading
                 response = await session.request(
-                    method, url, data=body, headers=headers, proxy=proxy_for(url), allow_redirects=False
+                    method,
+                    url,
+                    data=body,
+                    headers=headers,
+                    proxy=proxy_for(url),
+                    allow_redirects=False,
+                    timeout=timeout,
                 )
         except NEVER_SENT:  # an untrusted certificate is a ValueError too
             raise
@@ -95,7 +111,6 @@ class Http:
                 connector=aiohttp.TCPConnector(
                     limit=0, force_close=closes, keepalive_timeout=keep_alive, ssl=trusted()
                 ),
-                timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=self._silence),
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
         return self._sessions[closes]
@@ -147,16 +162,23 @@ def is_hang_up(error: Exception, began: float) -> bool:
 async def _read(response: aiohttp.ClientResponse, partial: PartialReply, silence: float) -> None:
     if not 200 <= response.status < 300:
         raise failures.refusal(partial.endpoint, response.status, response.headers, await start_of(response))
+    if not partial.is_streamed:
+        partial.take(await start_of(response))
+        return
     if "text/event-stream" not in (content_type := response.headers.get("content-type", "").lower()):
         raise failures.not_a_stream(partial.endpoint, content_type, await start_of(response))
     # Reading to the very end is what frees the connection for reuse.
-    async with asyncio.timeout(silence) as quiet, aclosing(read_events(response)) as events:
+    async with (
+        asyncio.timeout(queued := max(silence, partial.queue_seconds)) as quiet,
+        aclosing(read_events(response)) as events,
+    ):
         async for data in events:
             if data == "[DONE]":
                 partial.done()
             elif data and not KEEP_ALIVE.match(data):  # a stuck gateway still sends those
                 partial.take(data)
-                quiet.reschedule(asyncio.get_running_loop().time() + (CLOSING_SECONDS if partial.stop else silence))
+                seconds = CLOSING_SECONDS if partial.stop else silence if partial.has_begun else queued
+                quiet.reschedule(asyncio.get_running_loop().time() + seconds)
 
 
 async def read_events(response: aiohttp.ClientResponse) -> AsyncGenerator[str, None]:

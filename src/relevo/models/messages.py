@@ -30,6 +30,9 @@ class PartialMessagesReply(PartialReply):
 
     def read(self, event: Json) -> None:
         match event.get("type"):
+            case "message":  # a renewal's whole answer
+                self._read_usage(event.get("usage") or {})
+                self.stop = "end"
             case "message_start":
                 self._read_usage(event["message"].get("usage") or {})
             case "content_block_start":
@@ -91,6 +94,7 @@ class Messages(Wire):
     def __init__(self, endpoint: Endpoint, post: Post, system: str, tools: Sequence[ToolSpec], terms: Terms) -> None:
         super().__init__(endpoint, post, system, tools, terms)
         self._role = ""
+        self._system_end = [self.request.rindex(b"}]")] if system.strip() else []
         self._user_ends: list[int] = []  # where the last block of each user message closes
 
     def tool(self, tool: ToolSpec) -> Json:
@@ -101,7 +105,7 @@ class Messages(Wire):
         }
 
     def opening(self, system: str) -> Json:
-        return ({"system": [{"type": "text", "text": system} | CACHED]} if system else {}) | {"messages": []}
+        return ({"system": [{"type": "text", "text": system}]} if system else {}) | {"messages": []}
 
     def cap(self, max_output: int) -> Json:
         return {"max_tokens": max_output}
@@ -139,11 +143,21 @@ class Messages(Wire):
         self._role = role
         if role == "user":
             self._user_ends.append(len(self.request) - 1)
-        self.size += 2 * len(BREAKPOINT)
+        self.size += 3 * len(BREAKPOINT)
 
-    def body(self, ending: bytes) -> bytes:
-        """Mark where this request ends, to cache it, and where the last one ended, which a long turn would hide."""
-        cuts = self._user_ends[-2:]
+    def renewal(self, start: bytes, options: Json, partial: PartialReply) -> bytes:
+        """A cap of 0 writes nothing. It cannot be streamed, or go with an output schema."""
+        if "format" in options.get("output_config", ()):
+            return super().renewal(start, options, partial)
+        partial.is_streamed = False
+        return start.replace(b',"stream":true', b"", 1) + b"]," + dump(options | self.cap(0))[1:]
+
+    def body(self, ending: bytes, *, cached: bool = True) -> bytes:
+        """Mark the ends of the prompt, of this request, and of the last one, which a long turn would hide.
+
+        A call that nothing will follow has no mark, since writing to the cache costs more.
+        """
+        cuts = [*self._system_end, *self._user_ends[-2:]] if cached else []
         with memoryview(self.request) as request:
             pieces = [request[start:end].tobytes() for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
         pieces[-1] += b"]}" + ending if self._role else ending

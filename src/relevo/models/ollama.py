@@ -8,7 +8,7 @@ from relevo.domain.errors import ModelError
 from relevo.domain.messages import Reply, ToolSpec
 from relevo.models import failures
 from relevo.models.chat import Chat
-from relevo.models.conversation import Terms
+from relevo.models.conversation import USUAL, Manner, Terms
 from relevo.models.encoding import Json
 from relevo.models.providers import Endpoint
 
@@ -48,12 +48,17 @@ class Ollama(Chat):
         self._slack = 0  # by how much the request's bytes exceeded its tokens, when they were last counted
 
     async def send(
-        self, max_output: int, *, use_tools: bool = True, on_text: Callable[[str], None] | None = None
+        self,
+        max_output: int,
+        *,
+        use_tools: bool = True,
+        on_text: Callable[[str], None] | None = None,
+        manner: Manner = USUAL,
     ) -> Reply:
         self._window = self._window or await window(self._http, self.endpoint)
         if self._window and self.size - self._slack + TEMPLATE_TOKENS + max_output > self._window:
             max_output = min(max_output, await self._room(self._window))
-        reply = await super().send(max_output, use_tools=use_tools, on_text=on_text)
+        reply = await super().send(max_output, use_tools=use_tools, on_text=on_text, manner=manner)
         if reply.tokens:
             self._slack = self.size - reply.tokens.input
         return reply

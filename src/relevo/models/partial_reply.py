@@ -10,7 +10,7 @@ import msgspec
 
 from relevo.domain.messages import Reply, Stop, ToolCall
 from relevo.domain.text import clean
-from relevo.domain.usage import Tokens
+from relevo.domain.usage import FlexTokens, Tokens
 from relevo.models import failures
 from relevo.models.encoding import Json, clean_json
 from relevo.models.providers import Endpoint
@@ -30,6 +30,10 @@ class PartialReply(ABC):
         self.stop: Stop | None = None  # until it is set, the reply is not whole
         self.tokens: Tokens | None = None
         self.cap: int | None = None  # the output cap of the request
+        self.is_streamed = True
+        self.is_flex = False  # the provider says that this tier served it
+        self.queue_seconds: float = 0  # how long it may take to begin, if that is longer than a stream may be silent
+        self.on_start: Callable[[], None] | None = None
         self._text: list[str] = []
         self._unshown = ""
 
@@ -50,6 +54,14 @@ class PartialReply(ABC):
             raise failures.broken(self.endpoint, f"an event makes no sense: {data}") from None
         held = 1 if "\ud800" <= self._unshown[-1:] <= "\udbff" else 0  # its other half may be in the next event
         self._show(len(self._unshown) - held)
+        if self.is_flex and type(self.tokens) is Tokens:
+            self.tokens = FlexTokens(*msgspec.structs.astuple(self.tokens))
+        if self.on_start and self.has_begun:
+            self.on_start()
+
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._text or self.calls or self.tokens)
 
     def done(self) -> None:
         """The stream's own end. Snowflake gives no finish reason, but only a whole reply has its usage too."""
@@ -60,11 +72,12 @@ class PartialReply(ABC):
         self._unshown += text or ""
 
     def count(self, read: int | None, written: int | None, cached: int | None, stored: int | None) -> None:
-        counts = Tokens(*(max(0, int(count or 0)) for count in (read, written, cached, stored)))
+        read, written, cached, stored = (max(0, int(count or 0)) for count in (read, written, cached, stored))
+        counts = Tokens(read, written, cached, stored)
         self.tokens = counts if counts.input else self.tokens  # no request is empty: zeros mean "not counted"
 
     def fail(self, error: object) -> None:
-        raise failures.stream_error(self.endpoint, error, started=bool(self._text or self.calls or self.tokens))
+        raise failures.stream_error(self.endpoint, error, started=self.has_begun)
 
     def reply(self) -> Reply:
         if self.stop is None:

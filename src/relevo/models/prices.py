@@ -24,6 +24,7 @@ OUTPUT_CAPS = {
     r"gpt-4o|gpt-[\d.]+-chat|gpt-oss": 16_384,
     r"claude-|gemini-\d|gpt-\d|(^|/)o\d": 32_000,
 }
+CLAUDE_CACHE_SECONDS = 300
 # LiteLLM's names for providers, where genai-prices has others.
 PRICED_AS = {"bedrock": "aws", "vertex_ai": "google", "together_ai": "together", "fireworks_ai": "fireworks"}
 
@@ -39,9 +40,11 @@ def combine(model: str, given: GivenFacts, window: int | None, prices: tuple[Pri
         prices = (_price(model, given.input_price, given.output_price, None, None),)
     mine = {part: getattr(given, f"{part}_price") for part in ("input", "output", "cache_read", "cache_write")}
     changes = {part: price for part, price in mine.items() if price is not None}
-    prices = tuple(structs.replace(price, **changes) for price in prices)
+    prices = tuple(structs.replace(price, **changes, flex=None) for price in prices) if changes else prices
+    usual_seconds = CLAUDE_CACHE_SECONDS if "claude" in model.lower() else 0
+    cache_seconds = usual_seconds if given.cache_seconds is None else given.cache_seconds
     # A prefix is compacted at 80% of the window, and the reply has to fit in the rest.
-    return ModelFacts(window, given.max_output or max(1, min(cap, window // 5)), prices)
+    return ModelFacts(window, given.max_output or max(1, min(cap, window // 5)), prices, cache_seconds)
 
 
 class PriceList:
@@ -93,18 +96,24 @@ def _look_up(model: str, today: date) -> Listing:
         _, info = get_snapshot().find_provider_model(name, None, provider, None)
     except LookupError:
         return None, ()
-    # Where the price depends on the hour, the dearest one counts: a ceiling must hold at any time.
-    hours = [info.get_prices(datetime.combine(today, time(hour), UTC)) for hour in range(24)]
-    sheet = max(map(vars, hours), key=lambda sheet: _rate(sheet.get("output_mtok"), 0) or 0)
-    parts = [sheet.get(f"{part}_mtok") for part in ("input", "output", "cache_read", "cache_write")]
+    parts, on_flex = _parts(info, today, {}), _parts(info, today, {"service_tier": "flex"})
     if parts[0] is None or (parts[1] is None and "embed" not in name):
         return info.context_window, (Price(0, 0, 0, 0),) if name.endswith(":free") else ()
     starts = sorted({0, *(tier.start for part in parts for tier in getattr(part, "tiers", ()))})
-    prices = []
-    for above in starts:
+
+    def price(parts: list[Any], above: int) -> Price:
         read, write, cached, stored = (_rate(part, above) for part in parts)
-        prices.append(_price(model, read or 0, write or 0, cached, stored, above))
-    return info.context_window, tuple(prices)
+        return _price(model, read or 0, write or 0, cached, stored, above)
+
+    both = [(price(parts, above), price(on_flex, above)) for above in starts]
+    return info.context_window, tuple(structs.replace(own, flex=None if flex == own else flex) for own, flex in both)
+
+
+def _parts(info: Any, today: date, context: dict[str, str]) -> list[Any]:
+    """Where the price depends on the hour, the dearest one counts: a ceiling must hold at any time."""
+    hours = [info.get_prices(datetime.combine(today, time(hour), UTC), context) for hour in range(24)]
+    sheet = max(map(vars, hours), key=lambda sheet: _rate(sheet.get("output_mtok"), 0) or 0)
+    return [sheet.get(f"{part}_mtok") for part in ("input", "output", "cache_read", "cache_write")]
 
 
 def _rate(price: Any, above: int) -> float | None:

@@ -43,6 +43,7 @@ class PartialResponsesReply(PartialReply):
                 self._layout.append({"call": _pick(item, "id")})
 
     def _read_ending(self, ending: str, response: Json) -> None:
+        self.is_flex = response.get("service_tier") == "flex"
         if usage := response.get("usage"):
             details = usage.get("input_tokens_details") or {}
             cached, stored = details.get("cached_tokens"), details.get("cache_write_tokens")

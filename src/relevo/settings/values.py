@@ -56,6 +56,7 @@ class Config(Struct, frozen=True, kw_only=True):
     token: Text | None = None
     lease_seconds: Seconds = 15
     context_tokens: Positive = 500
+    hide_output_above: Positive = 100_000
     model_retries: Retries = 8
     model_silence: Seconds = 300
     retry_seconds: Pause = 1

@@ -21,6 +21,7 @@ from relevo.settings import Settings
 from relevo.settings.tool_names import covers
 from relevo.task.deadline import Deadline
 from relevo.task.journal import Journal
+from relevo.task.keep_warm import KeepWarm
 from relevo.task.site import Site
 from relevo.tools.tool import Tool
 from relevo.workspace import Workspace
@@ -38,6 +39,7 @@ class Job:
     tools: Mapping[str, Tool]
     models: Models
     watcher: Watcher
+    keep_warm: KeepWarm
     # Why an answer is not the value that the caller's type asks for, beyond what its schema can say.
     output_fault: Callable[[str], str | None] | None = None
     # Given the id of a `delegate` call. It raises until subagents would see what the root has written.

@@ -43,6 +43,7 @@ class Journal:
         self._store, self.claim, self.secrets = store, claim, secrets
         self.entries: list[Entry] = []
         self.notes = claim.notes
+        self.left: Amount | None = None  # for the task to spend, as the ledger last said, less its charges since
         self.stopping = asyncio.Event()  # set to have the task handed back at its next safe point
         self.on_leaving_slot: Callable[[], None] = lambda: None
         self._step = Step()
@@ -82,6 +83,8 @@ class Journal:
 
     def charge(self, model: str, usage: Usage) -> None:
         self._step.charges.append((model, usage))
+        if self.left is not None:
+            self.left -= Amount.spent([usage])
 
     def settle(self, reservation: str) -> None:
         """End a reservation, after charging what it came to."""
@@ -104,7 +107,7 @@ class Journal:
 
     async def reserve(self, reservation: str, quote: Quote, *, heed_notes: bool = False) -> Answer:
         answer = await self._commit(steps.reserve, reservation, quote, heed_notes)
-        self.notes = answer.notes or self.notes
+        self.notes, self.left = answer.notes or self.notes, answer.left
         return answer
 
     async def begin(self, lock: Lock | None, call_id: str | None = None) -> None:
@@ -171,7 +174,8 @@ class Journal:
 
     async def room(self) -> Amount:
         """What the task may spend once the calls in flight have been settled."""
-        return (await self._store.read(budget.room, self.claim)).soon
+        self.left = (await self._store.read(budget.room, self.claim)).soon
+        return self.left
 
     async def standing(self, provider: str) -> outages.Standing:
         return await self._store.read(outages.standing, self.claim, provider)

@@ -1,6 +1,7 @@
-"""What `read_file` finds at an `artifact:` address: the run's artifacts, and the project's skills and roles."""
+"""What `read_file` finds at an `artifact:` address: artifacts, results, and the project's skills and roles."""
 
 from relevo.domain.threads import in_thread
+from relevo.task import transcript
 from relevo.task.catalogue import ROLES, SKILLS
 from relevo.task.instructions import INSTRUCTIONS, read_shareable
 from relevo.task.job import Job
@@ -27,9 +28,20 @@ class Library:
             text = site.instructions
         elif address.startswith(f"{SKILLS}/"):
             text = await in_thread(self._file_of_skill, address)
+        elif address.startswith(transcript.RESULT):
+            return await self._output_of(address.removeprefix(transcript.RESULT))
         else:
             return await journal.read(address)
         return journal.safe(text) or None
+
+    async def _output_of(self, call_id: str) -> str | None:
+        """A follow-up may have only the placeholder of an earlier run's."""
+        job = self._job
+        text, run = transcript.output_of(job.journal.entries, call_id), job.claim.follows if job.is_root else None
+        while text is None and run:
+            entries, _, _, run = await job.journal.earlier_run(run)
+            text = transcript.output_of(entries, call_id)
+        return text
 
     def _file_of_skill(self, address: str) -> str:
         site, workspace = self._job.site, self._job.workspace

@@ -8,9 +8,10 @@ from relevo.domain.leaks import has_written_call
 from relevo.domain.messages import Entry, Message, Observation, Prefix, Reply, ToolCall, ToolResult, User
 from relevo.domain.text import ends, line
 
-HIDDEN = "[This output is hidden to save room.]"
+RESULT = "artifact:result/"  # and a call's id: its output
+PLACEHOLDER_BYTES = 180  # about what a hidden result takes in a request
 MOST_EVIDENCE = 60
-_NEVER_HIDDEN = ("delegate", "ask_human")  # their results cannot be had again for nothing
+_NEVER_HIDDEN = ("delegate", "ask_human")  # their results are what the agent works from
 
 
 def shown(entries: Sequence[Entry], prefix: Prefix, start: int) -> Iterator[Message]:
@@ -26,12 +27,30 @@ def shown(entries: Sequence[Entry], prefix: Prefix, start: int) -> Iterator[Mess
             case User():
                 yield entry
             case Reply():
-                precious = {call.id for call in entry.calls if call.name in _NEVER_HIDDEN}
+                precious = never_hidden(entry)
                 yield replace(entry, tokens=None, raw=None)  # both belong to the prefix that they were made under
             case ToolResult() if position < prefix.shown_from and entry.call_id not in precious:
-                yield replace(entry, text=HIDDEN, images=()) if weight(entry) > 5 * len(HIDDEN) else entry
+                yield hidden(entry) if is_worth_hiding(entry) else entry
             case ToolResult():
                 yield clipped(entry, prefix.clip)
+
+
+def never_hidden(reply: Reply) -> set[str]:
+    return {call.id for call in reply.calls if call.name in _NEVER_HIDDEN}
+
+
+def is_worth_hiding(result: ToolResult) -> bool:
+    return not result.is_hidden and weight(result) > PLACEHOLDER_BYTES
+
+
+def hidden(result: ToolResult) -> ToolResult:
+    text = f"[Output hidden. Get it with read_file: {RESULT}{result.call_id}]"
+    return replace(result, text=text, images=(), remark="", is_hidden=True)
+
+
+def output_of(entries: Sequence[Entry], call_id: str) -> str | None:
+    results = (entry for entry in reversed(entries) if isinstance(entry, ToolResult))
+    return next((each.text for each in results if each.call_id == call_id and not each.is_hidden), None)
 
 
 def clipped(result: ToolResult, size: int | None) -> ToolResult:

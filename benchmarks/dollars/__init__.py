@@ -1,0 +1,1 @@
+"""What the same scripted work costs in Relevo and in the real Claude Code."""
