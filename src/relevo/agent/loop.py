@@ -29,7 +29,7 @@ class Agent:
         tools, specs = dict(job.tools), [tool.spec for tool in job.tools.values()]
         if delegates := job.is_root and job.allows("delegate"):
             specs.append(tool_spec(job))
-        if "read_file" not in tools and (found := transcript.last_prefix(job.journal.entries)) and found[0].shown_from:
+        if "read_file" not in tools and transcript.hides_output(job.journal.entries):
             tools["read_file"] = hiding.reader()
             specs.append(tools["read_file"].spec)
         self.job, self.history = job, History(job, specs, briefing.system_prompt(job))
@@ -70,6 +70,8 @@ class Agent:
         if job.is_root:
             await self.delegation.news(job.journal.notes)  # only to wait for them: the assignment has every report
             inherited = await inherit(job.journal, history.prefix)
+            if transcript.hides_output(inherited.messages) and self._offer_reader():  # as the earlier run had
+                inherited = await inherit(job.journal, history.prefix)
             affordable = await last_call.spare_bytes(job, history) - len(job.request.text.encode())
             task = await briefing.assignment(job, affordable)
             inherited.add_to(history)

@@ -39,17 +39,18 @@ async def inherit(journal: Journal, own: Prefix) -> Inherited:
     while run:
         entries, reference, result, run = await journal.earlier_run(run)
         if found := any(transcript.newest_first(entries)) and transcript.last_prefix(entries):
-            prefix = found[0]
-            if _goes_on_unchanged(entries, own):
-                reference = replace(reference, intact=True)
-                messages = [as_history(message, intact=True) for message in transcript.newest_first(entries)][::-1]
+            prefix, start = found
+            before = list(transcript.shown(entries, prefix, start))
+            compacted = prefix.shown_from or prefix.kept_from or prefix.clip
+            if _goes_on_unchanged(prefix, entries[start:], own) and (compacted or not before):
+                reference, after = replace(reference, intact=True), list(transcript.newest_first(entries[start:]))
+                messages = [as_history(message, intact=True) for message in [*before, *reversed(after)]]
             else:
                 messages = [as_history(message) for message in transcript.shown(entries, prefix, len(entries))]
             ending: list[Message] = [ToolResult(call.id, UNKNOWN, "error") for call in transcript.open_calls(entries)]
             if not _is_answer(messages[-1], result):
                 ending.append(_answer(result))
             since += await undo_news(journal, entries)
-            compacted = prefix.shown_from or prefix.kept_from or prefix.clip
             return Inherited(messages, None if compacted else reference, ending + since)
         since[:0] = User(result.request or "Run the plan.", "news"), _answer(result)
     return Inherited([], None, since + await undo_news(journal, []) if since else [])
@@ -73,10 +74,10 @@ async def undo_news(journal: Journal, entries: Sequence[Entry]) -> list[User]:
     ]
 
 
-def _goes_on_unchanged(entries: Sequence[Entry], own: Prefix) -> bool:
+def _goes_on_unchanged(prefix: Prefix, entries: Sequence[Entry], own: Prefix) -> bool:
     """Signed thinking is bound to the model, the prompt, the tools and every message before it."""
     reworded = any(isinstance(entry, User) and entry.kind == "last-call" for entry in entries)
-    return not reworded and [entry for entry in entries if isinstance(entry, Prefix)] == [own]
+    return not reworded and (prefix.model, prefix.system, prefix.tools) == (own.model, own.system, own.tools)
 
 
 def _is_answer(message: Message, result: Result) -> bool:

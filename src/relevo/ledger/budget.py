@@ -66,14 +66,19 @@ def room_of(run: RunState, task: TaskState) -> Room:
 
 
 def give_share(run: RunState, task: TaskState) -> None:
-    """At its first call a subagent gets its part of what is left. The root and a plan file's tasks draw on it all."""
-    if task.share is not None:
+    """A subagent gets its part of what is left at its first call, and more as its siblings end.
+
+    The root and a plan file's tasks draw on it all.
+    """
+    among = max(1, run.unfinished - 1)
+    if task.share is not None and among >= task.share_among:
         return
     if task.max_tokens is not None or task.batch is None:
         task.share = limit(task.max_tokens, None)
     else:
-        part = min(1, MOST_SHARE / max(1, run.unfinished - 1))
-        task.share = Amount.spent(task.usage.values()) + room_of(run, task).run * part
+        share = Amount.spent(task.usage.values()) + room_of(run, task).run * min(1, MOST_SHARE / among)
+        had = task.share or share
+        task.share, task.share_among = Amount(max(had.tokens, share.tokens), max(had.cost, share.cost)), among
 
 
 def limit_in_the_way(run: RunState, task: TaskState, quote: Quote, room: Amount) -> Limit:

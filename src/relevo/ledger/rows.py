@@ -99,6 +99,7 @@ class TaskState(Struct, omit_defaults=True):
     hold: Amount = Amount()
     max_tokens: int | None = None
     share: Amount | None = None
+    share_among: int = 0  # how many subagents were unfinished when it was worked out
     locked: bool = False
     seconds: float = 0
     claimed: float = 0

@@ -48,6 +48,12 @@ def hidden(result: ToolResult) -> ToolResult:
     return replace(result, text=text, images=(), remark="", is_hidden=True)
 
 
+def hides_output(entries: Sequence[Entry]) -> bool:
+    """Whether a prefix does, or a follow-up has inherited placeholders."""
+    prefixes = (entry.shown_from for entry in entries if isinstance(entry, Prefix))
+    return any(prefixes) or any(entry.is_hidden for entry in entries if isinstance(entry, ToolResult))
+
+
 def output_of(entries: Sequence[Entry], call_id: str) -> str | None:
     results = (entry for entry in reversed(entries) if isinstance(entry, ToolResult))
     return next((each.text for each in results if each.call_id == call_id and not each.is_hidden), None)
