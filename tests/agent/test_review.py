@@ -72,7 +72,7 @@ async def test_a_review_stays_inside_the_budget(site, provider):
     provider.on("[job]", "word " * 2300)  # showing this to the reviewer could cost more than is left
     result = await site.run("", plan=PLAN, review=True, max_tokens=14_000)
     assert result.status == "complete" and provider.billed <= 14_000 and not provider.of(REVIEWER)
-    assert named(result)["job"].review == "Not reviewed: stopped at the limit of 14,000 tokens"
+    assert named(result)["job"].review.startswith("Not reviewed: stopped at the limit of 14,000 tokens; ")
 
 
 async def test_a_review_stays_inside_the_time(site, provider):
