@@ -4,6 +4,7 @@ import pytest
 from support.ledger import LEASE, RUN, spec, worker
 
 from relevo.domain.errors import LeaseLost
+from relevo.domain.routes import Route
 from relevo.ledger import artifacts, claims, runs, steps, workers
 
 
@@ -84,7 +85,7 @@ async def test_handing_back_costs_no_attempt(ledger):
 async def test_a_retry_waits_for_its_backoff_and_stops_at_max_attempts(ledger):
     await ledger.create(spec("flaky", max_attempts=2), detach=True)
     await ledger.finish((await ledger.claim())[0], "failed", error="no", feedback="It said no.")
-    ((seconds, _),) = await ledger.read(claims.due, (), ["default"], 5)
+    ((seconds, _),) = await ledger.read(claims.due, (), [Route("default")], 5)
     assert 10 <= seconds <= 12.5 and await ledger.claim() == []
     ledger.now += 13
     (again,) = await ledger.claim()
@@ -134,6 +135,6 @@ async def test_a_queue_shows_only_its_own_runs_and_a_served_run_goes_to_the_back
         ledger.now += 1
     await ledger.create(spec("x"), run="a4")
     await ledger.claim(1)
-    assert [run for _, run in await ledger.read(claims.due, (), ["default"], 9)] == ["a2", "a1"]
+    assert [run for _, run in await ledger.read(claims.due, (), [Route("default")], 9)] == ["a2", "a1"]
     assert (await ledger.result("a2")).notice is None
     assert "relevo worker --queue gpu" in (await ledger.result("a3")).notice

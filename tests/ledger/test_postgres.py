@@ -6,6 +6,7 @@ import pytest
 from support.ledger import LEASE, RUN, request, spec, worker
 
 from relevo.domain.errors import LedgerError
+from relevo.domain.routes import Route
 from relevo.ledger import claims, jobs, open_store, runs, workers
 from relevo.ledger.stores import postgres_connection, postgres_queue
 from relevo.ledger.stores.postgres_connection import Connection
@@ -20,7 +21,19 @@ async def waiting_jobs(ledger):
 
 
 async def take(ledger, queue="default", most=8):
-    claimed, _ = await ledger.write(jobs.take, worker(queue=queue), most)
+    """Use up the queue's due jobs, as a manager would. Returns their claims."""
+    sql = (
+        "DELETE FROM pgqueuer WHERE id = (SELECT MIN(id) FROM pgqueuer WHERE entrypoint = $1 AND execute_after < now())"
+        " RETURNING id"
+    )
+
+    async def one(tx):
+        job = await tx.one(sql, f"queue {queue}")
+        return job and [await jobs.claim(tx, RUN, job[0], worker(queue=queue))]
+
+    claimed = []
+    while len(claimed) < most and (found := await ledger.write(one)):
+        claimed += filter(None, found)
     return claimed
 
 
@@ -52,14 +65,29 @@ async def test_a_stale_job_does_nothing(ledger):
     assert len(await take(ledger, "gpu")) == 1
 
 
-async def test_the_sweep_offers_again_what_lost_its_job(ledger, monkeypatch):
-    monkeypatch.setattr(jobs, "SWEEP_SECONDS", 0)
+async def test_a_job_names_one_claim(ledger):
+    await ledger.create(spec("a"), spec("b"), detach=True)
+    claim = await ledger.write(jobs.claim, RUN, 1, worker())
+    assert await ledger.write(jobs.claim, RUN, 1, worker("other")) is None
+    assert await ledger.read(jobs.holder, RUN, 1) == "w"
+    await ledger.write(claims.hand_back, RUN, claim.task, claim.number)
+    await ledger.claim()
+    assert await ledger.read(jobs.holder, RUN, 1) is None
+
+
+async def test_the_sweep_offers_again_what_lost_its_job(ledger):
     await ledger.create(spec("a"), detach=True)
     await ledger.write(lambda tx: tx.execute("TRUNCATE pgqueuer"))
-    await take(ledger)  # schedules the sweep
-    monkeypatch.undo()
-    await take(ledger)  # sweeps
+    await ledger.write(jobs.sweep)
     assert [claim.task for claim in await take(ledger)] == ["a"]
+
+
+async def test_the_sweep_drops_the_jobs_of_ended_runs(ledger):
+    await ledger.create(spec("a"), detach=True)
+    await ledger.create(spec("a"), run="b1", detach=True, queue="gpu")
+    await ledger.write(runs.cancel, "b1")
+    await ledger.write(jobs.sweep)
+    assert await waiting_jobs(ledger) == [("queue default", False)]
 
 
 async def test_all_tables_are_in_a_schema_of_their_own_whatever_the_environment_says(
@@ -67,7 +95,7 @@ async def test_all_tables_are_in_a_schema_of_their_own_whatever_the_environment_
 ):
     monkeypatch.setenv("PREFIX", "/usr/local")
     monkeypatch.setenv("PGQUEUER_SCHEMA", "theirs")
-    postgres_queue._builders.cache_clear()
+    postgres_queue.builders.cache_clear()
     postgres.sql("CREATE TABLE tasks (mine TEXT)", database_url)
     await (await open_store(tmp_path, database_url)).close()
     sql = "SELECT schemaname, relname FROM pg_stat_user_tables WHERE schemaname != 'relevo'"
@@ -138,7 +166,7 @@ async def test_an_outage_is_named_loses_no_write_and_starts_every_lease_again(le
     try:
         finishing = asyncio.create_task(ledger.finish(first))
         with pytest.raises(LedgerError, match=f"{postgres.port}/test_.*refused. Check that its server is running"):
-            await other.read(claims.due, (), ["default"], 1)
+            await other.read(claims.due, (), [Route("default")], 1)
         ledger.now += LEASE * 10
     finally:
         postgres.start()

@@ -8,6 +8,7 @@ from relevo.domain.lifecycle import Awaited, RunStatus, TaskStatus
 from relevo.domain.options import Limits
 from relevo.domain.outages import Wait
 from relevo.domain.reasons import Cause, Limit, LimitName, Reason
+from relevo.domain.routes import Refusal
 from relevo.domain.usage import Usage
 
 
@@ -156,6 +157,7 @@ class WorkerInfo(Struct, frozen=True):
     queues: tuple[str, ...]  # none for a process that works on its own runs alone
     slots: int
     lease_seconds: float
+    refusals: tuple[Refusal, ...] = ()
 
 
 def plain(value: object) -> Any:

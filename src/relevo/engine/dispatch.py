@@ -1,14 +1,15 @@
 """The ledger decides what runs. A dispatcher only tells a worker where to look."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 from relevo.domain.errors import NotFoundError
 from relevo.domain.results import WorkerInfo
+from relevo.domain.routes import Route
 from relevo.domain.runs import Claim
 from relevo.ledger import Store, claims
-from relevo.ledger.store import JOBS, WORK, wait_for
+from relevo.ledger.store import WORK, T, wait_for
 
 IDLE_SECONDS = 2
 RUNS_AT_ONCE = 4  # agents that start together stay in step, and then all wait for one another at every turn
@@ -20,12 +21,17 @@ class Slots(Protocol):
     store: Store
     info: WorkerInfo
     runs: set[str]  # its own, apart from those of its queues
+    routes: frozenset[Route]  # what it can take from them
     taking: asyncio.Lock
 
     @property
     def free_slots(self) -> int: ...
 
-    def begin(self, claimed: Sequence[Claim]) -> None: ...
+    def begin(self, claimed: Sequence[Claim]) -> list[asyncio.Task[None]]: ...
+
+    async def sweep(self) -> None: ...
+
+    async def persist(self, step: Callable[[], Awaitable[T]]) -> T | None: ...
 
 
 async def watch_ledger(worker: Slots) -> None:
@@ -35,26 +41,10 @@ async def watch_ledger(worker: Slots) -> None:
         work, pause = store.changes.watch(WORK), float(IDLE_SECONDS)
         async with worker.taking:
             if worker.free_slots:
-                due = await store.read(claims.due, frozenset(worker.runs), worker.info.queues, worker.free_slots)
+                due = await store.read(claims.due, frozenset(worker.runs), worker.routes, worker.free_slots)
                 pause = min([pause, *(seconds for seconds, _ in due)])
                 await _share_slots(worker, [run for seconds, run in due if seconds <= 0][: worker.free_slots])
         await wait_for(work, max(pause, 0.001))
-
-
-async def follow_jobs(worker: Slots) -> None:
-    """A queue's dispatcher on PostgreSQL: take PGQueuer's jobs, and sleep until it says that there is a new one."""
-    from relevo.ledger import jobs
-
-    store = worker.store
-    await store.write(jobs.upgrade)
-    while True:
-        offered, pause = store.changes.watch(JOBS), float(IDLE_SECONDS)
-        async with worker.taking:
-            if worker.free_slots:
-                claimed, pause = await store.write(jobs.take, worker.info, worker.free_slots)
-                worker.begin(claimed)
-        if pause > 0:
-            await wait_for(offered, min(pause, IDLE_SECONDS))
 
 
 async def _share_slots(worker: Slots, runs: list[str]) -> None:

@@ -34,7 +34,7 @@ class Heartbeat:
     def __init__(
         self, settings: Settings, store: Store, worker: WorkerInfo, on_fault: Callable[[Exception], object]
     ) -> None:
-        self._settings, self._store, self._worker, self._on_fault = settings, store, worker, on_fault
+        self._settings, self._store, self.worker, self._on_fault = settings, store, worker, on_fault
         self._pause = worker.lease_seconds / BEATS_PER_LEASE
         lock = workers.lock_file(settings.home, worker.id)
         try:
@@ -46,6 +46,7 @@ class Heartbeat:
             raise LedgerError(
                 f"{lock.parent} cannot be written: {error.strerror}. Check the disk, or set RELEVO_HOME."
             ) from None
+        self._folder, self._dead = lock.parent, set[str]()
         self._kept = time.monotonic()  # when `keep` last beat
         self._leaving, self._writing = threading.Event(), threading.Lock()
         self._renew_here(self._kept)
@@ -64,6 +65,11 @@ class Heartbeat:
     def has_died(self, worker: str) -> bool:
         """Whether that worker ran on this machine and its process is gone."""
         return workers.lives_here(self._settings.home, worker) is False
+
+    def sees_new_death(self) -> bool:
+        """Whether a worker of this machine has died since this was last asked."""
+        known, self._dead = self._dead, {lock.name for lock in self._folder.glob("*") if self.has_died(lock.name)}
+        return not self._dead <= known
 
     def has_only_slept(self, worker: str) -> bool:
         """Whether that worker's lease would hold, had this machine not slept."""
@@ -84,13 +90,13 @@ class Heartbeat:
 
     async def _beat(self, store: Store) -> None:
         began = time.monotonic()
-        await store.write(workers.beat, self._worker)
+        await store.write(workers.beat, self.worker)
         self._renew_here(began)
 
     def _renew_here(self, began: float) -> None:
         with self._writing, suppress(OSError):  # the ledger reports a full disk
             if not self._leaving.is_set():  # after which the descriptor may be another file's
-                os.pwrite(self._lock, _LOCAL_LEASE.pack(began, began + self._worker.lease_seconds), 0)
+                os.pwrite(self._lock, _LOCAL_LEASE.pack(began, began + self.worker.lease_seconds), 0)
 
     @property
     def _needs_stand_in(self) -> bool:

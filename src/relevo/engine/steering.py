@@ -6,12 +6,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from relevo.domain.errors import UsageError
+from relevo.domain.routes import Checkout, Place
 from relevo.domain.runs import Request
 from relevo.domain.text import clean
-from relevo.engine import limits
+from relevo.domain.threads import in_thread
+from relevo.engine import limits, routing
 from relevo.engine.runtime import Runtime
 from relevo.engine.submit import MOST_TEXT
-from relevo.ledger import runs, views
+from relevo.ledger import routes, runs, views
 from relevo.ledger.store import Tx
 from relevo.settings import amended
 from relevo.task.site import Site
@@ -22,12 +24,24 @@ async def reopen(
     runtime: Runtime, run: str, changes: Mapping[str, object], *, retry: bool, task: str | None, detach: bool
 ) -> None:
     request, site = await _amended(runtime, run, changes, here=not detach)
+    place = await _place(runtime, run, request, detach)
 
     async def write(tx: Tx) -> None:
-        await runs.reopen(tx, run, request, retry=retry, task=task, detach=detach, roles=site.roles)
+        await runs.reopen(tx, run, request, retry=retry, task=task, detach=detach, roles=site.roles, place=place)
         await limits.hold_for_root(tx, run, request)
 
     await runtime.store.write(write)
+
+
+async def _place(runtime: Runtime, run: str, request: Request, detach: bool) -> Place | None:
+    """A run gets its place when it first goes to workers. This process may work on it if it has that one's objects."""
+    place = await runtime.store.read(routes.place_of, run)
+    if detach:
+        root = Path(request.workspace) if request.workspace else None
+        return place or await in_thread(routing.checkout_at, runtime, root)
+    if isinstance(place, Checkout) and (why := await in_thread(routing.lacks_objects, runtime, place)):
+        raise UsageError(f"This process cannot work on {place}: {why}. Go on where the run began, or add --detach.")
+    return place
 
 
 async def _amended(runtime: Runtime, run: str, changes: Mapping[str, object], *, here: bool) -> tuple[Request, Site]:

@@ -17,7 +17,7 @@ from relevo.domain.plan import OWN_AGENT, TaskSpec
 from relevo.domain.results import plain
 from relevo.domain.runs import Request
 from relevo.domain.text import clean, line
-from relevo.engine import attachments, limits
+from relevo.engine import attachments, limits, routing
 from relevo.engine.caller import Caller
 from relevo.engine.courier import digest
 from relevo.engine.runtime import Runtime
@@ -88,10 +88,19 @@ async def submit(
     if session := session and await runtime.store.read(views.resolve_session, session, root):
         request = await limits.in_session(runtime, request, session)
     new = secrets.token_hex(6)
+    place = await in_thread(routing.checkout_at, runtime, root) if detach else None
 
     async def create(tx: Tx) -> str:
         run = await runs.create(
-            tx, new, request, tasks, fingerprint=fingerprint.hexdigest(), session=session, key=key, detach=detach
+            tx,
+            new,
+            request,
+            tasks,
+            fingerprint=fingerprint.hexdigest(),
+            session=session,
+            key=key,
+            detach=detach,
+            place=place,
         )
         for address, data in images.items() if run == new else ():
             await artifacts.put(tx, run, address, data)

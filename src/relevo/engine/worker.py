@@ -13,19 +13,23 @@ from dataclasses import dataclass
 from functools import partial
 from traceback import format_exception
 
+from msgspec.structs import replace
+
 from relevo.domain.errors import LeaseLost, LedgerError, NotFoundError, Pending, RelevoError, Stopping, UnreadableRow
 from relevo.domain.results import WorkerInfo
+from relevo.domain.routes import Route
 from relevo.domain.runs import Claim, Outcome
 from relevo.domain.secrets import Secrets
 from relevo.domain.text import line
 from relevo.engine.attempt import attempt
-from relevo.engine.dispatch import follow_jobs, watch_ledger
+from relevo.engine.dispatch import IDLE_SECONDS, watch_ledger
 from relevo.engine.heartbeat import Heartbeat
 from relevo.engine.retention import keep_house
+from relevo.engine.routing import Router
 from relevo.engine.runtime import Runtime
 from relevo.ledger import claims, workers
 from relevo.ledger.artifacts import TRACEBACK
-from relevo.ledger.store import JOBS, REVOKED, WORK, outlasts_outages, wait_for
+from relevo.ledger.store import JOBS, REVOKED, ROUTES, WORK, T, outlasts_outages, wait_for
 from relevo.task.journal import Journal
 
 SWEEP_SECONDS = 0.5
@@ -59,6 +63,7 @@ class Worker:
         name = f"{host}-{os.getpid()}-{secrets.token_hex(2)}"
         self.info = WorkerInfo(name, tuple(queues), slots, runtime.settings.lease_seconds)
         self.store, self.runs = runtime.store, set[str]()
+        self.routes = frozenset(map(Route, queues))
         self.failure: RelevoError | None = None  # a worker with no queue has a caller to tell
         self.crashed = asyncio.Event()  # a fault of ours has stopped it for good; `failure` tells which
         loop = asyncio.get_running_loop()
@@ -66,6 +71,7 @@ class Worker:
         self._heartbeat = Heartbeat(
             runtime.settings, self.store, self.info, lambda fault: loop.call_soon_threadsafe(self._crash, fault)
         )
+        self._has_jobs = bool(queues and runtime.settings.database_url)  # PGQueuer runs it
         self._held: dict[Key, _Held] = {}
         self._in_slots: set[Key] = set()  # those of them that do more than check or merge
         self.taking = asyncio.Lock()  # held from asking for claims until they have begun
@@ -79,7 +85,6 @@ class Worker:
         return 0 if self._draining else self.info.slots - len(self._in_slots)
 
     async def start(self) -> None:
-        dispatch = follow_jobs if self.info.queues and self._runtime.settings.database_url else watch_ledger
         try:
             if self.info.queues:
                 await self.store.write(workers.beat, self.info)
@@ -88,8 +93,10 @@ class Worker:
             self._report(error)
         if self.info.queues and self._runtime.settings.notify:
             self._runtime.courier.start()
-        loops = dispatch, Worker._beat, Worker._supervise, Worker._stop_revoked, Worker._keep_house
-        self._loops = [asyncio.create_task(self._persist(loop)) for loop in loops]
+        loops = [self._dispatch, self._heartbeat.keep, self._supervise, self._stop_revoked, self._keep_house]
+        if self.info.queues:
+            loops.append(self._follow_routes)
+        self._loops = [asyncio.create_task(self.persist(loop)) for loop in loops]
 
     async def until(self, stop: asyncio.Event) -> None:
         """Wait for `stop`. Raises if a fault stops the worker first."""
@@ -107,7 +114,9 @@ class Worker:
         self.failure = None
         self.store.changes.announce([WORK])
 
-    def begin(self, claimed: Sequence[Claim]) -> None:
+    def begin(self, claimed: Sequence[Claim]) -> list[asyncio.Task[None]]:
+        """Start work on the claims. Each task that is returned ends with its claim."""
+        begun = []
         for claim in claimed:
             context, journal = self._runtime.caller(claim.run).context.copy(), Journal(self.store, claim, self._secrets)
             context.run(outlasts_outages.set, bool(self.info.queues))
@@ -116,6 +125,8 @@ class Worker:
             self._held[_key(claim)] = held
             self._in_slots.add(_key(claim))
             journal.on_leaving_slot = partial(self._free_slot, _key(claim))
+            begun.append(held.whole)
+        return begun
 
     async def let_go(self, run: str | None = None, *, cut: bool = False) -> None:
         """Hand back one run's tasks, or all: once their calls in flight have finished or, with `cut`, at once."""
@@ -244,8 +255,26 @@ class Worker:
         except Exception:  # noqa: BLE001
             self._crash(fault)
 
-    async def _beat(self) -> None:
-        await self._heartbeat.keep()
+    async def _dispatch(self) -> None:
+        if self._has_jobs:
+            from relevo.engine.job_manager import JobManager  # slow to import
+
+            await JobManager(self).run()
+        else:
+            await watch_ledger(self)
+
+    async def _follow_routes(self) -> None:
+        router = Router(self._runtime, self.info.queues)
+        while True:
+            changed = self.store.changes.watch(ROUTES)
+            routes, refusals = await router.look()
+            if routes != self.routes:
+                self.routes = routes
+                self.store.changes.announce([WORK, JOBS])
+            if refusals != self.info.refusals:
+                self.info = self._heartbeat.worker = replace(self.info, refusals=refusals)
+                await self.store.write(workers.beat, self.info)
+            await wait_for(changed, IDLE_SECONDS)
 
     async def _keep_house(self) -> None:
         while True:
@@ -264,7 +293,9 @@ class Worker:
     async def _supervise(self) -> None:
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
-            await self.sweep()
+            # PGQueuer schedules the fleet's sweeps, but only this machine sees a death before the lease ends.
+            if not self._has_jobs or self._heartbeat.sees_new_death():
+                await self.sweep()
             if await self._orphans():
                 async with self.taking:  # it may only have been a claim on its way
                     orphans = await self._orphans()
@@ -277,17 +308,18 @@ class Worker:
         in_hand = set(self._held)
         return await self.store.read(workers.held, self.info.id) - in_hand
 
-    async def _persist(self, loop: Callable[["Worker"], Awaitable[None]]) -> None:
+    async def persist(self, step: Callable[[], Awaitable[T]]) -> T | None:
+        """Try `step` until the ledger lets it through. Any other fault stops the worker, and gives None."""
         pause = 0.1
         while True:
             began = time.monotonic()
             try:
-                await loop(self)
+                return await step()
             except LedgerError as error:
                 self._report(error)
             except Exception as fault:  # noqa: BLE001 - a worker with a dead loop would only look alive
                 self._crash(fault)
-                return
+                return None
             pause = 0.1 if time.monotonic() - began > 60 else min(pause * 2, MOST_BACKOFF_SECONDS)
             await asyncio.sleep(pause)
 

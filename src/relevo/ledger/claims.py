@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import msgspec
@@ -11,8 +11,9 @@ from relevo.domain.errors import UnreadableRow
 from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.reasons import Reason
 from relevo.domain.results import WorkerInfo
+from relevo.domain.routes import Route
 from relevo.domain.runs import Claim, Note, Outcome
-from relevo.ledger import graph, outages, workers
+from relevo.ledger import graph, outages, routes, workers
 from relevo.ledger.rows import TaskRow, or_else, read_outcome, read_spec, to_json
 from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun, fenced, locked
 from relevo.ledger.store import REVOKED, Row, Tx
@@ -23,17 +24,17 @@ MAX_BACKOFF_SECONDS = 60
 MOST_FREE_CONFLICTS = 20  # or a file that a program keeps rewriting would use up the budget
 
 
-async def due(tx: Tx, runs: Collection[str], queues: Sequence[str], most: int) -> list[tuple[float, str]]:
-    """The given runs and those of `queues` that have a task to claim, soonest first, with the seconds until then."""
+async def due(tx: Tx, runs: Collection[str], served: Collection[Route], most: int) -> list[tuple[float, str]]:
+    """The given runs and those of `served` that have a task to claim, soonest first, with the seconds until then."""
     rows: list[Row] = []
     if len(runs) > FEW_RUNS:
         rows += [row for row in await tx.all("SELECT due, id FROM runs WHERE due IS NOT NULL") if row[1] in runs]
     else:
         for run in runs:
             rows += await tx.all("SELECT due, id FROM runs WHERE id = $1 AND due IS NOT NULL", run)
-    for queue in queues:
-        sql = "SELECT due, id FROM runs WHERE queue = $1 AND due IS NOT NULL ORDER BY due LIMIT $2"
-        rows += await tx.all(sql, queue, most)
+    for route in served:
+        sql = "SELECT due, id FROM runs WHERE queue = $1 AND place = $2 AND due IS NOT NULL ORDER BY due LIMIT $3"
+        rows += await tx.all(sql, route.queue, routes.stored(route.place), most)
     return sorted({(when - tx.now, run) for when, run in rows})
 
 

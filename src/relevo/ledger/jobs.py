@@ -1,60 +1,39 @@
-"""Delivery on PGQueuer. A job says "this run has a task to claim"; the ledger decides which, and whether.
+"""What PGQueuer's jobs mean to the ledger.
 
-A job is enqueued in the commit that makes a task claimable, and is dequeued and acknowledged in the commit that
-claims it. A run remembers its latest job, so an older one does nothing.
+A run with a task to claim has one waiting job: its offer. The commit that picks that job turns it into one claim,
+and makes the run's next offer. The job then stays in flight until its claim ends, and never names another.
 """
 
-import uuid
 from contextlib import suppress
-from datetime import timedelta
-
-from pgqueuer import Queries
-from pgqueuer.domain.types import QueueEntrypoint, QueueManagerId
-from pgqueuer.ports.repository import EntrypointExecutionParameter
 
 from relevo.domain.errors import NotFoundError
 from relevo.domain.results import WorkerInfo
 from relevo.domain.runs import Claim
 from relevo.ledger import claims
 from relevo.ledger.store import Tx
-from relevo.ledger.stores import postgres_queue
-from relevo.ledger.stores.postgres_transaction import Transaction
-
-SWEEP = QueueEntrypoint("sweep")
-SWEEP_SECONDS = 5
-_MANAGER = QueueManagerId(uuid.uuid4())
+from relevo.ledger.views import shown_state
 
 
-async def upgrade(tx: Tx) -> None:
-    """Bring the queue's tables up to the installed release of PGQueuer."""
-    await tx.serialize("install")
-    for statement in (await _queries(tx).plan_upgrade()).statements:
-        await tx.execute(statement)
-
-
-async def take(tx: Tx, worker: WorkerInfo, most: int) -> tuple[list[Claim], float]:
-    """Act on the next job of the worker's queues. Returns the claims, and the seconds until it should look again."""
-    queries, entrypoints = _queries(tx), [SWEEP, *map(postgres_queue.entrypoint, worker.queues)]
-    unlimited = dict.fromkeys(entrypoints, EntrypointExecutionParameter(concurrency_limit=0))
-    found = await queries.dequeue(1, unlimited, _MANAGER, None, timedelta(seconds=worker.lease_seconds))
-    if not found:
-        wait = await queries.next_deferred_eta(entrypoints) or await _schedule_sweep(tx)
-        return [], wait.total_seconds()
-    (job,) = found
-    await queries.log_jobs([(job, "successful", None)])
-    if job.payload is None:
-        await _sweep(tx)
-        return [], 0
+async def claim(tx: Tx, run_id: str, job: int, worker: WorkerInfo) -> Claim | None:
+    """Claim the run's next task, if the job is its offer. An older or a redelivered job claims nothing."""
     with suppress(NotFoundError):  # gc has removed the run
-        async with claims.to_claim_from(tx, job.payload.decode()) as run:
-            if run and run.row.job == job.id:
+        async with claims.to_claim_from(tx, run_id) as run:
+            if run and run.row.job == job:
                 run.row.job = None
-                return await claims.claim_from(run, worker, most), 0
-    return [], 0
+                for claimed in await claims.claim_from(run, worker, 1):
+                    (await run.task(claimed.task)).state.job = job
+                    return claimed
+    return None
 
 
-async def _sweep(tx: Tx) -> None:
-    """Offer again each run that has a task to claim and no job. PGQueuer hands this to one worker of the fleet."""
+async def holder(tx: Tx, run: str, job: int) -> str | None:
+    """The worker whose claim the job names, while that claim lasts."""
+    rows = await tx.all("SELECT worker, state FROM tasks WHERE worker IS NOT NULL AND run = $1", run)
+    return next((worker for worker, state in rows if shown_state(state).job == job), None)
+
+
+async def sweep(tx: Tx) -> None:
+    """Offer again each run whose job is gone, and drop the jobs of ended runs, which no worker may ever ask for."""
     for (run_id,) in await tx.all(
         "SELECT id FROM runs WHERE queue IS NOT NULL AND due IS NOT NULL"
         " AND NOT EXISTS (SELECT FROM pgqueuer WHERE pgqueuer.id = runs.offer) FOR UPDATE SKIP LOCKED"
@@ -62,16 +41,8 @@ async def _sweep(tx: Tx) -> None:
         async with claims.to_claim_from(tx, run_id) as run:
             if run:
                 run.row.job = None
+    await tx.execute(
+        "DELETE FROM pgqueuer WHERE id IN (SELECT id FROM pgqueuer WHERE NOT EXISTS"
+        " (SELECT FROM runs WHERE runs.id = encode(payload, 'escape') AND ended IS NULL) FOR UPDATE SKIP LOCKED)"
+    )
     await tx.execute("DELETE FROM pgqueuer_log")  # the ledger's events are the record
-    await _schedule_sweep(tx)
-
-
-async def _schedule_sweep(tx: Tx) -> timedelta:
-    wait = timedelta(seconds=SWEEP_SECONDS)
-    await _queries(tx).enqueue(SWEEP, None, priority=1, execute_after=wait, dedupe_key=SWEEP, on_conflict="skip")
-    return wait
-
-
-def _queries(tx: Tx) -> Queries:
-    assert isinstance(tx, Transaction)
-    return postgres_queue.queries(tx.driver)

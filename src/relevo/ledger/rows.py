@@ -15,6 +15,7 @@ from relevo.domain.outages import Wait
 from relevo.domain.plan import TaskSpec
 from relevo.domain.reasons import Limit, Reason
 from relevo.domain.results import Event
+from relevo.domain.routes import Place
 from relevo.domain.runs import Note, Outcome, Request
 from relevo.domain.text import line
 from relevo.domain.usage import Usage
@@ -91,6 +92,7 @@ class TaskState(Struct, omit_defaults=True):
     failures: int = 0
     lost: int = 0  # leases lost since it last made progress
     in_slot: bool = False
+    job: int | None = None  # PGQueuer's, which names its present claim
     messages: int = 0
     notes: tuple[Note, ...] = ()
     told: bool = False  # a note came after its latest claim began
@@ -128,6 +130,7 @@ class RunRow(Struct):
     due: float | None
     job: int | None
     state: RunState
+    place: str  # as `routes.stored` gives it
 
 
 def reader(kind: type[T], what: str) -> Callable[[str | bytes], T]:
@@ -146,6 +149,7 @@ def reader(kind: type[T], what: str) -> Callable[[str | bytes], T]:
 read_run_state = reader(RunState, "state of the run")
 read_task_state = reader(TaskState, "state of the task")
 read_request = reader(Request, "request")
+read_place = reader(Place, "place of the run")
 read_spec = reader(TaskSpec, "task")
 read_outcome = reader(Outcome, "outcome")
 

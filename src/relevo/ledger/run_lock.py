@@ -109,7 +109,7 @@ class LockedRun:
         task.status, task.retry_at, self._moved = status, None, True
         task.state.waits_for = task.state.wait = None
         if status != "running":
-            task.worker = None
+            task.worker = task.state.job = None
         self._unsaved[task.name] = task
         if task.name == self.state.merger:
             self.state.merger_ready = status == "ready"
@@ -263,10 +263,11 @@ class LockedRun:
     async def _offer(self) -> None:
         """A run that workers can claim from has one job, which comes no later than the run is due."""
         row, before = self.row, self._before
+        is_rerouted = (row.queue, row.place) != (before.queue, before.place)
         if row.queue is None or row.due is None:
             row.job = None
-        elif row.job is None or row.queue != before.queue or row.due < (before.due or 0):
-            row.job = await self.tx.offer(row.queue, self.id, max(0, row.due - self.tx.now))
+        elif row.job is None or is_rerouted or row.due < (before.due or 0):
+            row.job = await self.tx.offer(row.queue, row.place, self.id, max(0, row.due - self.tx.now))
 
     async def save(self) -> None:
         tx, row, before = self.tx, self.row, self._before
@@ -306,10 +307,11 @@ def _stored_state(task: TaskRow) -> str | None:
 
 @asynccontextmanager
 async def locked(tx: Tx, run_id: str) -> AsyncIterator[LockedRun]:
-    row = await tx.one("SELECT session, status, queue, due, offer, state FROM runs WHERE id = $1 FOR UPDATE", run_id)
+    sql = "SELECT session, status, queue, due, offer, state, place FROM runs WHERE id = $1 FOR UPDATE"
+    row = await tx.one(sql, run_id)
     if row is None:
         raise no_such_run(run_id)
-    run = LockedRun(tx, RunRow(run_id, row[0], row[1], row[2], row[3], row[4], read_run_state(row[5])))
+    run = LockedRun(tx, RunRow(run_id, row[0], row[1], row[2], row[3], row[4], read_run_state(row[5]), row[6]))
     if run.state.shared and run.row.status not in RUN_ENDED:
         await ceilings.apply_to(tx, run.state)
     yield run

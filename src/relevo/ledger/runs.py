@@ -10,11 +10,12 @@ from relevo.domain.options import Limits, Options
 from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.reasons import Limit, Reason
 from relevo.domain.roles import Role
+from relevo.domain.routes import Place
 from relevo.domain.runs import Note, Outcome, Request
-from relevo.ledger import budget, ceilings, changes, graph, views, workers
+from relevo.ledger import budget, ceilings, changes, graph, routes, views, workers
 from relevo.ledger.rows import RunState, TaskRow, or_else, read_outcome, read_spec, to_json
 from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun, locked
-from relevo.ledger.store import Tx
+from relevo.ledger.store import ROUTES, Tx
 
 
 async def create(
@@ -27,6 +28,7 @@ async def create(
     session: str | None = None,
     key: str | None = None,
     detach: bool = False,
+    place: Place | None = None,
 ) -> str:
     """Record a run and return its id, or that of the run which has `key`. A session takes its first run's id."""
     if key is not None and (earlier := await _with_key(tx, key, fingerprint)):
@@ -47,6 +49,7 @@ async def create(
     async with locked(tx, run_id) as run:
         await _set_limits(run, request)
         run.event("run-queued")
+        await _route(run, place)
         await graph.add(run, [TaskSpec(name=ROOT, output_schema=request.output_schema), *plan], None)
         await graph.release(run, [spec.name for spec in plan])
         await _start_root(run)
@@ -62,6 +65,7 @@ async def reopen(
     task: str | None = None,
     detach: bool = False,
     roles: Mapping[str, Role] = {},
+    place: Place | None = None,
 ) -> None:
     """Go on with a run: with its partial tasks, and on a `retry` its failed and cancelled ones, or only `task`."""
     session = await views.session_of(tx, run_id)
@@ -79,6 +83,7 @@ async def reopen(
         same_limits = options == before.options and not has_more
         if detach:
             run.row.queue = options.queue
+        await _route(run, place)
         if task is not None and (status := (await run.task(task)).status) not in TASK_MISSING:
             raise UsageError(f"Task {task} is {status}: only a task that ended without success can be retried.")
         if run.row.status == "complete" or (run.row.status in ("aborted", "cancelled") and not retry):
@@ -211,6 +216,15 @@ async def _start_root(run: LockedRun) -> None:
     root = await run.task(ROOT)
     if root.status == "pending":
         await run.wait(root, await graph.awaits(run, root))
+
+
+async def _route(run: LockedRun, place: Place | None) -> None:
+    """A run keeps the first place that it is given, since its work is there."""
+    if place and not run.row.place:
+        run.row.place = routes.stored(place)
+        await run.tx.execute("UPDATE runs SET place = $2 WHERE id = $1", run.id, run.row.place)
+    if run.row.place:
+        run.tx.topics.add(ROUTES)
 
 
 async def _with_key(tx: Tx, key: str, fingerprint: str) -> str | None:

@@ -20,6 +20,7 @@ FREED = "freed"  # a write lock was released
 NOTICES = "notices"  # the outbox has a new one
 SHARED_ROOM = "shared room"  # a run has given back some of a ceiling that it shares
 JOBS = "jobs"  # PGQueuer has a new job
+ROUTES = "routes"  # a run with a place was handed to workers
 
 PATIENCE_SECONDS = 60  # with a ledger that is away or busy
 # Set by a queue's worker for its tasks: nobody is there to tell, and giving up would lose a reply that is paid for.
@@ -69,8 +70,8 @@ class Tx(Protocol):
     async def take_long(self) -> None:
         """Lift the time limits that catch a frozen process, for a migration."""
 
-    async def offer(self, queue: str, run: str, seconds: float) -> int | None:
-        """Have one of the queue's workers look at the run after `seconds`. Returns the job, if the store has jobs."""
+    async def offer(self, queue: str, place: str, run: str, seconds: float) -> int | None:
+        """Have a worker of that route look at the run after `seconds`. Returns the job, if the store has jobs."""
 
 
 class Changes:

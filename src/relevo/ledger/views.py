@@ -18,7 +18,7 @@ from relevo.domain.results import Event, Result, Session, TaskResult
 from relevo.domain.runs import Outcome, Request
 from relevo.domain.usage import Usage
 from relevo.domain.verdict import Part
-from relevo.ledger import changes, questions, workers
+from relevo.ledger import changes, questions, routes
 from relevo.ledger.rows import (
     RunState,
     TaskState,
@@ -212,9 +212,7 @@ async def _unserved(tx: Tx, run: str, queue: str | None) -> str | None:
         sql = "SELECT 1 FROM tasks t JOIN workers w ON w.id = t.worker WHERE t.run = $1 AND w.expires > $2"
         working = await tx.one(sql + " AND t.worker IS NOT NULL LIMIT 1", run, tx.now)
         return None if working else f"No process is working on this run now. If it was stopped: relevo resume {run}"
-    if any(queue in worker.queues for worker in await workers.live(tx)):
-        return None
-    return f"No live worker serves the queue {queue!r}. Start one with: relevo worker --queue {queue}"
+    return await routes.unserved(tx, run, queue)
 
 
 async def _run_row(tx: Tx, sql: str, run: str) -> Row:

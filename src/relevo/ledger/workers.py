@@ -13,7 +13,7 @@ from relevo.ledger.store import Tx
 async def beat(tx: Tx, worker: WorkerInfo) -> None:
     await tx.execute(
         "INSERT INTO workers (id, seen, expires, body) VALUES ($1, $2, $3, $4)"
-        " ON CONFLICT (id) DO UPDATE SET seen = $2, expires = $3 WHERE workers.seen < $2",
+        " ON CONFLICT (id) DO UPDATE SET seen = $2, expires = $3, body = $4 WHERE workers.seen < $2",
         *(worker.id, tx.now, tx.now + worker.lease_seconds, to_json(worker)),
     )
 

@@ -5,7 +5,7 @@ import logging
 import random
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Concatenate, Self
 from urllib.parse import urlsplit
@@ -73,10 +73,14 @@ class PostgresStore:
         return self._failing is not None
 
     async def write(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._shielded(lambda tx: work(tx, *args, **kwargs), writes=True)
+        return await self._shielded(self._transact(lambda tx: work(tx, *args, **kwargs), writes=True))
 
     async def read(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._shielded(lambda tx: work(tx, *args, **kwargs), writes=False)
+        return await self._shielded(self._transact(lambda tx: work(tx, *args, **kwargs), writes=False))
+
+    async def statement(self, work: Callable[["asyncpg.Connection[Any]"], Awaitable[T]]) -> T:
+        """Run one statement, with no transaction around it. Unlike a write, it may happen twice."""
+        return await self._shielded(self._alone(work))
 
     async def tidy(self) -> None:
         """The server's autovacuum sees to it."""
@@ -91,12 +95,23 @@ class PostgresStore:
         await asyncio.gather(*left, return_exceptions=True)
         await self._pool.close()
 
-    async def _shielded(self, work: Callable[[Tx], Awaitable[T]], *, writes: bool) -> T:
-        task = asyncio.create_task(self._transact(work, writes))
+    async def _shielded(self, work: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # its caller may be gone
         return await asyncio.shield(task)
+
+    async def _alone(self, work: Callable[["asyncpg.Connection[Any]"], Awaitable[T]]) -> T:
+        pause = FIRST_BACKOFF_SECONDS
+        while True:
+            try:
+                async with self._pool.connection() as connection:
+                    return await work(connection.driver)
+            except FAILURES as error:
+                self._bear(error, pause)
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, MOST_BACKOFF_SECONDS)
 
     async def _transact(self, work: Callable[[Tx], Awaitable[T]], writes: bool) -> T:
         unconfirmed: tuple[Connection, T] | None = None

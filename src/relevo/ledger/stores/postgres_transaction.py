@@ -71,10 +71,10 @@ class Transaction:
             " SET LOCAL application_name = 'relevo migration'"  # which `end_stalled` spares
         )
 
-    async def offer(self, queue: str, run: str, seconds: float) -> int | None:
+    async def offer(self, queue: str, place: str, run: str, seconds: float) -> int | None:
         from relevo.ledger.stores import postgres_queue
 
-        return await postgres_queue.offer(self.driver, queue, run, seconds)
+        return await postgres_queue.offer(self.driver, queue, place, run, seconds)
 
     def _after(self, sql: str) -> None:
         if "FOR UPDATE" in sql:  # it may have waited

@@ -115,7 +115,7 @@ class Transaction:
     async def take_long(self) -> None:
         """Nothing here has a time limit."""
 
-    async def offer(self, queue: str, run: str, seconds: float) -> int | None:
+    async def offer(self, queue: str, place: str, run: str, seconds: float) -> int | None:
         """Workers watch the ledger itself."""
         return None
 

@@ -3,6 +3,12 @@
 -- A process of format 1 that was idle with the ledger open must not write afterwards. It reads `job` to lock any run.
 ALTER TABLE runs RENAME COLUMN job TO offer;
 
+-- Where a run's workers must be able to work, typed in domain/routes.py. Empty if anywhere will do.
+ALTER TABLE runs ADD COLUMN place TEXT NOT NULL DEFAULT '';
+DROP INDEX runs_due;
+CREATE INDEX runs_due ON runs (queue, place, due) WHERE due IS NOT NULL;
+CREATE INDEX runs_by_route ON runs (queue, place) WHERE ended IS NULL AND place <> '';
+
 -- The body is typed in domain/outages.py.
 CREATE TABLE outages (
   provider TEXT PRIMARY KEY,
