@@ -1,6 +1,6 @@
-"""What the fleet itself costs, with tasks that do nothing: python -m benchmarks.fleet [wake] [plan] [claim] [idle]
+"""What the fleet itself costs: python -m benchmarks.fleet [wake] [plan] [scale] [claim] [idle]
 
-Both stores sync every commit to the disk. The idle figure needs Linux.
+Both stores sync every commit to the disk. The figures of processor time need Linux.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -22,10 +23,12 @@ from relevo import Outcome
 from relevo.domain.options import Options
 from relevo.domain.plan import TaskSpec
 from relevo.domain.results import WorkerInfo
+from relevo.domain.routes import Route
 from relevo.domain.runs import Request
 from relevo.ledger import claims, open_store, runs, workers
 
-IDLE_SECONDS = 20
+IDLE_SECONDS = 6
+MODEL_SECONDS, SLOTS, ROUNDS = 0.5, 4, 6
 STAMP = """
 import asyncio, json, os, time
 from relevo import Outcome
@@ -53,14 +56,14 @@ async def nothing(job):
 
 async def wake(site):
     """From one task's runner returning to its dependent's runner starting, in another process: two commits."""
-    chain = [task(f"t{n}", agent="nothing", depends_on=[f"t{n - 1}"] if n else []) for n in range(400)]
+    chain = [task(f"t{n}", agent="nothing", depends_on=[f"t{n - 1}"] if n else []) for n in range(200)]
     async with site.relevo(runners={"nothing": nothing}) as relevo:
         await start_workers(site, relevo, 3, "--tools", site.write("stamp.py", STAMP))
         result = await relevo.run(plan=chain, detach=True)
     stamps = [json.loads(each.summary) for each in result.tasks]
     gaps = [(later[1] - earlier[2]) * 1000 for earlier, later in pairwise(stamps) if earlier[0] != later[0]]
     if len(gaps) < 20:
-        return f"only {len(gaps)} of 399 dependents went to another worker: the one that finished took the rest"
+        return f"only {len(gaps)} of 199 dependents went to another worker: the one that finished took the rest"
     slow = statistics.quantiles(gaps, n=20)[-1]
     return f"median {statistics.median(gaps):.1f} ms, 95% under {slow:.1f} ms ({len(gaps)} hand-overs)"
 
@@ -70,7 +73,7 @@ async def plan(site):
     figures = []
     async with site.relevo(runners={"nothing": nothing}) as relevo:
         await relevo.worker()
-        for size in (50, 1000, 10_000):  # the first warms up
+        for size in (50, 400, 4000):  # the first warms up
             tasks = [task(f"t{n}", agent="nothing", depends_on=[f"t{n // 2}"] if n else []) for n in range(size)]
             began = time.perf_counter()
             result = await relevo.run(plan=tasks, detach=True, concurrency=8)
@@ -79,17 +82,35 @@ async def plan(site):
     return ", ".join(figures[1:])
 
 
+async def scale(site, provider):
+    """Tasks of one slow model call, all in one run, on more and more workers."""
+    provider.latency, rates, count = MODEL_SECONDS, [], 0
+    provider.on("", "Done.")
+    async with site.relevo() as relevo:
+        for wanted in (1, 2, 4):
+            await start_workers(site, relevo, wanted - count, "--slots", str(SLOTS), settle=0)
+            count = wanted
+            for rounds in (2, ROUNDS):  # the first warms up
+                tasks = [task(f"t{n}") for n in range(rounds * SLOTS * count)]
+                began = time.perf_counter()
+                result = await relevo.run(plan=tasks, detach=True, concurrency=SLOTS * count, max_tokens=10**9)
+                assert result.status == "complete"
+            rate = len(tasks) / (time.perf_counter() - began)
+            rates.append(f"{rate:.1f} on {count} ({rate * MODEL_SECONDS / SLOTS / count:.0%})")
+    return f"tasks a second, and their share of what the model allows: {', '.join(rates)}"
+
+
 async def claim(site):
     """Finding a due run and claiming one task of it."""
     store = await open_store(site.home, site.env.get("RELEVO_DATABASE_URL"))
     worker, request = WorkerInfo("w", ("default",), 1, 600), Request(text="", workspace=None, options=Options())
 
     async def median(run):
-        await store.write(runs.create, run, request, [TaskSpec(name=f"t{n}") for n in range(500)], detach=True)
+        await store.write(runs.create, run, request, [TaskSpec(name=f"t{n}") for n in range(200)], detach=True)
         times = []
-        for _ in range(500):
+        for _ in range(200):
             began = time.perf_counter()
-            ((_, due),) = await store.read(claims.due, (), worker.queues, 1)
+            ((_, due),) = await store.read(claims.due, (), [Route("default")], 1)
             (claimed,) = await store.write(claims.claim, due, worker, 1)
             times.append(time.perf_counter() - began)
             await store.write(claims.finish, claimed, Outcome("succeeded"), 0)
@@ -105,34 +126,45 @@ async def claim(site):
 
 
 async def idle(site):
+    """What a worker with nothing to do takes from its own machine, and from PostgreSQL's."""
     async with site.relevo() as relevo:
         (worker,) = await start_workers(site, relevo, 1)
-    threads = list(Path(f"/proc/{worker.pid}/task").glob("*/schedstat"))
-    before = sum(int(thread.read_text().split()[0]) for thread in threads)
+        sql = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+        has_server = "RELEVO_DATABASE_URL" in site.env
+        sessions = [pid for (pid,) in await relevo.runtime.store.read(lambda tx: tx.all(sql))] if has_server else []
+    await asyncio.sleep(0.5)  # until our own sessions have ended
+    before = {pid: processor_seconds(pid) for pid in [worker.pid, *sessions]}
     await asyncio.sleep(IDLE_SECONDS)
-    used = sum(int(thread.read_text().split()[0]) for thread in threads) - before
-    return f"{used / 1e9 / IDLE_SECONDS:.2%} of a core"
+    own, *theirs = (max(0, processor_seconds(pid) - earlier) / IDLE_SECONDS for pid, earlier in before.items())
+    return f"{own:.2%} of a core" + (f", and {sum(theirs):.2%} on the server" if has_server else "")
 
 
-async def start_workers(site, relevo, count, *flags):
+def processor_seconds(pid):
+    return sum(int(thread.read_text().split()[0]) for thread in Path(f"/proc/{pid}").glob("task/*/schedstat")) / 1e9
+
+
+async def start_workers(site, relevo, count, *flags, settle=3):
+    """`settle` is the time for them to load all that they need."""
+    wanted = len(await relevo.runtime.store.read(workers.live)) + count
     started = [site.spawn("worker", *flags, stderr=subprocess.DEVNULL) for _ in range(count)]
-    while len(await relevo.runtime.store.read(workers.live)) < count:
+    while len(await relevo.runtime.store.read(workers.live)) < wanted:
         assert all(each.poll() is None for each in started)
         await asyncio.sleep(0.1)
-    await asyncio.sleep(4)  # until they have loaded all that they need, and made their first heartbeat
+    await asyncio.sleep(settle)
     return started
 
 
 def main():
-    chosen = [each for each in (wake, plan, claim, idle) if each.__name__ in sys.argv or len(sys.argv) == 1]
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     with postgres_server(durable=True) as postgres, Provider() as provider:
-        for measure in chosen:
-            for store in ("PostgreSQL", "SQLite"):
+        between_machines = {"wake": wake, "scale": partial(scale, provider=provider)}
+        for name, measure in (between_machines | {"plan": plan, "claim": claim, "idle": idle}).items():
+            stores = ["PostgreSQL"] if name in between_machines else ["PostgreSQL", "SQLite"]
+            for store in stores if name in sys.argv or len(sys.argv) == 1 else []:
                 with tempfile.TemporaryDirectory() as folder, Site(Path(folder), provider) as site:
                     if store == "PostgreSQL":
                         site.env["RELEVO_DATABASE_URL"] = postgres.database()
-                    print(f"{measure.__name__:6}{store:12}{asyncio.run(measure(site))}", flush=True)
+                    print(f"{name:6}{store:12}{asyncio.run(measure(site))}", flush=True)
 
 
 if __name__ == "__main__":
