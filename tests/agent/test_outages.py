@@ -1,9 +1,10 @@
+import asyncio
 from itertools import pairwise
 
 import pytest
 from support.provider import Answer, call
 from support.repos import commit, git, shell, writer
-from support.site import delegate, task, wait_until
+from support.site import delegate, eventually, task, wait_until
 
 from relevo.agent.probes import PROBE
 
@@ -47,6 +48,21 @@ async def test_one_probe_with_doubling_waits_stands_for_all_tasks_of_all_workers
     assert len(provider.of("Do this part.")) <= 12 + 2, "only the calls that found the outage were refused"
     assert all(b.time - a.time >= least for (a, b), least in zip(pairwise(probes), (0.2, 0.4, 0.8, 1.6), strict=True))
     assert sum(result.usage.total_tokens for result in results) == provider.billed
+
+
+async def test_nobody_waits_for_the_probe_of_a_task_that_was_cancelled(fleet, provider):
+    provider.on(PROBE, lambda request: Answer("OK", delay=100 * (len(provider.of(PROBE)) == 1)))
+    provider.on("[first]", LOOK, BUSY)
+    provider.on("[second]", "Done.")
+    async with fleet.relevo() as relevo, asyncio.timeout(40):
+        first = await relevo.start("", plan=[task("first")])
+        await eventually(lambda: provider.of(PROBE))
+        second = await relevo.start("", plan=[task("second")], detach=True)
+        worker = await relevo.worker(slots=1)
+        await anext(event async for event in second.events() if event.detail.get("on") == "a time")
+        await first.cancel()
+        assert (await second.result()).status == "complete"
+        await worker.close()
 
 
 def test_a_wait_is_shown_and_survives_a_kill(site, provider):

@@ -4,7 +4,7 @@ import time
 
 from relevo.agent.conversations import open_conversation
 from relevo.domain.budget import Call, Quote
-from relevo.domain.errors import AccountRefused, LimitReached, ModelError, ProviderDown, Stopping
+from relevo.domain.errors import AccountRefused, ModelError, ProviderDown
 from relevo.domain.messages import User
 from relevo.ledger.outages import START_SECONDS, Standing
 from relevo.models import provider_of
@@ -39,9 +39,6 @@ async def probe_or_wait(job: Job, model: str) -> None:
         return
     try:
         await _probe(job, model)
-    except (LimitReached, Stopping):
-        await journal.take_probe(service, 0)  # so that nobody waits for a probe that will not come
-        raise
     except ModelError as error:
         if error.kind == "account":
             await journal.end_outage(service)

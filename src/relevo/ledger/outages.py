@@ -159,7 +159,15 @@ def _outage(body: str | None) -> Outage:
 
 async def _locked(tx: Tx, provider: str) -> Outage:
     row = await tx.one("SELECT body FROM outages WHERE provider = $1 FOR UPDATE", provider)
-    return _outage(row[0] if row else None)
+    outage = _outage(row[0] if row else None)
+    if outage.prober and outage.probe_ends > tx.now + START_SECONDS and not await _is_running(tx, outage.prober):
+        outage.probe_ends = 0  # it was cancelled, paused or killed during its probe
+    return outage
+
+
+async def _is_running(tx: Tx, prober: str) -> bool:
+    sql = "SELECT 1 FROM tasks WHERE run = $1 AND name = $2 AND status = 'running'"
+    return await tx.one(sql, *prober.split("/", 1)) is not None
 
 
 async def _save(tx: Tx, provider: str, outage: Outage) -> None:
