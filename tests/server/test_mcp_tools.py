@@ -7,9 +7,10 @@ import threading
 from contextlib import asynccontextmanager
 from subprocess import PIPE
 
+import pytest
 from mcp import Client, StdioServerParameters
 from support import programs
-from support.provider import call
+from support.provider import Answer, call
 from support.repos import commit, edit, meanwhile
 from support.site import PROGRAM, eventually
 
@@ -62,6 +63,24 @@ async def test_a_caller_is_held_to_the_servers_limits_and_permissions(site, prov
         assert (await use("status", wait=30))["limits"]["max_cost"] == 2
     async with site.relevo() as relevo:
         assert (await (await relevo.get("last")).request()).options.read_only
+
+
+async def test_the_servers_limit_is_for_all_its_runs_together(site, provider):
+    site.configure(PRICES)
+    provider.on("[asks]", call("ask_human", question="Which?"))
+    provider.on("[spends]", Answer("Long.", fill_output=True))
+    async with connected(site, "--max-cost", "0.2") as use:
+        first = (await use("start", text="[asks]", max_cost=0.15))["run_id"]
+        second = await use("start", text="[asks]", key="second")
+        assert second["limits"]["max_cost"] == pytest.approx(0.05)
+        assert first in await use("start", text="[spends]", fails=True)
+        assert (await use("start", text="[asks]", key="second"))["run_id"] == second["run_id"]
+        for run in first, second["run_id"]:
+            await use("status", run=run, wait=30)
+            await use("cancel", run=run)
+        for _ in range(2):
+            await use("status", run=(await use("start", text="[spends]"))["run_id"], wait=30)
+    assert 0.1 < sum(each.input_tokens * 3 + each.output_tokens * 15 for each in provider.requests) / 1e6 <= 0.2
 
 
 async def test_an_approval_is_left_to_a_person(site, provider):

@@ -126,3 +126,8 @@ async def _first_gaps(tx: Tx, run: str, state: RunState) -> tuple[Gap, ...]:
         *(run, BRIEF_GAPS, ROOT, *TASK_MISSING),
     )
     return tuple(gap(name, status, views.shown_state(text).reason) for name, status, text in rows)
+
+
+async def begun_with_key(tx: Tx, key: str) -> str | None:
+    row = await tx.one("SELECT id FROM runs WHERE key = $1 AND status != 'queued'", key)
+    return row[0] if row else None

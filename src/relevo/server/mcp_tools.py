@@ -12,18 +12,20 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from relevo.api import Run
+from relevo.api.allowance import Allowance
 from relevo.api.background import start_in_background
 from relevo.api.scope import Scope
 from relevo.domain.errors import RelevoError
 from relevo.domain.lifecycle import RUN_ENDED
 from relevo.domain.plan import ROOT
-from relevo.domain.text import line
+from relevo.domain.text import clean, line
+from relevo.ledger import overview
 
 MOST_WAIT_SECONDS = 50  # clients give a call a minute
 MOST_CHARACTERS = 40_000
 MOST_LISTED = 30
 ABOUT = (
-    "Relevo works on a long job in this workspace with its own agents, under a hard spending limit."
+    "Relevo works on a long job in this workspace with its own agents, under one hard limit for all runs."
     " A run goes on after you have gone. Start one, then look in on it with status."
 )
 
@@ -43,11 +45,14 @@ def server_for(scope: Scope, flags: Mapping[str, Any]) -> MCPServer:
 class _Tools:
     def __init__(self, scope: Scope, flags: Mapping[str, Any]) -> None:
         self._scope, self._flags = scope, flags
+        self._allowance, self._starting = Allowance(), asyncio.Lock()
 
     async def start(
         self,
         text: Annotated[str, Field(description="The whole job. Its agents see nothing of your conversation.")],
-        max_cost: Annotated[float | None, Field(description="A lower limit than the server's, in USD.")] = None,
+        max_cost: Annotated[
+            float | None, Field(description="In USD. Without it, all that the server has left.")
+        ] = None,
         read_only: Annotated[bool, Field(description="Change no file.")] = False,
         branch: Annotated[str | None, Field(description="Commit to this branch, `relevo/…`, not the files.")] = None,
         check: Annotated[str | None, Field(description="A command that the result must pass.")] = None,
@@ -56,17 +61,18 @@ class _Tools:
     ) -> str:
         """Hand Relevo a job, and get its run's id. The run goes on by itself."""
         asked = {"max_cost": max_cost, "read_only": read_only, "branch": branch, "check": [check] if check else None}
+        relevo = self._scope.relevo
         with _told():
             given = await self._scope.to_start(asked, workspace=None, session=session, has_plan=False)
             workspace, session = given.pop("workspace"), given.pop("session")
-            run = await start_in_background(
-                self._scope.relevo,
-                text,
-                workspace=workspace,
-                session=session,
-                key=key,
-                options={**self._flags, **given},
-            )
+            async with self._starting:
+                if key and (run := await self._begun(key, text)):
+                    return await _standing(run)
+                options = {**self._flags, **await self._allowance.lowered(await relevo.limits(), given)}
+                run = await start_in_background(
+                    relevo, text, workspace=workspace, session=session, key=key, options=options
+                )
+                self._allowance.add(run)
             return await _standing(run)
 
     async def status(
@@ -104,6 +110,14 @@ class _Tools:
             found = await self._scope.run(run)
             await found.cancel(task or None)
             return await _standing(found)
+
+    async def _begun(self, key: str, text: str) -> Run | None:
+        """The run of this key and text. Its limits are not compared, since what is left has changed."""
+        relevo = self._scope.relevo
+        if (found := await relevo.runtime.store.read(overview.begun_with_key, clean(key))) is None:
+            return None
+        run = await self._scope.run(found)
+        return run if (await run.request()).text == relevo.masked(clean(text)).strip() else None
 
 
 @contextmanager

@@ -17,5 +17,7 @@ async def mcp(arguments: Namespace) -> int:
     relevo, flags = here(arguments), options(arguments)
     scope = Scope(relevo, flags, [arguments.folder], [relevo.settings.options.queue])
     async with relevo:
+        if relevo.settings.notify:  # a run whose process was killed cannot tell of its own stall
+            relevo.runtime.courier.start()
         await server_for(scope, flags).run_stdio_async()
     return 0
