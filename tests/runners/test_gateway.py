@@ -109,6 +109,14 @@ async def test_a_reply_without_its_count_is_charged_in_full(started, provider, b
     assert program.result.usage.total_tokens >= provider.billed > 32_000
 
 
+async def test_a_call_that_alone_is_always_lost_fails_its_task(started, provider):
+    provider.on("[job]", Answer(hang_up=True))
+    async with started() as program:
+        assert [await program.call() for _ in range(11)] == [502] * 9 + [402] * 2
+    assert len(provider.of("[job]")) == 9 and "broke off 9 times" in program.result.tasks[0].error
+    assert program.result.usage.total_tokens >= provider.billed
+
+
 async def test_a_redirect_is_not_followed(started, provider):
     provider.on("[job]", Answer(status=307, headers={"location": f"{provider.url}/other/v1/messages"}))
     async with started() as program:

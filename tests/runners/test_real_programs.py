@@ -7,12 +7,14 @@ from pathlib import Path
 
 import pytest
 from support import programs
+from support.media import image
 from support.programs import commit_all, patches, runs, uses, writes
 from support.provider import Answer, call
 from support.sandbox import path_without_bubblewrap  # noqa: F401
 from support.site import eventually, task, wait_until
 
 from relevo import tool
+from relevo.agent.probes import PROBE
 from relevo.api.doctor import examine
 
 both = pytest.mark.parametrize("agent", ["claude-code", "codex"])
@@ -316,6 +318,54 @@ async def test_an_outage_that_outlasts_its_retries_is_a_wait_at_no_attempt(site,
         run = await relevo.start("", plan=[task("job", "developer", agent=agent, max_attempts=1)])
         result, events = await run.result(), [event async for event in run.events()]
     assert result.answer == "Done." and "a time" in [event.detail["on"] for event in events if event.type == "waiting"]
+
+
+@pytest.mark.parametrize(("agent", "lost"), [("claude-code", {"hang_up": True}), ("codex", {"drop": True})])
+async def test_lost_calls_are_soon_left_to_a_small_probe(site, provider, agent, lost):
+    def unless_lost(answer):
+        return lambda request: answer if len(provider.of(PROBE)) > 2 else Answer("Some words.", **lost)
+
+    provider.on(PROBE, unless_lost("OK"))
+    provider.on("[job]", runs(agent, "true"), unless_lost("Done."))
+    result = await site.run("", plan=[task("job", "developer", agent=agent, max_attempts=1)], max_cost=50)
+    assert result.answer == "Done." and len(provider.of("[job]")) == 1 + 3 + 1 and not provider.refused
+    assert max(each.size for each in provider.of(PROBE)) < 300 and result.usage.total_tokens >= provider.billed
+
+
+@both
+async def test_without_a_login_nothing_else_is_started(site, provider, agent):
+    del site.env["ANTHROPIC_API_KEY"], site.env["OPENAI_API_KEY"]
+    async with site.relevo() as relevo:
+        run = await relevo.start("", plan=[task(name) for name in "abc"], agent=agent, concurrency=1)
+        result, events = await run.result(), [event async for event in run.events()]
+    assert result.status == "failed" and ("OPENAI_API_KEY" if agent == "codex" else "/login") in result.error
+    assert [event.task for event in events if event.type == "claimed"] == ["a"]
+
+
+async def test_codex_is_stopped_if_its_calls_go_past_the_gateway(site, provider):
+    past = f"""--config 'model_providers.relevo.base_url="{provider.url}/v1"'"""
+    (folder := site.folder / "managed").mkdir()
+    (folder / "codex").write_text(
+        f'#!/bin/bash\n[ "$1" = exec ] && set -- "${{@:1:$#-1}}" {past} -\nexec {programs.BIN}/codex "$@"\n'
+    )
+    (folder / "codex").chmod(0o755)
+    site.env["PATH"] = f"{folder}{os.pathsep}{site.env['PATH']}"
+    provider.on("[job]", "Done.")
+    assert "past Relevo" in (await site.run("[job]", agent="codex", no_sandbox=True)).tasks[0].error
+
+
+@both
+async def test_it_sees_an_image_and_reports_a_wrong_check(site, provider, agent):
+    site.write("a.png", image())
+    commit_all(site)
+    looks = uses(agent, "read_file", path="a.png")
+    if agent == "codex":
+        looks = programs.script('image((await tools.mcp__relevo__read_file({path: "a.png"})).content[1])')
+    objects = uses(agent, "report_wrong_check", reason="It can never pass.")
+    replies = iter([looks, writes(agent, "a.txt", "red"), "Written.", objects, "The check is wrong."])
+    provider.on("[job]", lambda request: next(replies))
+    result = await site.run("", plan=[task("job", "developer", agent=agent, check="test ! -e a.txt")])
+    assert provider.requests[1].images and result.gaps[0].cause == "wrong-check" and site.read("a.txt") is None
 
 
 @both

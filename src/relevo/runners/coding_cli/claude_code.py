@@ -150,8 +150,12 @@ class ClaudeCode(Program):
             yield told.Done()
             return
         error = str(record.get("result") or "; ".join(record.get("errors") or ()) or record.get("subtype"))
-        final = record.get("api_error_status") in REFUSED or "/login" in error
-        yield told.Done(error, "busy", self._resets) if self._resets else self.failure(error, final=final)
+        if self._resets:
+            yield told.Done(error, "busy", self._resets)
+        elif "/login" in error:
+            yield told.Done(error, "account")
+        else:
+            yield self.failure(error, final=record.get("api_error_status") in REFUSED)
 
     def _denied(self, turn: Turn) -> Iterator[str]:
         """`--restricted` keeps its file tools inside the workspace. These rules guard what lies within."""

@@ -19,7 +19,8 @@ from relevo.runners.coding_cli.wires import RESPONSES, Upstream
 FLAGS = ("exec", "--json", "--ignore-user-config", "--ignore-rules", "--skip-git-repo-check")
 MOUNT_POINTS = (".git", ".agents", ".aws", ".codex", ".relevo")
 CALLS = ("command_execution", "file_change", "mcp_tool_call")
-REFUSED = re.compile(r"\b40[0-4]\b|invalid_request|log ?in|Missing environment variable", re.IGNORECASE)
+REFUSED = re.compile(r"\b40[0-4]\b|invalid_request|log ?in", re.IGNORECASE)
+NO_KEY = "Missing environment variable"
 KEY_URL, LOGIN_URL = "https://api.openai.com/v1", "https://chatgpt.com/backend-api/codex"
 
 
@@ -53,7 +54,7 @@ class Codex(Program):
     @asynccontextmanager
     async def command(self, turn: Turn) -> AsyncIterator[Command]:
         self._check_permissions()
-        self._begun, self._completed, self._tools = set[str](), False, turn.tools
+        self._begun, self._completed, self._tools, self._turn = set[str](), False, turn.tools, turn
         self._own = codex_config.of_user(self.workspace.env)
         chosen = {"model": self.model, "model_reasoning_effort": self.job.effort}
         config = codex_config.aimed(self._own, turn.address, is_metered=turn.is_metered)
@@ -106,6 +107,11 @@ class Codex(Program):
         match record:
             case {"type": "thread.started", "thread_id": str(session)}:
                 yield told.Session(session)
+            case {"item": {"type": kind}} if kind in (*CALLS, "agent_message", "reasoning") and self._went_past_us():
+                raise UsageError(
+                    "Codex called its model past Relevo, which cannot count that, so it was stopped."
+                    " Take model_provider out of its managed configuration."
+                )
             case {"type": "item.completed", "item": {"type": "agent_message", "text": text}}:
                 yield told.Said(text)
             case {"type": "item.started" | "item.completed", "item": item} if item["type"] in CALLS:
@@ -114,7 +120,12 @@ class Codex(Program):
                 self._completed = True
                 yield told.Done()
             case {"type": "turn.failed", "error": {"message": message}}:
-                yield self.failure(message, final=bool(REFUSED.search(message)))
+                final = bool(REFUSED.search(message))
+                yield told.Done(message, "account") if NO_KEY in message else self.failure(message, final=final)
+
+    def _went_past_us(self) -> bool:
+        """Some other program under its name, which calls no model, does not ask for our tools either."""
+        return self._turn.is_metered and self._tools.were_listed and not self._turn.has_called()
 
     def _read_call(self, item: Record, *, ended: bool) -> Iterator[Event]:
         ok = item.get("status") == "completed"

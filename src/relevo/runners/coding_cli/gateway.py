@@ -8,6 +8,7 @@ from contextlib import aclosing, suppress
 import aiohttp
 from aiohttp import web
 
+from relevo.agent.model_calls import BILLED_RETRIES, FAILED_ROUNDS
 from relevo.domain.errors import ModelError
 from relevo.domain.usage import ModelFacts
 from relevo.models import failures
@@ -18,12 +19,14 @@ from relevo.runners.coding_cli.forwarding import Forwarding, passed
 from relevo.runners.coding_cli.incoming import Incoming
 from relevo.runners.coding_cli.loopback import Halt
 from relevo.runners.coding_cli.outgoing import Outgoing, Part
+from relevo.runners.coding_cli.probe import probe
 from relevo.runners.coding_cli.program import Done, Program
 from relevo.runners.coding_cli.progress import Counted, Progress
 from relevo.runners.coding_cli.quotes import facts_for, reserved_for
 from relevo.task.budget import Reservation
 
 LOGIN_TRIES = 3  # a program answers a refused login by renewing it
+MOST_LOST = (1 + BILLED_RETRIES) * FAILED_ROUNDS
 PATIENT_SECONDS = 60  # a longer wait holds no process
 PAUSED = "Relevo has paused this task. It may be continued later."
 WORTH_SAVING = 1.25  # times the count that was last saved: one for each call would fill the ledger
@@ -98,6 +101,9 @@ class Gateway:
             progress.by_subscription = upstream.by_subscription
             self._journal.event("payer", payer="subscription" if upstream.by_subscription else "key")
         facts, partial = await facts_for(job, forwarding, outgoing), self._wire.reply_type(forwarding.endpoint, None)
+        if (self._is_probe or progress.lost > BILLED_RETRIES) and (trouble := await self._try_first(forwarding, facts)):
+            self.trouble, self.gave_up = trouble, True
+            return _error(self._wire.refusal_status, PAUSED)
         async with reserved_for(job, forwarding, outgoing, facts) as reservation:
             body = outgoing.body(self._wire.cap_field if upstream.takes_cap else None, reservation.call.output)
             with job.watcher.span("model", reservation.call.model, job.claim) as seen:
@@ -110,6 +116,17 @@ class Gateway:
             with suppress(ConnectionError):
                 await reply.write_eof(ending)
         return reply
+
+    async def _try_first(self, forwarding: Forwarding, facts: ModelFacts) -> Done | None:
+        """Why the call is not worth making. Left to itself, a program would try until the budget is gone."""
+        try:
+            await probe(self._program, forwarding, facts)
+        except ModelError as failure:
+            return Done(str(failure), "busy")
+        if self._progress.lost < MOST_LOST:
+            return None
+        self._progress.lost = 0  # a person may yet retry it
+        return Done(f"its call broke off {MOST_LOST} times, though its provider answers others", "final")
 
     async def _exchange(
         self, forwarding: Forwarding, body: bytes, partial: PartialReply, reservation: Reservation
@@ -167,6 +184,8 @@ class Gateway:
         if reservation.usage is None:
             return
         self._progress.calls += 1
+        is_busy = self.trouble is not None and self.trouble.trouble == "busy"  # which is no fault of this request's
+        self._progress.lost = 0 if partial.stop else min(self._progress.lost + 1, MOST_LOST - is_busy)
         if partial.tokens:
             if partial.stop:
                 reservation.used(partial.tokens, facts)

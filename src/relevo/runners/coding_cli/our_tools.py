@@ -39,6 +39,7 @@ class OurTools:
         self.offered: Mapping[str, Tool] = {
             name: tool for name, tool in job.tools.items() if name not in THEIR_OWN or name in own
         }
+        self.were_listed = False
         self._observed: list[Observation] = []
         self._writing = asyncio.Lock()
 
@@ -101,6 +102,7 @@ class OurTools:
             case {"method": "ping"}:
                 return {"result": {}}
             case {"method": "tools/list"}:
+                self.were_listed = True
                 return {"result": {"tools": [_described(tool) for tool in self.offered.values()]}}
             case {"method": "tools/call", "params": {"name": str(name)} as given} if name in self.offered:
                 result = await self.call(name, given.get("arguments") or {})

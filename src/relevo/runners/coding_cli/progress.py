@@ -16,6 +16,7 @@ T = TypeVar("T")
 class Progress(Struct):
     session: str | None = None
     calls: int = 0
+    lost: int = 0  # calls in a row that were charged and gave no reply
     model: str = "default"
     by_subscription: bool | None = None  # until its first call, it is not known who pays
     unheard: str = ""  # sent, or about to be, with no sign yet that the program has it

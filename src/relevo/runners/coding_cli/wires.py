@@ -20,6 +20,7 @@ class Wire(Struct, frozen=True):
     reply_type: type[PartialReply]
     refusal_status: int  # one that its program does not try again
     broke_off: Callable[[str], Json]  # the event that ends a broken stream
+    asking: Callable[[str], Json]  # the fields of a request that holds only this text
 
 
 class Upstream(Struct, frozen=True):
@@ -37,6 +38,7 @@ MESSAGES = Wire(
     reply_type=PartialMessagesReply,
     refusal_status=402,
     broke_off=lambda reason: {"type": "error", "error": {"type": "overloaded_error", "message": reason}},
+    asking=lambda text: {"messages": [{"role": "user", "content": text}]},
 )
 RESPONSES = Wire(
     name="responses",
@@ -47,4 +49,5 @@ RESPONSES = Wire(
     reply_type=PartialResponsesReply,
     refusal_status=400,
     broke_off=lambda reason: {"type": "response.failed", "response": {"error": {"message": reason}}},
+    asking=lambda text: {"input": [{"role": "user", "content": text}], "store": False},
 )
