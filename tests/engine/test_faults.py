@@ -103,6 +103,16 @@ async def test_a_loop_that_dies_stops_the_run_in_the_foreground_and_it_can_go_on
         assert (await (await run.resume()).result()).status == "complete"
 
 
+async def test_a_crash_while_the_worker_starts_is_told(site, monkeypatch):
+    async def sweep(worker):
+        worker._crash(KeyError("early"))
+
+    monkeypatch.setattr(Worker, "sweep", sweep)
+    async with site.relevo() as relevo, asyncio.timeout(20):
+        with pytest.raises(RelevoError, match="early"):
+            await relevo.run("Go.")
+
+
 async def test_a_loop_that_dies_ends_the_worker_command_with_its_traceback(site):
     process = site.spawn("-c", BROKEN_WORKER, program=(sys.executable,))
     _, said = await asyncio.to_thread(process.communicate, timeout=60)

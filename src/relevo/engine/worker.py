@@ -111,7 +111,8 @@ class Worker:
 
     def adopt(self, run: str) -> None:
         self.runs.add(run)
-        self.failure = None
+        if not self.crashed.is_set():
+            self.failure = None
         self.store.changes.announce([WORK])
 
     def begin(self, claimed: Sequence[Claim]) -> list[asyncio.Task[None]]:
