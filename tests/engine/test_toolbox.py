@@ -85,8 +85,8 @@ def test_a_server_that_is_down_is_named_and_left_out_while_the_others_serve(site
     site.configure(server(sys.executable, SERVER))
     site.configure(server("sh", "-c", "echo the wiki is shut >&2").replace("shop", "wiki"))
     provider.on("[root]", "Done.")
-    said = site.cli("run", "[root]").stderr
-    assert "The MCP server wiki did not start" in said and "the wiki is shut" in said
+    for said in site.cli("run", "[root]").stderr, site.cli("show", "last").stdout:
+        assert "The MCP server wiki did not start" in said and "the wiki is shut" in said
     assert any(name.startswith("shop_") for name in provider.requests[0].tools)
 
 

@@ -154,6 +154,10 @@ class Run:
         """The tasks whose patch is kept, not merged."""
         return await changes.held_back(self._runtime, self.id)
 
+    async def servers_left_out(self) -> dict[str, str]:
+        """The MCP servers that some of its tasks went without, and why."""
+        return await self._store.read(overview.servers_left_out, self.id)
+
     async def count_deleted(self) -> int:
         """How many ignored or large files its commands deleted. `diff` does not show them; `undo` brings them back."""
         return await changes.count_deleted(self._runtime, self.id)

@@ -14,7 +14,7 @@ from relevo.domain.text import line
 from relevo.domain.usage import Usage
 from relevo.domain.verdict import gap
 from relevo.ledger import views
-from relevo.ledger.rows import RunState, read_run_state
+from relevo.ledger.rows import RunState, read_event, read_run_state
 from relevo.ledger.store import Row, Tx
 
 BRIEF_REQUEST = 300
@@ -131,3 +131,9 @@ async def _first_gaps(tx: Tx, run: str, state: RunState) -> tuple[Gap, ...]:
 async def begun_with_key(tx: Tx, key: str) -> str | None:
     row = await tx.one("SELECT id FROM runs WHERE key = $1 AND status != 'queued'", key)
     return row[0] if row else None
+
+
+async def servers_left_out(tx: Tx, run: str) -> dict[str, str]:
+    sql = """SELECT seq, body FROM events WHERE run = $1 AND body LIKE '%"server-left-out"%' ORDER BY seq"""
+    events = (read_event(seq, body) for seq, body in await tx.all(sql, run))
+    return {str(each.detail["server"]): str(each.detail["reason"]) for each in events if each.type == "server-left-out"}

@@ -34,6 +34,8 @@ async def show(arguments: Namespace) -> int:
             say_json(entries if arguments.transcript else task or result)
             return 0
         sections = _task(result, task) if task else _run(result, await closing_lines.next_steps(relevo, result))
+        if not task:
+            sections.insert(1, _section("Left out", "\n".join(map(line, (await found.servers_left_out()).values()))))
         if await found.traceback(name):
             sections.append(f"See its traceback with: relevo show {found.id} {shlex.quote(name)} --traceback")
     if arguments.transcript:
