@@ -10,8 +10,10 @@ from typing import Any
 
 from relevo.api.client import Relevo
 from relevo.api.run import Run
+from relevo.domain.text import clean
 from relevo.engine.caller import Caller
 from relevo.engine.submit import submit
+from relevo.ledger import overview
 
 STARTING_SECONDS = 15
 
@@ -33,6 +35,14 @@ async def start_in_background(
                     if event.type == "claimed":
                         break
     return run
+
+
+async def begun_with(relevo: Relevo, key: str, text: str, workspace: str) -> Run | None:
+    """The run of this key and text. Its limits are not compared, since what is left for a new run has changed."""
+    if (found := await relevo.runtime.store.read(overview.begun_with_key, clean(key))) is None:
+        return None
+    request = await (run := await relevo.get(found)).request()
+    return run if (request.text, request.workspace) == (relevo.masked(clean(text)).strip(), workspace) else None
 
 
 async def _spawn(run: str, root: Path, env: Mapping[str, str]) -> None:

@@ -13,13 +13,12 @@ from pydantic import Field
 
 from relevo.api import Run
 from relevo.api.allowance import Allowance
-from relevo.api.background import start_in_background
+from relevo.api.background import begun_with, start_in_background
 from relevo.api.scope import Scope
 from relevo.domain.errors import RelevoError
 from relevo.domain.lifecycle import RUN_ENDED
 from relevo.domain.plan import ROOT
-from relevo.domain.text import clean, line
-from relevo.ledger import overview
+from relevo.domain.text import line
 
 MOST_WAIT_SECONDS = 50  # clients give a call a minute
 MOST_CHARACTERS = 40_000
@@ -66,7 +65,7 @@ class _Tools:
             given = await self._scope.to_start(asked, workspace=None, session=session, has_plan=False)
             workspace, session = given.pop("workspace"), given.pop("session")
             async with self._starting:
-                if key and (run := await self._begun(key, text)):
+                if key and (run := await begun_with(relevo, key, text, workspace)):
                     return await _standing(run)
                 options = {**self._flags, **await self._allowance.lowered(await relevo.limits(), given)}
                 run = await start_in_background(
@@ -110,14 +109,6 @@ class _Tools:
             found = await self._scope.run(run)
             await found.cancel(task or None)
             return await _standing(found)
-
-    async def _begun(self, key: str, text: str) -> Run | None:
-        """The run of this key and text. Its limits are not compared, since what is left has changed."""
-        relevo = self._scope.relevo
-        if (found := await relevo.runtime.store.read(overview.begun_with_key, clean(key))) is None:
-            return None
-        run = await self._scope.run(found)
-        return run if (await run.request()).text == relevo.masked(clean(text)).strip() else None
 
 
 @contextmanager
