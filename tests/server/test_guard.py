@@ -39,23 +39,26 @@ async def test_a_foreign_origin_or_host_is_refused_even_with_the_token(site):
         assert len(await client.json("/runs")) == 1
 
 
-async def test_the_link_and_the_form_set_a_cookie_that_scripts_cannot_read(site):
+async def test_the_cookie_signs_in_only_with_the_proof_that_other_ports_never_get(site):
     async with served(site, worker=False) as client:
         run = await client.start()
         del client.headers["Authorization"]
-        assert "set-cookie" not in (await client.get("/?token=wrong")).headers
         await client.do("/login", 401, token="wrong")
-        linked = await client.get(f"/?token={TOKEN}")
-        cookie = linked.headers["set-cookie"]
-        assert linked.headers["location"] == "/" and TOKEN not in cookie
+        signed = await client.post("/login", json={"token": TOKEN})
+        cookie, proof = signed.headers["set-cookie"], signed.json()["proof"]
         assert "HttpOnly" in cookie and "SameSite=strict" in cookie
+        assert TOKEN not in cookie and proof not in cookie
+        with_cookie = {"origin": client.url, "additional_headers": {"Cookie": cookie.split(";")[0]}}
+        assert (await client.get("/runs")).status_code == 401
+        with pytest.raises(InvalidStatus, match="401"):
+            await client.socket(run, **with_cookie)
+
+        client.headers["Relevo-Proof"] = proof
         assert await client.json("/runs")
-        async with client.socket(run, origin=client.url, additional_headers={"Cookie": cookie.split(";")[0]}) as socket:
+        async with client.socket(run, f"proof={proof}", **with_cookie) as socket:
             assert json.loads(await socket.recv())["seq"] == 1
         await client.post("/logout")
         assert (await client.get("/runs")).status_code == 401
-        await client.post("/login", json={"token": TOKEN})
-        assert await client.json("/runs")
 
 
 async def test_the_dashboards_files_are_public_and_load_nothing_else(site):
@@ -106,7 +109,7 @@ async def test_text_that_no_store_takes_is_cleaned_or_refused(fleet, escaped, qu
         posts += [(f"/runs/{run}/tell", {"text": odd}), (f"/questions/{quoted}/answer", {"text": "x"})]
         for path, body in posts:
             assert (await client.post(path, content=json.dumps(body))).status_code < 500, body
-        paths = ["/runs/", "/sessions/", "/static/", "/?token=", "/runs?before=", "/questions?before="]
+        paths = ["/runs/", "/sessions/", "/static/", "/runs?before=", "/questions?before="]
         for path in (*paths, f"/runs/{run}/transcript?task=", f"/runs/{run}/diff?task="):
             assert 300 < (await client.get(path + quoted)).status_code < 500, path
         for header in ("Idempotency-Key", "Cookie", "Origin", "Host", "Authorization"):

@@ -16,7 +16,8 @@ def test_a_made_token_is_private_and_its_cookie_outlives_a_restart(site):
     assert stat.S_IMODE((site.home / "server-token").stat().st_mode) == 0o600
     assert f"Port {port} is taken" in site.cli("serve", "--port", port, status=2).stderr
     with httpx2.Client(base_url=link.partition("?")[0], trust_env=False) as browser:
-        browser.get(link)
+        token = httpx2.URL(link).params["token"]
+        browser.headers["Relevo-Proof"] = browser.post("/login", json={"token": token}).json()["proof"]
         process.kill()
         process.wait()
         spawn_server(site, "--port", port, "--no-worker")

@@ -138,10 +138,12 @@ class Run:
         await self._runtime.watcher.changed(self.id)
         await self._runtime.courier.start_if_needed()
 
-    async def tell(self, text: str, task: str = ROOT) -> None:
-        """Add a message before the task's next model call."""
+    async def tell(self, text: str, task: str = ROOT, *, key: str | None = None) -> None:
+        """Add a message before the task's next model call. With the same `key`, it is added only once."""
+        if key is not None and not 0 < len(key) <= 300:
+            raise UsageError("The key must have 1 to 300 characters.")
         text = await safe_text(self._runtime, self.id, text)
-        await self._store.write(runs.tell, self.id, text, await self._require(task))
+        await self._store.write(runs.tell, self.id, text, await self._require(task), key)
 
     async def diff(self, task: str | None = None) -> bytes:
         """What the run's agents changed, as a git patch with secrets masked. A task's has what was held back too."""

@@ -2,19 +2,23 @@
 
 import asyncio
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from relevo.api import follow_ups
 from relevo.api.client import Relevo
 from relevo.api.run import Run
 from relevo.domain.errors import NotFoundError, UsageError, no_such_run
-from relevo.domain.lifecycle import RUN_ENDED, RunStatus
+from relevo.domain.lifecycle import RUN_ENDED
 from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, OPTIONS, Options, flag
-from relevo.domain.overview import SessionScope
+from relevo.domain.overview import SessionScope, Sums, Wanted
 from relevo.domain.results import Question, Result
+from relevo.domain.runs import Request
+from relevo.domain.spending import added, start_of
 from relevo.domain.text import clean
 from relevo.ledger import overview, views
 from relevo.models.providers import locate
@@ -51,25 +55,21 @@ class Scope:
             raise no_such_run(given)
         return run
 
-    async def runs(
-        self,
-        *,
-        limit: int,
-        before: str | None = None,
-        dead: bool = False,
-        statuses: Collection[RunStatus] = (),
-        brief: bool = False,
-    ) -> list[Result]:
+    async def runs(self, wanted: Wanted, *, limit: int, before: str | None = None, brief: bool = False) -> list[Result]:
         """Runs, newest first, from just after the run `before`."""
         store, found = self.relevo.runtime.store, []
         before = before and (await self.run(before)).id
-        for run in await store.read(overview.page, self.workspaces, limit, before, dead, statuses):
+        for run in await store.read(overview.page, self.workspaces, limit, before, wanted):
             try:
                 found.append(await (store.read(overview.brief, run) if brief else store.read(views.result, run)))
             except NotFoundError:
                 continue  # removed since the page was read
             await asyncio.sleep(0)  # SQLite reads never yield by themselves
         return found
+
+    async def sums(self, since: date | None) -> Sums:
+        runs = await self.relevo.runtime.store.read(overview.count, self.workspaces, start_of(since))
+        return Sums(runs, added(await self.relevo.cost("workspace", since, workspaces=self.workspaces)))
 
     async def session(self, given: str) -> SessionScope:
         found = await self.relevo.runtime.store.read(overview.session, given)
@@ -86,6 +86,9 @@ class Scope:
             return found, await self.run(found.run_id)
         except NotFoundError:
             raise NotFoundError(f"There is no question {given!r}. See the open ones at /questions.") from None
+
+    async def answer_to(self, question: Question) -> str | None:
+        return await self.relevo.runtime.store.read(overview.answer_to, question.id)
 
     async def to_start(
         self, asked: Mapping[str, Any], *, workspace: str | None, session: str | None, has_plan: bool
@@ -108,7 +111,32 @@ class Scope:
                 given.setdefault(name, min(limit, getattr(own, name)))
         if "check" in given:
             given["check"] = own.check + tuple(filter(None, wanted.check))
+        if earlier:
+            kept = self.kept(await (await self.run(earlier.last_run)).request(), own)
+            if given.get("read_only") or given.get("no_worktrees"):
+                kept.pop("branch", None)  # which cannot go with either
+            if "check" in kept:
+                kept["check"] = own.check + kept["check"]
+            given |= {name: value for name, value in kept.items() if asked.get(name) is None}
         return {"workspace": folder, "session": earlier and earlier.id, "queue": self.queues[0]} | given
+
+    def kept(self, earlier: Request, own: Options) -> dict[str, Any]:
+        """What a follow-up keeps, as far as a new run may have it."""
+        found = follow_ups.kept(earlier, own)
+        for name, value in found.items():
+            if OPTIONS[name].kind == "limit" and (most := ceiling(name, own, None)) is not None:
+                found[name] = min(value, most)
+        return found
+
+    async def to_write(self, run: Run, *, unchecked: bool = False) -> None:
+        """Applying and undoing write files, which the server's own restrictions may rule out."""
+        request = await run.request()
+        own = self.own(str(request.workspace))
+        if own.read_only or (own.branch and not request.options.branch):
+            held_by = "--read-only" if own.read_only else "--branch"
+            raise ForbiddenError(f"This server has {held_by}, so it leaves your files alone. Do this in a terminal.")
+        if unchecked and own.flow:
+            raise ForbiddenError(f"This server is held to the flow {own.flow!r}. Apply the patch in a terminal.")
 
     async def to_go_on(self, run: Run, limits: Mapping[str, float] = {}) -> dict[str, Any]:
         """The changes that hand a run to workers. Steering a run uses its permissions, so they must be the server's."""
@@ -171,14 +199,15 @@ def _given(asked: Mapping[str, Any]) -> dict[str, Any]:
 def _check_limits(given: Mapping[str, Any], own: Options, has: Options | None) -> None:
     """`has` are the options of a run that goes on."""
     for name, value in given.items():
-        most = _ceiling(name, own, has) if OPTIONS[name].kind == "limit" else None
+        most = ceiling(name, own, has) if OPTIONS[name].kind == "limit" else None
         if most is not None and value > most * (1 + 1e-12):
             raise ForbiddenError(
                 f"{name} may be at most {most:,.15g} here. For more, start the server with {flag(name)}."
             )
 
 
-def _ceiling(name: str, own: Options, has: Options | None) -> float | None:
+def ceiling(name: str, own: Options, has: Options | None) -> float | None:
+    """The most that a limit may be, for a new run or for one that `has` these options."""
     most: float | None = getattr(own, name)
     so_far: float | None = getattr(has, name) if has else 0
     if most is not None:

@@ -1,11 +1,13 @@
 """Spending across runs: named budgets, their periods, and totals."""
 
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
 
 from relevo.domain.options import Count, Money
+from relevo.domain.usage import Usage
 
 Period = Literal["day", "week", "month", "total"]
 Grouping = Literal["day", "model", "workspace", "budget"]
@@ -28,6 +30,27 @@ class Spend(Struct, frozen=True):
     cost_usd: float | None
     total_tokens: int
     unpriced_tokens: int
+
+
+def added(parts: Iterable[Spend]) -> Spend:
+    cost, tokens, unpriced = 0.0, 0, 0
+    for part in parts:
+        cost += part.cost_usd or 0
+        tokens += part.total_tokens
+        unpriced += part.unpriced_tokens
+    return Spend(None, None if unpriced and unpriced == tokens else round(cost, 9), tokens, unpriced)
+
+
+def spend_of(by_model: Iterable[Usage]) -> Spend:
+    """Unlike a sum of usages, this keeps the known dollars where one model has no price."""
+    return added(
+        Spend(None, usage.cost_usd, usage.total_tokens, usage.total_tokens if usage.cost_usd is None else 0)
+        for usage in by_model
+    )
+
+
+def start_of(day: date | None) -> float:
+    return datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp() if day else 0
 
 
 def day_of(time: float) -> date:

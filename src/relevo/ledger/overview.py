@@ -1,5 +1,6 @@
 """Reading across runs, at a cost that does not grow with their size."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 import msgspec
@@ -7,14 +8,15 @@ from msgspec import Struct
 
 from relevo.domain.errors import no_such_run
 from relevo.domain.lifecycle import RUN_ACTIVE, TASK_MISSING, RunStatus
-from relevo.domain.overview import Brief, Queue, Serving, SessionScope, Standing
+from relevo.domain.overview import Brief, Queue, Serving, SessionScope, Standing, Wanted
 from relevo.domain.plan import ROOT
-from relevo.domain.results import Gap, Question, WorkerInfo
+from relevo.domain.results import Gap, Question, Result, WorkerInfo
+from relevo.domain.spending import spend_of
 from relevo.domain.text import line
 from relevo.domain.usage import Usage
 from relevo.domain.verdict import gap
-from relevo.ledger import views
-from relevo.ledger.rows import RunState, read_event, read_run_state
+from relevo.ledger import search, views
+from relevo.ledger.rows import RunState, or_else, read_event, read_run_state, reader
 from relevo.ledger.store import Row, Tx
 
 BRIEF_REQUEST = 300
@@ -29,7 +31,7 @@ class Tally(Struct, frozen=True, gc=False):
 
 
 _TALLY = "SELECT id, state FROM runs WHERE"
-_read_tally = msgspec.json.Decoder(Tally).decode
+_read_tally = reader(Tally, "state of the run")
 
 
 async def standing(tx: Tx, run: str) -> Standing:
@@ -44,23 +46,40 @@ async def standing(tx: Tx, run: str) -> Standing:
 async def session(tx: Tx, given: str) -> SessionScope:
     found = await views.resolve_session(tx, given)
     ((cost, tokens),) = await tx.all("SELECT max_cost, max_tokens FROM sessions WHERE id = $1", found)
-    rows = await tx.all("SELECT workspace FROM runs WHERE session = $1 ORDER BY created, id", found)
-    return SessionScope(
-        found, [workspace for (workspace,) in rows], {"session_max_cost": cost, "session_max_tokens": tokens}
-    )
+    rows = await tx.all("SELECT id, workspace FROM runs WHERE session = $1 ORDER BY created, id", found)
+    limits = {"session_max_cost": cost, "session_max_tokens": tokens}
+    return SessionScope(found, rows[-1][0] if rows else "", [workspace for _, workspace in rows], limits)
 
 
-async def page(
-    tx: Tx, workspaces: Collection[str], limit: int, before: str | None, dead: bool, statuses: Collection[RunStatus]
-) -> list[str]:
+async def page(tx: Tx, workspaces: Collection[str], limit: int, before: str | None, wanted: Wanted) -> list[str]:
     """The ids of these workspaces' runs, newest first."""
     cursor = await tx.one("SELECT created FROM runs WHERE id = $1", before or "")
-    sql = "SELECT created, id FROM runs WHERE workspace = $1 AND created <= $2 AND (created < $2 OR id < $3)"
-    sql += views.narrowing(dead, statuses, first=5) + " ORDER BY created DESC, id DESC LIMIT $4"
-    newest, found = cursor[0] if cursor else 1e18, []
+    patterns = search.patterns(wanted.words)
+    # A search goes through the words in order of age, and looks up only the runs that match.
+    aged, tables = ("w", "run_words w JOIN runs r ON r.id = w.run") if patterns else ("r", "runs r")
+    sql = (
+        f"SELECT {aged}.created, id FROM {tables} WHERE {aged}.workspace = $1 AND {aged}.created BETWEEN $5 AND $2"
+        f" AND ({aged}.created < $2 OR id < $3)"
+    )
+    sql += "".join(f" AND words LIKE ${number} ESCAPE '!'" for number in range(6, 6 + len(patterns)))
+    # One status at a time, an index gives runs in order however rare they are. A search is read only once.
+    groups = [[each] for each in wanted.statuses] if wanted.statuses and not patterns else [list(wanted.statuses)]
+    sql += views.narrowing(wanted.dead, groups[0], first=6 + len(patterns))
+    sql += f" ORDER BY {aged}.created DESC, id DESC LIMIT $4"
+    bounds, found = (cursor[0] if cursor else 1e18, before or "", limit, wanted.since), []
     for workspace in workspaces:
-        found += [tuple(row) for row in await tx.all(sql, workspace, newest, before or "", limit, *statuses)]
+        for statuses in groups:
+            found += [tuple(row) for row in await tx.all(sql, workspace, *bounds, *patterns, *statuses)]
     return [run for _, run in sorted(found, reverse=True)[:limit]]
+
+
+async def count(tx: Tx, workspaces: Collection[str], since: float) -> dict[RunStatus, int]:
+    sql = "SELECT status, COUNT(*) FROM runs WHERE workspace = $1 AND created >= $2 GROUP BY status"
+    found = Counter[RunStatus]()
+    for workspace in workspaces:
+        for status, runs in await tx.all(sql, workspace, since):
+            found[status] += runs
+    return dict(found)
 
 
 async def brief(tx: Tx, run: str) -> Brief:
@@ -69,7 +88,32 @@ async def brief(tx: Tx, run: str) -> Brief:
     counts = {kind: count - (kind == root) for kind, count in state.counts.items()}
     fields = msgspec.structs.asdict(known)
     fields |= {"request": line(known.request, BRIEF_REQUEST), "gaps": await _first_gaps(tx, run, state)}
-    return Brief(**fields, task_counts={kind: count for kind, count in counts.items() if count})
+    fields["seconds"] = await seconds_worked(tx, known)
+    rows = await tx.all("SELECT state FROM runs WHERE session = $1", known.session_id)
+    tallies = [or_else(_read_tally, text, Tally()) for (text,) in rows]
+    return Brief(
+        **fields,
+        task_counts={kind: count for kind, count in counts.items() if count},
+        spend=spend_of(state.usage.values()),
+        session_runs=len(rows),
+        session_spend=spend_of(usage for tally in tallies for usage in tally.usage.values()),
+    )
+
+
+async def seconds_worked(tx: Tx, run: Result) -> float:
+    """Up to this moment. The stored figure moves only when the run is written."""
+    if run.status != "running" or run.unserved:
+        return run.seconds
+    ((text,),) = await tx.all("SELECT state FROM runs WHERE id = $1", run.run_id)
+    state = or_else(read_run_state, text, None)
+    if state is None or not (state.counts.get("running") or state.outage_waits):
+        return run.seconds
+    return round(run.seconds + max(0, tx.now - state.ticked), 3)
+
+
+async def answer_to(tx: Tx, question: str) -> str | None:
+    row = await tx.one("SELECT answer FROM questions WHERE id = $1", question)
+    return msgspec.json.decode(row[0], type=str) if row and row[0] else None
 
 
 async def questions(tx: Tx, workspaces: Collection[str]) -> list[Question]:

@@ -55,10 +55,21 @@ async def answer(tx: Tx, question: Question, text: str) -> None:
     async with locked(tx, question.run_id) as run:
         sql = "UPDATE questions SET answer = $2 WHERE id = $1 AND answer IS NULL RETURNING 1"
         if not await tx.one(sql, question.id, to_json(text)):
-            raise UsageError(f"Question {question.id} is already answered. To add to it: relevo tell {run.id} TEXT")
+            how, fix = await _how_answered(tx, question), f"To add to it: relevo tell {run.id} TEXT"
+            raise UsageError(f"Question {question.id} is already answered: {how}. {fix}")
         task = await run.task(question.task)
         run.event("answered", task, question=question.id)
         await graph.wake(run, task)
+
+
+async def _how_answered(tx: Tx, question: Question) -> str:
+    row = await tx.one("SELECT answer FROM questions WHERE id = $1", question.id)
+    if row is None:
+        return "its task has ended"
+    given = msgspec.json.decode(row[0], type=str)
+    if question.kind == "question":
+        return repr(line(given, 100))
+    return "the call was refused" if meaning(given) == "no" else "the call was approved, so it has run or is about to"
 
 
 async def unanswered(tx: Tx, run: str | None = None) -> tuple[Question, ...]:

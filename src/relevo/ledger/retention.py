@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from relevo.ledger import ceilings
 from relevo.ledger.store import Tx, placeholders
 
-_BY_RUN = ("requests", "tasks", "dependencies", "events", "messages", "artifacts", "questions", "notices")
+_BY_RUN = ("requests", "tasks", "dependencies", "events", "messages", "artifacts", "questions", "notices", "run_words")
 _UNTIDY = "workspace = $1 AND ended <> tidied"
 _IN_USE = "SELECT 1 FROM runs other WHERE other.session = r.session AND (other.ended IS NULL OR other.ended >= $1)"
 

@@ -12,8 +12,8 @@ from relevo.domain.reasons import Limit, Reason
 from relevo.domain.roles import Role
 from relevo.domain.routes import Place
 from relevo.domain.runs import Note, Outcome, Request
-from relevo.ledger import budget, ceilings, changes, graph, routes, views, workers
-from relevo.ledger.rows import RunState, TaskRow, or_else, read_outcome, read_spec, to_json
+from relevo.ledger import budget, ceilings, changes, graph, routes, search, views, workers
+from relevo.ledger.rows import RunState, TaskRow, or_else, packed, read_outcome, read_spec, to_json, unpacked
 from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun, locked
 from relevo.ledger.store import ROUTES, Tx
 
@@ -45,6 +45,8 @@ async def create(
     )
     sql = "INSERT INTO requests (run, fingerprint, body) VALUES ($1, $2, $3)"
     await tx.execute(sql, run_id, fingerprint, to_json(request))
+    words = search.words_of(run_id, request.options.branch, request.text, (spec.name for spec in plan))
+    await search.add(tx, run_id, request.workspace, words)
     await budget.share_session(tx, session, run_id, of_session)
     async with locked(tx, run_id) as run:
         await _set_limits(run, request)
@@ -127,8 +129,10 @@ async def discard(tx: Tx, run_id: str, name: str) -> None:
             await changes.save_work(tx, run_id, name, Work(work.claim, work.base, work.base))
 
 
-async def tell(tx: Tx, run_id: str, text: str, name: str = ROOT) -> None:
+async def tell(tx: Tx, run_id: str, text: str, name: str = ROOT, key: str | None = None) -> None:
     async with locked(tx, run_id) as run:
+        if key is not None and await _was_told(tx, run_id, key, packed([name, text])):
+            return
         task = await run.task(name)
         if task.status in TASK_ENDED:
             follow_up = f"relevo run --session {run.row.session} TEXT"
@@ -138,6 +142,17 @@ async def tell(tx: Tx, run_id: str, text: str, name: str = ROOT) -> None:
         task.state.notes += (Note("person", text),)
         task.state.told = True
         run.event("told", task)
+
+
+async def _was_told(tx: Tx, run_id: str, key: str, message: bytes) -> bool:
+    """Whether this message came before with its key, which is recorded if not."""
+    address = f"told:{key}"
+    row = await tx.one("SELECT body FROM artifacts WHERE run = $1 AND address = $2", run_id, address)
+    if row is None:
+        await tx.execute("INSERT INTO artifacts (run, address, body) VALUES ($1, $2, $3)", run_id, address, message)
+    elif unpacked(row[0], list[str]) != unpacked(message, list[str]):
+        raise UsageError(f"The key {key!r} belongs to a different message. Use another key.")
+    return row is not None
 
 
 async def _reopen_tasks(run: LockedRun, retry: bool, only: str | None, same_limits: bool) -> None:

@@ -12,7 +12,7 @@ from relevo.domain.changes import changed_files
 from relevo.domain.errors import NotFoundError, UnreadableRow, UsageError, no_such_run
 from relevo.domain.lifecycle import RUN_ACTIVE, RUN_ENDED, RunStatus
 from relevo.domain.options import Limits, Options
-from relevo.domain.plan import TaskSpec
+from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.reasons import Reason
 from relevo.domain.results import Event, Result, Session, TaskResult
 from relevo.domain.runs import Outcome, Request
@@ -163,6 +163,13 @@ async def result(tx: Tx, run: str) -> Result:
         checks=tuple(check for part in every if part.outcome for check in part.outcome.checks),
         output=output,
     )
+
+
+async def root(tx: Tx, run: str) -> TaskResult:
+    """The root in the shape of the tasks that a result lists."""
+    row = await _run_row(tx, f"{_PART} AND name = '{ROOT}'", run)
+    state = shown_state(row[3])
+    return _task(_part(row, state), state)
 
 
 async def results(

@@ -7,7 +7,7 @@ from pathlib import Path
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
 from fastapi.openapi.utils import get_openapi
-from fastapi.responses import FileResponse, RedirectResponse
+from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
@@ -15,8 +15,8 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 from relevo.api.overview import Totals
 from relevo.api.scope import ForbiddenError, Scope
 from relevo.domain.errors import LedgerError, NotFoundError, RelevoError, UsageError
-from relevo.server import metrics, routes, stream
-from relevo.server.bodies import Health, Login
+from relevo.server import metrics, patch_routes, routes, stream
+from relevo.server.bodies import Health, Login, Proof
 from relevo.server.guard import Gate, Guard, unauthorized
 from relevo.server.wire import completed, problem, read, reply, route
 
@@ -35,7 +35,7 @@ def create_app(scope: Scope, gate: Gate, live: stream.LiveText) -> Guard:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.scope, app.state.gate, app.state.live, app.state.totals = scope, gate, live, Totals(scope.relevo)
-    for each in (router, routes.router, stream.router, metrics.router):
+    for each in (router, routes.router, patch_routes.router, stream.router, metrics.router):
         app.include_router(each)
     app.mount("/static", StaticFiles(directory=STATIC, check_dir=False))
     for kind in (RelevoError, HTTPException, RequestValidationError, WebSocketRequestValidationError, ClientDisconnect):
@@ -49,20 +49,16 @@ async def health() -> Response:
 
 
 @router.get("/", include_in_schema=False)
-async def dashboard(request: Request, token: str | None = None) -> Response:
-    if token is None:
-        return FileResponse(STATIC / "index.html")
-    gate: Gate = request.app.state.gate
-    home = RedirectResponse("/", 303)  # which takes the token out of the address bar, and asks for a right one
-    return gate.sign_in(request, home) if gate.knows(token) else home
+async def dashboard() -> Response:
+    return FileResponse(STATIC / "index.html")
 
 
-@router.post("/login", **route(takes=Login, status=204, public=True))
+@router.post("/login", **route(Proof, Login, public=True))
 async def login(request: Request) -> Response:
-    """Trade the token for the dashboard's cookie."""
+    """Trade the token for the dashboard's cookie, and the proof that must come with it."""
     gate: Gate = request.app.state.gate
     known = gate.knows((await read(request, Login)).token)
-    return gate.sign_in(request, Response(status_code=204)) if known else unauthorized()
+    return gate.sign_in(request, reply(Proof(gate.proof))) if known else unauthorized()
 
 
 @router.post("/logout", **route(status=204, public=True))

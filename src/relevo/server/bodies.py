@@ -1,13 +1,15 @@
 """What requests may hold. Of a run's options, that is those whose field says `remote`."""
 
 from collections.abc import Callable, Collection
-from typing import Annotated, Any, TypeVar, cast, get_args
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args
 
 from msgspec import Meta, Struct, defstruct, structs
 
+from relevo.domain.errors import UsageError
 from relevo.domain.options import OPTIONS, TYPES, Name
 from relevo.domain.overview import Queue, Serving
 from relevo.domain.plan import ROOT, TaskSpec
+from relevo.domain.results import Question
 
 REMOTE = [name for name, option in OPTIONS.items() if option.remote]
 LIMITS = [name for name in REMOTE if OPTIONS[name].kind == "limit" and OPTIONS[name].resumes]
@@ -86,16 +88,67 @@ class Cancel(Body, frozen=True, kw_only=True):
     task: Name | None = None
 
 
-class Text(Body, frozen=True, kw_only=True):
+class Apply(Body, frozen=True, kw_only=True):
+    task: Name | None = None
+
+
+class Discard(Body, frozen=True, kw_only=True):
+    task: Name
+
+
+class Undo(Body, frozen=True, kw_only=True):
+    """`all` adds what changed during long commands, which may be yours."""
+
+    all: bool = False
+
+
+class Answer(Body, frozen=True, kw_only=True):
+    """One of these. `refuse` is the reason, which may be empty, and refuses whatever it says."""
+
+    text: Annotated[str, Meta(min_length=1)] | None = None
+    approve: Literal["once", "always"] | None = None
+    refuse: str | None = None
+
+    def to(self, question: Question) -> str:
+        """The answer as the ledger records it."""
+        if [self.text, self.approve, self.refuse].count(None) != 2:
+            raise UsageError("Give exactly one of text, approve and refuse.")
+        if self.text is not None:
+            return self.text
+        if question.kind != "approval":
+            raise UsageError(f"Question {question.id} is not an approval. Answer it with text.")
+        if self.approve == "always" and not question.always:
+            raise UsageError('This call is asked about every time. Approve it "once".')
+        if self.approve:
+            return "always" if self.approve == "always" else "yes"
+        return f"No. {self.refuse}".strip()
+
+
+class Tell(Body, frozen=True, kw_only=True):
     text: Annotated[str, Meta(min_length=1)]
-
-
-class Tell(Text, frozen=True, kw_only=True):
     task: Name | None = ROOT
 
 
 class Login(Body, frozen=True, kw_only=True):
     token: str
+
+
+class Proof(Struct):
+    """Send it with the cookie, as the header `Relevo-Proof` or the parameter `proof`."""
+
+    proof: str
+
+
+class Answered(Struct):
+    """`answer` is null while the question is open. `approved` is null too unless it is an approval."""
+
+    question: Question
+    answer: str | None
+    approved: bool | None
+
+
+class Applied(Struct):
+    files: tuple[str, ...]
 
 
 class Problem(Struct):
@@ -119,3 +172,4 @@ class Overview(Struct):
     limits: dict[str, float | None]
     budget_step: Budget
     model: str | None
+    most: dict[str, float | None]  # for a new run

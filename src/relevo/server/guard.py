@@ -1,4 +1,4 @@
-"""Who is let in: a known Host, no foreign Origin, and the token or its cookie."""
+"""Who is let in: a known Host, no foreign Origin, and the token, or its cookie with its proof."""
 
 import hmac
 import ipaddress
@@ -45,7 +45,8 @@ class Gate:
     def __init__(self, token: str, hosts: Collection[str]) -> None:
         """`hosts` are the names that the server is reached by, beside localhost and any address."""
         self._token = _bytes(token)
-        self._cookie = hmac.digest(self._token, b"dashboard", "sha256").hex()
+        self._cookie = hmac.digest(self._token, b"cookie", "sha256").hex()
+        self.proof = hmac.digest(self._token, b"proof", "sha256").hex()
         self._names = {"localhost", *(_split(host.lower())[0] for host in hosts)}
 
     def knows(self, token: str) -> bool:
@@ -85,7 +86,10 @@ class Gate:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return self.knows(token)
-        return hmac.compare_digest(_bytes(request.cookies.get(_cookie_name(request), "")), _bytes(self._cookie))
+        # A browser sends the cookie to every port of the host. The proof is kept where only this port's pages reach.
+        proof = request.headers.get("relevo-proof") or request.query_params.get("proof", "")
+        cookie = request.cookies.get(_cookie_name(request), "")
+        return hmac.compare_digest(_bytes(f"{cookie} {proof}"), _bytes(f"{self._cookie} {self.proof}"))
 
 
 class Guard:

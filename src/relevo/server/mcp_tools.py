@@ -52,7 +52,7 @@ class _Tools:
         max_cost: Annotated[
             float | None, Field(description="In USD. Without it, all that the server has left.")
         ] = None,
-        read_only: Annotated[bool, Field(description="Change no file.")] = False,
+        read_only: Annotated[bool | None, Field(description="Change no file. A follow-up keeps it.")] = None,
         branch: Annotated[str | None, Field(description="Commit to this branch, `relevo/…`, not the files.")] = None,
         check: Annotated[str | None, Field(description="A command that the result must pass.")] = None,
         session: Annotated[str | None, Field(description="An earlier run's `session_id`, to follow it up.")] = None,

@@ -8,15 +8,16 @@ import msgspec
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from starlette.requests import HTTPConnection
 
-from relevo.api import Run
-from relevo.api.scope import STEP, ForbiddenError, Scope
+from relevo.api import Run, details
+from relevo.api.scope import STEP, ForbiddenError, Scope, ceiling
+from relevo.domain.approvals import meaning
 from relevo.domain.lifecycle import RunStatus
 from relevo.domain.messages import Entry
-from relevo.domain.overview import Brief
+from relevo.domain.overview import Brief, Detail, Sums, Wanted
 from relevo.domain.plan import ROOT
 from relevo.domain.results import Event, Question, Result, Session
-from relevo.domain.spending import Grouping, Spend
-from relevo.server.bodies import LIMITS, Budget, Cancel, Diff, Overview, Plan, Retry, Start, Tell, Text
+from relevo.domain.spending import Grouping, Spend, start_of
+from relevo.server.bodies import LIMITS, Answer, Answered, Budget, Cancel, Diff, Overview, Plan, Retry, Start, Tell
 from relevo.server.wire import paged, read, reply, route
 
 router = APIRouter()
@@ -35,7 +36,12 @@ async def _run(run_id: str, scope: Within) -> Run:
 
 
 TheRun = Annotated[Run, Depends(_run)]
-Key = Annotated[str | None, Header(alias="Idempotency-Key", description="The same key gives the same run.")]
+Key = Annotated[
+    str | None,
+    Header(alias="Idempotency-Key", description="The same key has its effect once."),
+]
+Detailed = Annotated[bool, Query(description=Detail.__doc__)]
+Since = Annotated[date | None, Query(description="The first day, in UTC.")]
 Before = Annotated[str | None, Query(description="The last id of the page before.")]
 After = Annotated[int, Query(ge=0, description="The last `seq` that you have.")]
 
@@ -53,7 +59,9 @@ async def follow_up(request: Request, scope: Within, session_id: str, key: Key =
 
 
 @router.get("/sessions/{session_id}", **route(Session))
-async def session(scope: Within, session_id: str) -> Response:
+async def session(scope: Within, session_id: str, detail: Detailed = False) -> Response:
+    if detail:
+        return reply(await details.of_session(scope, session_id))
     return reply(await scope.relevo.session((await scope.session(session_id)).id))
 
 
@@ -65,16 +73,19 @@ async def runs(
     before: Before = None,
     status: Annotated[tuple[RunStatus, ...], Query()] = (),
     dead: Annotated[bool, Query(description="Only runs with a failed task.")] = False,
-    brief: Annotated[bool, Query(description=f"{Brief.__doc__} Adds `task_counts`, by status.")] = False,
+    search: Annotated[str, Query(max_length=300, description="Words of its request, branch, id or plan.")] = "",
+    since: Since = None,
+    brief: Annotated[bool, Query(description=f"{Brief.__doc__} Adds counts and spend.")] = False,
 ) -> Response:
     """Runs, newest first."""
-    found = await scope.runs(limit=limit, before=before, dead=dead, statuses=set(status), brief=brief)
+    wanted = Wanted(statuses=frozenset(status), dead=dead, words=search, since=start_of(since))
+    found = await scope.runs(wanted, limit=limit, before=before, brief=brief)
     return paged(request, found, limit, before=found and found[-1].run_id)
 
 
 @router.get("/runs/{run_id}", **route(Result))
-async def result(run: TheRun) -> Response:
-    return reply(await run.show())
+async def result(scope: Within, run: TheRun, detail: Detailed = False) -> Response:
+    return reply(await (details.of_run(scope, run) if detail else run.show()))
 
 
 @router.get("/runs/{run_id}/events", **route(list[Event]))
@@ -127,11 +138,11 @@ async def cancel(request: Request, scope: Within, run: TheRun) -> Response:
 
 
 @router.post("/runs/{run_id}/tell", **route(Result, Tell))
-async def tell(request: Request, scope: Within, run: TheRun) -> Response:
+async def tell(request: Request, scope: Within, run: TheRun, key: Key = None) -> Response:
     """Add a message before an agent's next model call."""
     body = await read(request, Tell)
     await scope.to_go_on(run)
-    await run.tell(body.text, body.task or ROOT)
+    await run.tell(body.text, body.task or ROOT, key=key)
     await scope.hand_over(run)
     return reply(await run.show())
 
@@ -149,20 +160,33 @@ async def questions(
     return paged(request, found, limit, before=found and found[-1].id)
 
 
-@router.post("/questions/{question_id}/answer", **route(Result, Text))
+@router.get("/questions/{question_id}", **route(Answered))
+async def question(scope: Within, question_id: str) -> Response:
+    """What became of a question."""
+    asked, _ = await scope.question(question_id)
+    given = await scope.answer_to(asked)
+    return reply(Answered(asked, given, meaning(given) != "no" if given and asked.kind == "approval" else None))
+
+
+@router.post("/questions/{question_id}/answer", **route(Result, Answer))
 async def answer(request: Request, scope: Within, question_id: str) -> Response:
-    _, run = await scope.question(question_id)
-    body = await read(request, Text)
+    asked, run = await scope.question(question_id)
+    text = (await read(request, Answer)).to(asked)
     await scope.to_go_on(run)
-    await scope.relevo.answer(question_id, body.text, detach=True)
+    await scope.relevo.answer(question_id, text, detach=True)
     await scope.hand_over(run)
     return reply(await run.show())
 
 
 @router.get("/cost", **route(list[Spend]))
-async def cost(scope: Within, by: Grouping = "day", since: date | None = None) -> Response:
+async def cost(scope: Within, by: Grouping = "day", since: Since = None) -> Response:
     """What the runs of this server's workspaces have spent. Days are in UTC."""
     return reply(await scope.relevo.cost(by, since, workspaces=scope.workspaces))
+
+
+@router.get("/totals", **route(Sums))
+async def totals(scope: Within, since: Since = None) -> Response:
+    return reply(await scope.sums(since))
 
 
 @router.get("/overview", **route(Overview))
@@ -170,7 +194,8 @@ async def glance(scope: Within) -> Response:
     """Workers, queues, and what this server allows."""
     own = scope.own(scope.workspaces[0])
     limits = {name: getattr(own, name) for name in LIMITS}
-    return reply(Overview(*await scope.relevo.fleet(), scope.workspaces, limits, Budget(**STEP), own.model))
+    most = {name: ceiling(name, own, None) for name in LIMITS}
+    return reply(Overview(*await scope.relevo.fleet(), scope.workspaces, limits, Budget(**STEP), own.model, most))
 
 
 async def _start(request: Request, scope: Scope, session: str | None, key: str | None) -> Response:

@@ -1,6 +1,6 @@
 // The frame around every view: navigation, the connection's state and signing in.
 import { html, render, useEffect, useRef } from "./vendor/htm-preact.js";
-import { post, useConnection } from "./data/api.js";
+import { post, signIn, useConnection } from "./data/api.js";
 import { useResource } from "./data/resource.js";
 import { useRoute } from "./data/route.js";
 import { Empty } from "./parts/basics.js";
@@ -73,4 +73,9 @@ async function signOut() {
   location.reload();
 }
 
+const linked = new URLSearchParams(location.search).get("token");
+if (linked !== null) {
+  history.replaceState(null, "", `/${location.hash}`);
+  await signIn(linked).catch(() => {}); // the form then asks for the right one
+}
 render(html`<${App} />`, document.getElementById("app"));

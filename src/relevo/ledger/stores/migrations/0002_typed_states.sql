@@ -61,3 +61,13 @@ CREATE TABLE totals (
   unpriced BIGINT NOT NULL,
   PRIMARY KEY (day, workspace, budget, model)
 );
+
+-- What a search of runs reads. See search.py.
+CREATE TABLE run_words (
+  run TEXT PRIMARY KEY,
+  workspace TEXT,
+  created DOUBLE PRECISION NOT NULL,
+  words TEXT NOT NULL
+);
+CREATE INDEX run_words_by_age ON run_words (workspace, created);
+CREATE INDEX runs_by_status ON runs (workspace, status, created);

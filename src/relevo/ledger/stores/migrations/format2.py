@@ -11,6 +11,7 @@ from relevo.domain.budget import Amount, limit
 from relevo.domain.reasons import Cause, Limit, LimitName
 from relevo.domain.spending import day_of
 from relevo.ledger.rows import packed, to_json
+from relevo.ledger.search import words_of
 from relevo.ledger.store import Tx
 
 Body = dict[str, Any]
@@ -39,6 +40,20 @@ async def upgrade(tx: Tx) -> None:
     await _type_reasons(tx)
     await _add_up_totals(tx)
     await _share_sessions(tx)
+    await _list_words(tx)
+
+
+async def _list_words(tx: Tx) -> None:
+    """A plan's task names are left out, since they would have to be read for every run."""
+    sql, after = "SELECT id, workspace, created, body FROM runs JOIN requests ON run = id WHERE id > $1", ""
+    while rows := await tx.all(f"{sql} ORDER BY id LIMIT {PAGE}", after):
+        listed = []
+        for run, workspace, created, body in rows:
+            request = _object(body)
+            words = words_of(run, request.get("options", {}).get("branch"), request.get("text", ""), ())
+            listed.append((run, workspace, created, words))
+        await tx.many("INSERT INTO run_words (run, workspace, created, words) VALUES ($1, $2, $3, $4)", listed)
+        after = rows[-1][0]
 
 
 async def _add_up_totals(tx: Tx) -> None:
@@ -48,7 +63,7 @@ async def _add_up_totals(tx: Tx) -> None:
         f"SELECT id, workspace, created, state FROM runs WHERE id > $1 ORDER BY id LIMIT {PAGE}", after
     ):
         for _, workspace, created, body in rows:
-            for model, usage in _run_state(body).get("usage", {}).items():
+            for model, usage in _object(body).get("usage", {}).items():
                 total = sums[day_of(created).isoformat(), workspace or "", model]
                 total[0] += usage["cost_usd"] or 0
                 total[1] += usage["total_tokens"]
@@ -63,7 +78,7 @@ async def _share_sessions(tx: Tx) -> None:
     for session, tokens, cost in await tx.all(sql):
         key, spent, in_flight, held = f"session {session}", Amount(), Amount(), Amount()
         for run, body in await tx.all("SELECT id, state FROM runs WHERE session = $1", session):
-            if state := _run_state(body):
+            if state := _object(body):
                 for usage in state.get("usage", {}).values():
                     spent += Amount(usage["total_tokens"], usage["cost_usd"] or 0)
                 in_flight += Amount(*state.get("in_flight", ()))
@@ -74,7 +89,7 @@ async def _share_sessions(tx: Tx) -> None:
         await tx.execute("INSERT INTO ceilings (key, body) VALUES ($1, $2)", key, to_json(ceiling))
 
 
-def _run_state(body: str) -> Body:
+def _object(body: str) -> Body:
     try:
         return dict(json.loads(body))
     except (ValueError, TypeError):  # a damaged row stays as it is

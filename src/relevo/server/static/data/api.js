@@ -2,6 +2,7 @@
 import { useLayoutEffect, useState } from "../vendor/htm-preact.js";
 
 const READ_TIMEOUT_MS = 30_000;
+const PROOF = "proof"; // of signing in. Other ports' pages get the cookie, but cannot read this
 
 /** Announces `connection` when its state changes, and `wrote` after each change that this page makes. */
 export const news = new EventTarget();
@@ -23,10 +24,22 @@ export const get = (path) => request(path, { signal: AbortSignal.timeout(READ_TI
 export async function post(path, body = {}, headers = {}) {
   const options = { method: "POST", headers: { "Content-Type": "application/json", ...headers } };
   const answer = await request(path, { ...options, body: JSON.stringify(body) });
-  writes += 1;
-  news.dispatchEvent(new Event("wrote"));
+  wrote();
   return answer;
 }
+
+function wrote() {
+  writes += 1;
+  news.dispatchEvent(new Event("wrote"));
+}
+
+export async function signIn(token) {
+  localStorage.setItem(PROOF, (await request("/login", { method: "POST", body: JSON.stringify({ token }) })).proof);
+  wrote();
+}
+
+export const socketTo = (path, query) =>
+  new WebSocket(location.origin.replace("http", "ws") + withQuery(path, { ...query, proof: localStorage.getItem(PROOF) }));
 
 /** `path` with those of `values` that are set as its query. An array repeats its name. */
 export function withQuery(path, values) {
@@ -36,7 +49,7 @@ export function withQuery(path, values) {
 
 async function request(path, options) {
   const writesBefore = writes;
-  const response = await fetch(path, options).catch(() => null);
+  const response = await fetch(path, { ...options, headers: { ...options.headers, "Relevo-Proof": localStorage.getItem(PROOF) ?? "" } }).catch(() => null);
   if (!response || response.status === 502 || response.status === 504) {
     if (connection !== "signed-out") setConnection("offline");
     throw new Error("The server is not answering. Check that relevo serve is running, then try again.");

@@ -1,6 +1,6 @@
 // One run, followed live: its result, and its history with no hole across reconnections.
 import { useLayoutEffect, useMemo, useState } from "../vendor/htm-preact.js";
-import { get } from "./api.js";
+import { get, socketTo } from "./api.js";
 import { History } from "./history.js";
 import { POLL_MS, repeat, useResource } from "./resource.js";
 import { hasEnded } from "./status.js";
@@ -47,9 +47,7 @@ function follow(id, history, changed) {
       page.forEach(add);
     } while (page.length === PAGE);
     if (!hasEnded(history.runStatus)) {
-      socket = new WebSocket(
-        `${location.origin.replace("http", "ws")}/runs/${id}/stream?after=${history.seq}&text=true`,
-      );
+      socket = socketTo(`/runs/${id}/stream`, { after: history.seq, text: true });
       socket.onmessage = (message) => add(JSON.parse(message.data));
     }
     return POLL_MS;
