@@ -2,16 +2,14 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 
-from relevo.api import Relevo
+from relevo.api import Relevo, advice
 from relevo.cli.output import wording
-from relevo.domain.errors import RelevoError
+from relevo.domain.advice import Step, StepKind
 from relevo.domain.lifecycle import RUN_ACTIVE
 from relevo.domain.lock_files import installs_needed
-from relevo.domain.options import DEFAULT_TOKENS
+from relevo.domain.options import flag
 from relevo.domain.plan import ROOT
-from relevo.domain.reasons import OWN_LIMITS
 from relevo.domain.results import Result
 from relevo.domain.text import line
 
@@ -69,41 +67,35 @@ def summary(result: Result) -> str:
 
 
 async def next_steps(relevo: Relevo, result: Result) -> list[Advice]:
-    run, status, steps = result.run_id, result.status, []
-    failed = [task.name for task in result.tasks if task.status == "failed"]
-    cancelled = any(task.status == "cancelled" for task in result.tasks)
-    if status == "paused" or (status in RUN_ACTIVE and result.unserved and result.queue is None):
-        steps.append(("Go on", f"relevo resume {run}"))
-    elif status in RUN_ACTIVE:
-        steps.append(("Wait for it", f"relevo wait {run}"))
-    elif status == "partial" and (more := await _higher_limits(relevo, result)):
-        steps.append(("Go on with more", f"relevo resume {run} {more}"))
-    elif status == "partial" and any(gap.limit == "budget" for gap in result.gaps):
-        steps.append(("Raise the budget, or wait for its next period; then", f"relevo resume {run}"))
-    elif status == "partial" and _can_go_on(result):
-        steps.append(("Go on", f"relevo resume {run}"))
-    if status in ("failed", "aborted", "cancelled") or (status == "partial" and (failed or cancelled)):
-        steps.append(("Try again", f"relevo retry {run}"))
-    if status == "partial" and not steps and result.model:
-        steps.append(("Follow up", f'relevo run --session {result.session_id} "TEXT"'))
-    if failed:
-        steps.append(("See what failed", f"relevo show {run} {shlex.quote(failed[0])}"))
-    only_talked = status == "complete" and result.usage.model_calls <= 1 and not (result.tasks or result.checks)
-    if status not in RUN_ACTIVE and not only_talked:
-        with suppress(RelevoError):  # such as a workspace that is on another machine
-            handle = await relevo.get(run)
-            if await handle.has_changes():
-                steps.append(("See the changes", f"relevo diff {run}"))
-            if deleted := await handle.count_deleted():
-                files = wording.count(deleted, "ignored or large file")
-                steps.append((f"It deleted {files}. To undo the run", f"relevo undo {run} --all"))
-            if lost := await handle.lost():
-                steps.append(("Changed while a command ran, with no copy", line(", ".join(lost), 500)))
-            if held := await handle.held_back():
-                steps.append(("See a held-back patch", f"relevo diff {run} {shlex.quote(held[0])}"))
-                steps.append(("Take it unchecked", f"relevo apply {run} {shlex.quote(held[0])}"))
-                steps.append(("Drop it", f"relevo discard {run} {shlex.quote(held[0])}"))
-    return steps
+    steps = await advice.next_steps(relevo, result)
+    later_patches = [step for step in steps if step.kind == "judge-patch"][1:]
+    return [each for step in steps[: len(steps) - len(later_patches)] for each in _worded(step, result)]
+
+
+def _worded(step: Step, result: Result) -> list[Advice]:
+    run, task = result.run_id, shlex.quote(step.task or "")
+    flags = " ".join(f"{flag(limit.option)} {round(limit.suggested, 6):.15g}" for limit in step.limits)
+    deleted = wording.count(step.deleted, "ignored or large file")
+    words: dict[StepKind, list[Advice]] = {
+        "wait": [("Wait for it", f"relevo wait {run}")],
+        "resume": [("Go on", f"relevo resume {run}")],
+        "pass-check": [("Go on", f"relevo resume {run}")],
+        "raise-limits": [("Go on with more", f"relevo resume {run} {flags}")],
+        "raise-budget": [("Raise the budget, or wait for its next period; then", f"relevo resume {run}")],
+        "retry": [("Try again", f"relevo retry {run}")],
+        "follow-up": [("Follow up", f'relevo run --session {result.session_id} "TEXT"')],
+        "see-failure": [("See what failed", f"relevo show {run} {task}")],
+        "see-changes": [("See the changes", f"relevo diff {run}")],
+        "undo": [(f"It deleted {deleted}. To undo the run", f"relevo undo {run} --all")] if step.deleted else [],
+        "redo": [("Put back what was undone", f"relevo apply {run}")],
+        "see-lost": [("Changed while a command ran, with no copy", line(", ".join(step.files), 500))],
+        "judge-patch": [
+            ("See a held-back patch", f"relevo diff {run} {task}"),
+            ("Take it unchecked", f"relevo apply {run} {task}"),
+            ("Drop it", f"relevo discard {run} {task}"),
+        ],
+    }
+    return words[step.kind]
 
 
 def laid_out(steps: list[Advice]) -> list[str]:
@@ -114,37 +106,3 @@ def laid_out(steps: list[Advice]) -> list[str]:
 def _some(names: Sequence[str]) -> str:
     more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
     return ", ".join(line(name, 80) for name in names[:MOST_NAMES]) + more
-
-
-def _can_go_on(result: Result) -> bool:
-    """Whether a plain `resume` could get further. A task at a limit of its own would only pay to stop again."""
-    statuses = {task.name: task.status for task in result.tasks}
-    return any(statuses.get(gap.task, "partial") == "partial" and gap.limit not in OWN_LIMITS for gap in result.gaps)
-
-
-async def _higher_limits(relevo: Relevo, result: Result) -> str:
-    """Flags that double each limit that stopped an agent, or raise a tiny one to a useful size."""
-    reached, given, flags = {gap.limit for gap in result.gaps}, result.limits, []
-    if given.max_cost is not None and reached & {"cost", "share"}:
-        flags.append(f"--max-cost {_more_money(given.max_cost)}")
-    if reached & {"tokens", "unpriced-tokens"} or ("share" in reached and given.max_tokens is not None):
-        flags.append(f"--max-tokens {_more_tokens(DEFAULT_TOKENS if given.max_tokens is None else given.max_tokens)}")
-    if "turns" in reached:
-        flags.append(f"--max-turns {max(given.max_turns * 2, 20)}")
-    if "time" in reached:
-        flags.append(f"--timeout {max(given.timeout * 2, 60):.0f}")
-    if "session" in reached:
-        session = await relevo.session(result.session_id)
-        if session.max_cost is not None:
-            flags.append(f"--session-max-cost {_more_money(max(session.max_cost, session.usage.cost_usd or 0))}")
-        if session.max_tokens is not None:
-            flags.append(f"--session-max-tokens {_more_tokens(max(session.max_tokens, session.usage.total_tokens))}")
-    return " ".join(flags)
-
-
-def _more_money(usd: float) -> str:
-    return f"{max(usd * 2, 0.5):g}"
-
-
-def _more_tokens(count: int) -> int:
-    return max(count * 2, 50_000)
