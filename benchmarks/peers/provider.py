@@ -31,7 +31,11 @@ class Provider:
                     kind, data = "application/json", json.dumps(self._close_books())
                 else:
                     length = int(re.search(rb"(?i)content-length: *(\d+)", head)[1])
-                    kind, data = await self._complete(await reader.readexactly(length))
+                    body = await reader.readexactly(length)
+                    if not head.startswith(b"POST /v1/chat/completions"):
+                        writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+                        continue
+                    kind, data = await self._complete(body)
                 writer.write(
                     f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ncontent-length: {len(data)}\r\n\r\n{data}".encode()
                 )

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from itertools import takewhile
+from threading import Thread
 
 from relevo.cli.arguments import parse
 from relevo.cli.output.printing import say_json, warn
@@ -34,6 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parse(words)
         module, _, name = arguments.handler.partition(":")
+        if module == "run" and not vars(arguments).get("detach"):
+            # Half of that import is OpenSSL reading the certificates, which can go on beside our own imports.
+            Thread(target=import_module, args=["aiohttp"], name="relevo-import").start()
         command = getattr(import_module(f"relevo.cli.commands.{module}"), name)  # only this command's code is loaded
         status: int = asyncio.run(command(arguments))
         sys.stdout.flush()

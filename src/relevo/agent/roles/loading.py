@@ -3,11 +3,12 @@
 import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import DecodeError, Struct, json, structs
 
 from relevo.agent.roles.subagent_files import load_subagents
 from relevo.domain.options import Count, Effort, Positive
@@ -42,7 +43,7 @@ class _Found(NamedTuple):
 
 def load_roles(workspace: Path | None, settings: Settings, tools: Collection[str]) -> Mapping[str, Role]:
     """The built-in roles, replaced or joined by the user's, the workspace's, and then its subagent files."""
-    roles = dict(_built_in())
+    roles = dict(_built_in(settings.home))
     for role, document, withheld in _custom(workspace, settings):
         if "tools" in document.data:
             with document.checking():
@@ -54,7 +55,7 @@ def load_roles(workspace: Path | None, settings: Settings, tools: Collection[str
 
 def ignored_roles(workspace: Path | None, settings: Settings) -> list[str]:
     found = list(_custom(workspace, settings))
-    roles = _built_in() | {role.name: role for role, _, withheld in found if not withheld}
+    roles = _built_in(settings.home) | {role.name: role for role, _, withheld in found if not withheld}
     own = [
         printable(f"the role {role.name} in .relevo/roles is ignored, as it {withheld}: {ASK_TRUST}")
         for role, _, withheld in found
@@ -64,9 +65,16 @@ def ignored_roles(workspace: Path | None, settings: Settings) -> list[str]:
 
 
 @cache
-def _built_in() -> dict[str, Role]:
-    files = files_in(Path(__file__).parent, ".md")
-    return {name: _read(name, path, read_text(path), "built-in").role for name, path in files.items()}
+def _built_in(home: Path) -> dict[str, Role]:
+    """Reading them takes YAML, which is a tenth of start-up, so they are kept as JSON until a file here changes."""
+    files, kept = files_in(Path(__file__).parent, ".md"), home / "roles.json"
+    edition = " ".join(f"{each.stat().st_mtime_ns} {each}" for each in (Path(__file__), *files.values()))
+    with suppress(OSError, DecodeError, KeyError):
+        return json.decode(kept.read_bytes(), type=dict[str, dict[str, Role]])[edition]
+    roles = {name: _read(name, path, read_text(path), "built-in").role for name, path in files.items()}
+    with suppress(OSError):
+        kept.write_bytes(json.encode({edition: roles}))
+    return roles
 
 
 def _custom(workspace: Path | None, settings: Settings) -> Iterator[_Found]:
@@ -78,7 +86,7 @@ def _custom(workspace: Path | None, settings: Settings) -> Iterator[_Found]:
         found = _read(name, path, text, str(path))
         if role_digest(name, text) in settings.trusted_digests:
             yield found
-        elif name in users or name in _built_in():
+        elif name in users or name in _built_in(settings.home):
             yield found._replace(withheld="replaces another role")
         elif workspace and not path.resolve().is_relative_to(workspace.resolve()):
             yield found._replace(withheld="links to a file outside the workspace")
