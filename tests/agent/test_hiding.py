@@ -2,6 +2,7 @@ import re
 
 import pytest
 from support.caching_provider import CachingProvider
+from support.media import image
 from support.provider import Answer, call
 
 from relevo import tool
@@ -72,3 +73,14 @@ async def test_a_follow_up_keeps_the_cache_and_can_read_what_was_hidden(site, pr
         await relevo.run("And the first page?", session=(await relevo.run("[root]")).session_id)
     assert "Page 0: word word" in provider.requests[-1].results[-1]
     assert provider.bills[-2].read == provider.bills[-3].input
+
+
+async def test_a_hidden_image_can_be_seen_again(site, provider):
+    def see_it_again(request):
+        assert not request.images
+        return call("read_file", path=re.search(r"artifact:image[^\]]+", request.results[-1])[0])
+
+    site.write("a.png", image(size=(400, 300)))
+    provider.on("[root]", call("read_file", path="a.png"), *pages(45), read_the_first_again, see_it_again, "Done.")
+    await site.run(tools=[page])
+    assert [each.size for each in provider.requests[-1].images] == [(400, 300)]
