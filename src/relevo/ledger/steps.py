@@ -67,7 +67,8 @@ async def reserve(tx: Tx, claim: Claim, step: Step, reservation: str, quote: Quo
         found = budget.reserve(run, task, reservation, quote)
         if isinstance(found, Limit):
             return Answer(exhausted=found)
-        return Answer(found, left=budget.room_of(run.state, task.state).soon, shared=bool(run.state.shared))
+        left = budget.room_of(run.state, task.state).soon if found else None
+        return Answer(found, left=left, shared=bool(run.state.shared))
 
 
 async def _apply(run: LockedRun, task: TaskRow, step: Step) -> None:

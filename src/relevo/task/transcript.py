@@ -57,9 +57,9 @@ def hides_output(entries: Sequence[Entry]) -> bool:
 def output_of(entries: Sequence[Entry], call_id: str) -> str | None:
     results = (entry for entry in reversed(entries) if isinstance(entry, ToolResult))
     found = next((each for each in results if each.call_id == call_id and not each.is_hidden), None)
-    return found and "\n".join(
-        [found.text, *(f"[See its image with read_file: {each.address}]" for each in found.images)]
-    )
+    if found is None:
+        return None
+    return "\n".join([found.text, *(f"[See its image with read_file: {each.address}]" for each in found.images)])
 
 
 def clipped(result: ToolResult, size: int | None) -> ToolResult:
