@@ -53,6 +53,9 @@ print({"pydantic_core", "jsonschema"} & set(sys.modules))
     [
         ("Add tests for the parser", "tester"),
         ("Implement the export", "developer"),
+        ("Add percent(value) to number.py with a test in tests/test_number.py; export it.", "developer"),
+        ("Add a --quiet flag. Document it in the README and the changelog.", "developer"),
+        ("In parser.py, add tests with pytest", "tester"),
         ("Fix the security vulnerability in login", "debugger"),
         ("Find injection in the handlers", "security"),
         ("Please review the database schema and its migrations", "reviewer"),
