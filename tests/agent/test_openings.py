@@ -108,6 +108,9 @@ def test_a_port_is_opened_by_its_flag_or_variable(fleet, provider):
         ("python -m pip list", "python -m pip"),
         ("bash -c 'curl a'", "bash -c 'curl a'"),
         ("cd a && make", "cd a && make"),
+        ("timeout 60 pip install rich", "timeout 60 pip install rich"),
+        ("/bin/bash -euc 'curl a'", "/bin/bash -euc 'curl a'"),
+        ("python3 -u setup.py", "python3 -u setup.py"),
     ],
 )
 def test_the_leading_words_name_a_program_and_never_any_code(command, words):

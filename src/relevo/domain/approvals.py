@@ -6,6 +6,8 @@ from typing import Literal
 _YES = frozenset({"y", "yes", "ok", "okay", "allow", "allowed", "approve", "approved"})
 _MORE_THAN_ONE_PROGRAM = re.compile(r"[;&|<>`$(){}\n\r\\]")
 _CODE_FOLLOWS = re.compile(r"-[a-z]?[ce]|--eval")
+_RUNS_ANOTHER = frozenset({"command", "env", "eval", "exec", "nice", "nohup", "sudo", "time", "timeout", "xargs"})
+_INTERPRETER = re.compile(r"(?:ba|da|z)?sh|python[\d.]*|node|perl|ruby")
 _PROGRAM_FOLLOWS = "-m", "exec", "run"
 
 
@@ -24,6 +26,14 @@ def leading_words(command: object) -> list[str]:
     if not isinstance(command, str):
         return []
     words = plain_words(command)
-    if not words or "=" in words[0] or any(map(_CODE_FOLLOWS.fullmatch, words[1:2])):
+    if not words or _could_be_any_program(words):
         return [command]
     return words[: 3 if words[1:2] and words[1] in _PROGRAM_FOLLOWS else 2]
+
+
+def _could_be_any_program(words: list[str]) -> bool:
+    """As with `timeout 60` or `bash -x`, whose first two words do not say what is run."""
+    program, second = words[0].rpartition("/")[2], "".join(words[1:2])
+    if "=" in words[0] or program in _RUNS_ANOTHER or _CODE_FOLLOWS.fullmatch(second):
+        return True
+    return bool(_INTERPRETER.fullmatch(program)) and second.startswith("-") and second != "-m"
