@@ -111,7 +111,8 @@ async def _live(relevo: Relevo) -> Finding:
     from relevo.api.live_call import live_call
 
     try:
-        return _finding("live", "ok", await live_call(relevo.settings, relevo.workspace, relevo.env))
+        async with relevo:
+            return _finding("live", "ok", await live_call(relevo))
     except RelevoError as error:
         return _finding("live", "broken", str(error))
 

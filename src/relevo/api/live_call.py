@@ -8,6 +8,8 @@ from tempfile import TemporaryDirectory
 from relevo.api.client import Relevo
 from relevo.domain.errors import RelevoError
 from relevo.domain.messages import ToolSpec, User
+from relevo.domain.usage import Usage
+from relevo.ledger import totals
 from relevo.models import Conversation, Models
 from relevo.settings import Settings
 from relevo.testing import ScriptedModel
@@ -26,8 +28,9 @@ class _Listener(ScriptedModel):
         return super().open(model, system, tools)
 
 
-async def live_call(settings: Settings, workspace: Path | None, env: Mapping[str, str]) -> str:
-    """What the call used and cost. It is made once, and no tool is run."""
+async def live_call(relevo: Relevo) -> str:
+    """What the call used and cost, which the open `relevo` counts. It is made once, and no tool is run."""
+    settings, workspace, env = relevo.settings, relevo.workspace, relevo.env
     async with aclosing(Models(env, silence=SILENCE_SECONDS)) as models:
         model = settings.options.model or models.default_model()
         await models.check(model)
@@ -41,7 +44,9 @@ async def live_call(settings: Settings, workspace: Path | None, env: Mapping[str
     answered = f"{model} answered a call with {len(tools)} tools"
     if tokens is None:
         return f"{answered}, but gave no token count. Runs are charged the most that each call could cost."
-    price = "at an unknown price" if (cost := facts.cost(tokens)) is None else f"for ${cost:.4f}"
+    cost = facts.cost(tokens)
+    await relevo.runtime.store.write(totals.add_call, str(workspace or ""), model, Usage.of(tokens, cost))
+    price = "at an unknown price" if cost is None else f"for ${cost:.4f}"
     return f"{answered}: {tokens.input:,} tokens in and {tokens.output:,} out, {price}."
 
 

@@ -33,13 +33,24 @@ def note(run: RunState, now: float, model: str, usage: Usage) -> None:
 
 async def hand_in(tx: Tx, run_id: str, run: RunState) -> None:
     ((workspace,),) = await tx.all("SELECT workspace FROM runs WHERE id = $1", run_id)
+    await _add(tx, _kept_by(run, workspace))
+    run.untotalled = {}
+
+
+async def add_call(tx: Tx, workspace: str, model: str, usage: Usage) -> None:
+    """Count a call that belongs to no run."""
+    unpriced = usage.total_tokens if usage.cost_usd is None else 0
+    day = day_of(tx.now).isoformat()
+    await _add(tx, [Total(day, workspace, "", model, usage.cost_usd or 0, usage.total_tokens, unpriced)])
+
+
+async def _add(tx: Tx, totals: list[Total]) -> None:
     await tx.many(
         "INSERT INTO totals (day, workspace, budget, model, cost, tokens, unpriced) VALUES ($1, $2, $3, $4, $5, $6, $7)"
         " ON CONFLICT (day, workspace, budget, model) DO UPDATE"
         " SET cost = totals.cost + $5, tokens = totals.tokens + $6, unpriced = totals.unpriced + $7",
-        _kept_by(run, workspace),
+        totals,
     )
-    run.untotalled = {}
 
 
 async def spend(
