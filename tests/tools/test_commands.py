@@ -140,3 +140,19 @@ async def test_an_approved_network_call_may_install_packages_and_no_other_may(ag
     await agent("shell", **call)
     assert (agent.root / ".venv/package").exists()
     assert (agent.root / ".env").read_text() == "A=1\n"
+
+
+async def test_colours_are_left_out_and_hide_no_failure_or_secret(tmp_path):
+    agent = Agent(tmp_path, test_command="cat out; exit 1")
+    (agent.root / "out").write_text(f"\x1b[31mFAILED\x1b[0m test_a {SECRET[:5]}\x1b[1m{SECRET[5:]}\n")
+    result = await agent("run_tests")
+    assert result.startswith("Failures:\nFAILED test_a") and "\x1b" not in result and SECRET not in result
+
+
+async def test_a_browser_takes_a_screenshot_in_the_sandbox(agent):
+    shoot = "chromium --headless --no-sandbox --disable-background-networking --screenshot=$TMPDIR/a.png about:blank"
+    assert (await agent("shell", command=f"{shoot} && test -s $TMPDIR/a.png")).endswith("[exit 0]")
+
+
+async def test_a_missing_desktop_bus_is_not_blamed_on_the_network(agent):
+    assert "network" not in await agent("shell", command="echo Failed to connect to the bus; exit 1")

@@ -1,6 +1,9 @@
 """Making any text safe to store and send, and fitting it to a size."""
 
+import re
+
 BYTES_PER_TOKEN = 4  # for sizing text only: the budget never relies on it
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def clean(text: str) -> str:
@@ -8,6 +11,11 @@ def clean(text: str) -> str:
     if not text.isascii():
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text.replace("\0", "\N{SYMBOL FOR NULL}")
+
+
+def uncoloured(text: str) -> str:
+    """`text` without a terminal's codes for colours and the cursor."""
+    return _COLOURS.sub("", text)
 
 
 def start(text: str, size: int) -> str:

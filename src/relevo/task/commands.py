@@ -7,7 +7,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from relevo.domain.results import Approval, Check
-from relevo.domain.text import ends, line
+from relevo.domain.text import ends, line, uncoloured
 from relevo.task import approvals
 from relevo.task.job import Job
 from relevo.tools.suite_output import error_line
@@ -34,7 +34,7 @@ async def run_check(job: Job, command: str, workspace: Workspace) -> Finished:
     await job.journal.flush()
     finished = await workspace.run(command, timeout=job.check_seconds)
     job.journal.event("checked", check=line(command), passed=finished.exit_code == 0)
-    return finished
+    return replace(finished, output=workspace.secrets.mask(uncoloured(finished.output)))
 
 
 def as_check(command: str, finished: Finished, task: str | None) -> Check:

@@ -11,7 +11,7 @@ from msgspec import Meta, structs
 from relevo.domain.errors import ToolError
 from relevo.domain.messages import Observation
 from relevo.domain.roles import Role
-from relevo.domain.text import ends, line
+from relevo.domain.text import ends, line, uncoloured
 from relevo.domain.threads import in_thread
 from relevo.tools.context import ToolContext
 from relevo.tools.openings import Opening
@@ -108,7 +108,7 @@ async def execute(
 async def report(finished: Finished, context: ToolContext) -> str:
     """The output, any notes, and last of all how it ended."""
     workspace = context.require_workspace()
-    output = workspace.secrets.mask(finished.output)  # first, or the cut could split a secret
+    output = workspace.secrets.mask(uncoloured(finished.output))  # first, or the cut could split a secret
     parts = [ends(output, HEAD_BYTES, TAIL_BYTES).rstrip("\n")]
     if len(output.encode()) > HEAD_BYTES + TAIL_BYTES:
         parts.append(f"[More of the output: read_file {await context.artifacts.save('output', output)}]")

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from relevo.domain.text import line
-
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+from relevo.domain.text import line, uncoloured
 
 
 class Tests(Struct, frozen=True):
@@ -145,7 +143,7 @@ def error_line(output: str) -> str:
 
 def _plain(output: str) -> str:
     """Without colours, and without the ends of very long lines, on which a pattern could take minutes."""
-    return "\n".join(each[:1000] for each in _COLOURS.sub("", output).splitlines())
+    return "\n".join(each[:1000] for each in uncoloured(output).splitlines())
 
 
 def _matches(pattern: str, text: str) -> tuple[str, ...]:

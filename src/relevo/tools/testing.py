@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from relevo.domain.errors import ToolError
-from relevo.domain.text import line
+from relevo.domain.text import line, uncoloured
 from relevo.settings import Settings
 from relevo.tools.commands import MAX_SECONDS, execute, project_python, refuse_masks, report
 from relevo.tools.context import ToolContext
@@ -59,7 +59,8 @@ async def run_tests(context: ToolContext, args: tuple[str, ...] = ()) -> str:
     refuse_masks(command, context)
     finished = await execute(command, context, command, MAX_SECONDS)
     parts = [f"$ {command}", await report(finished, context)]
-    if finished.exit_code != 0 and (failures := list(dict.fromkeys(re.findall(_FAILURE, finished.output)))):
+    output = workspace.secrets.mask(uncoloured(finished.output))
+    if finished.exit_code != 0 and (failures := list(dict.fromkeys(re.findall(_FAILURE, output)))):
         parts[:0] = ["Failures:", *map(line, failures[:_FAILURES_SHOWN]), ""]
     return "\n".join(parts)
 

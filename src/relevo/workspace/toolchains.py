@@ -39,6 +39,7 @@ def toolchain_variables(env: Mapping[str, str], cache: Path, temp: Path, network
         # After a comma, Go would give up at a folder that it cannot read.
         "GOPROXY": f"{go_modules.as_uri()}/cache/download|{env.get('GOPROXY') or 'https://proxy.golang.org,direct'}",
         "UV_LINK_MODE": "copy",  # a hard link would let a later command change .venv through the cache
+        "CHROME_CONFIG_HOME": str(temp / ".chromium"),  # it does not start without a profile that it can write
         "GOPATH": str(cache / "go"),
         "GOFLAGS": f"{env.get('GOFLAGS', '')} -modcacherw".strip(),
         "npm_config_userconfig": str(_npm_settings(home(env) / ".npmrc", temp / ".npmrc")),

@@ -30,8 +30,8 @@ _NO_NETWORK = re.compile(
     re.I,
 )
 _NO_CONNECTION = re.compile(
-    r"connection refused|(?:couldn't|could not|can't|failed to) connect|new connection|dial tcp|\bECONNREFUSED\b"
-    r"|connection to server|no matching distribution",
+    r"connection refused|(?:couldn't|could not|can't|failed to) connect(?! to (?:the )?bus\b)|new connection"
+    r"|dial tcp|\bECONNREFUSED\b|connection to server|no matching distribution",
     re.I,
 )
 _LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)\W{0,4}(?:port\W)?(\d{2,5})\b")
