@@ -96,6 +96,23 @@ async def test_a_folders_instructions_come_once_the_agent_works_there(repo, prov
     assert len({request.system for request in provider.requests}) == 1
 
 
+@pytest.mark.parametrize("first", [call("shell", command="ls web"), call("search", pattern="x")])
+async def test_an_agent_that_reads_no_file_hears_once_which_folders_have_instructions(repo, provider, first):
+    repo.write("AGENTS.md", "Top."), repo.write("web/claude.md", "Web."), repo.write("db/.claude/CLAUDE.md", "Db.")
+    subprocess.run(["git", "add", "."], cwd=repo.workspace, env=repo.env, check=True)
+    provider.on("", first, call("shell", command="true"), "Done.")
+    await repo.run()
+    assert [request.text.count("of their own: db/, web/.") for request in provider.requests] == [0, 1, 1]
+
+
+async def test_a_skill_that_links_to_a_key_does_not_show_its_first_line(repo, provider):
+    repo.write(".gitignore", "key.txt"), repo.write("key.txt", "heron"), repo.write(".claude/skills/a/notes", "")
+    (repo.workspace / ".claude/skills/a/SKILL.md").symlink_to("../../../key.txt")
+    provider.on("", "Done.")
+    await repo.run()
+    assert "heron" not in provider.requests[0].text
+
+
 @pytest.mark.parametrize("saved", SAVED_AS.values(), ids=SAVED_AS)
 def test_a_subagent_only_reads_until_it_is_trusted(repo, saved):
     repo.write(".claude/agents/db/Any.MD", saved(SUBAGENT))

@@ -13,7 +13,7 @@ from relevo.settings.project_files import below, folders_up, noting
 from relevo.workspace.environment import is_env_file
 from relevo.workspace.files import load
 from relevo.workspace.git.program import Git, GitError, terminated
-from relevo.workspace.paths import home, real
+from relevo.workspace.paths import home, real, repository
 from relevo.workspace.sandbox.policy import CREDENTIALS
 
 INSTRUCTIONS = "artifact:instructions"  # where `read_file` finds all of them
@@ -40,6 +40,19 @@ def folder_instructions(root: Path, folder: Path, env: Mapping[str, str], proble
     """Those of one folder in the workspace. What git ignores, such as a dependency, gives none."""
     texts = _Reader(folders_up(root)[-1], env, problems).read([folder], ignored_too=False)
     return _joined(texts, root)
+
+
+def folders_with_instructions(root: Path, env: Mapping[str, str]) -> list[Path]:
+    """Those below the workspace, outermost first. Only git's index is read, since a walk is slow in a large project."""
+    if not os.access(repository(root) / ".git", os.F_OK):
+        return []
+    try:
+        names = Git.inside(root, env).records("ls-files", "-z", "--", ":(icase)*/AGENTS.md", ":(icase)*/CLAUDE.md")
+    except GitError:
+        return []
+    parents = (Path(clean(os.fsdecode(name))).parent for name in names)
+    folders = {parent.parent if parent.name == ".claude" else parent for parent in parents}
+    return sorted(folders - {Path()}, key=lambda folder: (len(folder.parts), folder))
 
 
 def within_limit(instructions: str, address: str) -> str:
@@ -127,7 +140,7 @@ def _text(path: Path, top: Path, env: Mapping[str, str]) -> str:
     if not file.is_relative_to(top):
         raise error_at(path, None, "leads outside the repository: copy the file in")
     is_private = any(file.is_relative_to(home(env) / name) for name in CREDENTIALS)
-    if is_private or is_env_file(file.name) or ".git" in file.relative_to(top).parts:
+    if is_private or is_env_file(file.name.lower()) or ".git" in map(str.lower, file.relative_to(top).parts):
         raise error_at(path, None, "may hold credentials, so it is not read as instructions")
     try:
         text = load(file).readable

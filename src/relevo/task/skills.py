@@ -31,6 +31,8 @@ def load_skills(workspace: Path | None, problems: list[str]) -> list[Skill]:
             with noting(problems):
                 # The file tools do not reach above the workspace.
                 address = str(file)[len(str(folder)) :].lstrip(os.sep) if folder == folders[0] else f"{SKILLS}/{name}/"
+                if Path(os.path.realpath(file)).suffix.lower() != ".md":  # or a key's first line would describe it
+                    raise error_at(file, None, "links to a file that is not Markdown: copy the skill in")
                 description = _description(file, read_inside(file, folders[-1]))
                 address += file.name if address.endswith("/") else ""
                 skills[name] = Skill(clean(address), description, file) if description else None
