@@ -72,3 +72,19 @@ def test_a_resumed_root_hears_of_an_undo_and_of_what_is_now_allowed(repo, provid
     repo.cli("undo", run)
     repo.cli("resume", run, "--max-turns", "9", "--allow-port", "5432")
     assert all(told in provider.requests[-1].text for told in ("undid your earlier edits", "localhost:5432"))
+
+
+async def test_long_scripts_do_not_hide_from_the_root_how_a_later_command_ended(site, provider):
+    scripts = [call("shell", command=f"cat <<END\n{number} {'text ' * 50}\nEND") for number in range(8)]
+    provider.on("[root]", delegate(task("a", "developer")), "Done.")
+    provider.on("[a]", *scripts, call("shell", command="exit 3"), "Done.")
+    await site.run()
+    assert "ran `exit 3`: exit 3" in provider.of("[root]")[1].results[0]
+
+
+async def test_a_root_hears_of_the_users_limit_before_it_chooses_to_delegate(site, provider):
+    provider.on("", "Done.")
+    await site.run("Look.", max_tokens=40_000)
+    await site.run("Look.")
+    limited, usual = provider.requests
+    assert "may spend 40,000 tokens in all" in limited.prompt and "may spend" not in usual.prompt

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
 from relevo.domain.messages import User
@@ -112,10 +113,17 @@ def _report(part: Part, size: int) -> str:
     if outcome.review:
         lines.append(f"A reviewer's notes, which only advise: {start(outcome.review, min(REPORT_BYTES, size) // 3)}")
     if outcome.evidence:
-        lines.append(f"Seen by the engine: {start('; '.join(outcome.evidence), min(REPORT_BYTES, size) // 4)}")
+        lines.append(f"Seen by the engine: {_first(outcome.evidence, min(REPORT_BYTES, size) // 4)}")
     if outcome.patch:
         lines.append(f"Its patch: {outcome.patch}")
     return "\n".join(lines)
+
+
+def _first(evidence: Sequence[str], size: int) -> str:
+    """As many whole entries as fit, since a command that is cut short loses how it ended."""
+    fitting = sum(total <= size for total in accumulate(len(each.encode()) + 2 for each in evidence))
+    shown = evidence[:fitting] or [start(evidence[0], size)]
+    return "; ".join(shown) + (f"; and {more} more" if (more := len(evidence) - len(shown)) else "")
 
 
 async def _context(job: Job) -> str:

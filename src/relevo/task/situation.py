@@ -6,6 +6,8 @@ that it never costs the provider's cache.
 
 import os
 
+from relevo.domain.budget import UNLIMITED
+from relevo.domain.options import DEFAULT_TOKENS
 from relevo.domain.text import line
 from relevo.domain.threads import in_thread
 from relevo.task.job import Job
@@ -42,7 +44,19 @@ async def terms(job: Job) -> str:
     if (workspace := job.workspace) is None or not (job.role or job.is_root):
         return ""
     lines = [await _git(job, workspace) if job.is_root else "", await _checks(job, workspace), grants(job)]
-    return "\n".join(filter(None, lines))
+    return "\n".join(filter(None, [*lines, await _budget(job)]))
+
+
+async def _budget(job: Job) -> str:
+    """A root chooses whether to delegate before any tool result can tell it of a limit that the user chose."""
+    has_tokens = job.request.options.max_tokens not in (None, DEFAULT_TOKENS)
+    if not (job.is_root and job.allows("delegate") and (has_tokens or job.request.cost_given)):
+        return ""
+    left = (await job.journal.room()).within(UNLIMITED).finite
+    sums = [f"${round(left.cost, 4):g}"] if job.request.cost_given and left.cost else []
+    sums += [f"{left.tokens:,.0f} tokens"] if left.tokens else []
+    again = "Each call counts its whole conversation again."
+    return f"You and your subagents may spend {' and '.join(sums)} in all. {again}" if sums else ""
 
 
 async def _git(job: Job, workspace: Workspace) -> str:

@@ -120,12 +120,18 @@ def evidence(entries: Sequence[Entry], *, with_changes: bool = True) -> tuple[st
         (each.kind, each.subject): each.detail for each in _observed(entries) if with_changes or each.kind != "changed"
     }
     lines = [
-        f"ran `{line(subject)}`: {detail}" if kind == "ran" else f"{kind} {subject}"
+        f"ran `{_first_line(subject)}`: {detail}" if kind == "ran" else f"{kind} {subject}"
         for (kind, subject), detail in sorted(seen.items(), key=lambda item: item[0][0])
     ]
     if len(lines) > MOST_EVIDENCE:
         lines[MOST_EVIDENCE:] = [f"and {len(lines) - MOST_EVIDENCE} more"]
     return tuple(lines)
+
+
+def _first_line(command: str) -> str:
+    """A script in full would crowd out the commands after it."""
+    first, _, rest = command.strip().partition("\n")
+    return line(first) + (" …" if rest else "")
 
 
 def _observed(entries: Sequence[Entry]) -> Iterator[Observation]:
