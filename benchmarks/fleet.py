@@ -64,8 +64,9 @@ async def wake(site):
     gaps = [(later[1] - earlier[2]) * 1000 for earlier, later in pairwise(stamps) if earlier[0] != later[0]]
     if len(gaps) < 20:
         return f"only {len(gaps)} of 199 dependents went to another worker: the one that finished took the rest"
-    slow = statistics.quantiles(gaps, n=20)[-1]
-    return f"median {statistics.median(gaps):.1f} ms, 95% under {slow:.1f} ms ({len(gaps)} hand-overs)"
+    _, fast, *_, slow = statistics.quantiles(gaps, n=20)
+    spread = f"10% under {fast:.1f} ms, 95% under {slow:.1f} ms"
+    return f"median {statistics.median(gaps):.1f} ms, {spread} ({len(gaps)} hand-overs)"
 
 
 async def plan(site):

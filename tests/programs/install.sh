@@ -29,6 +29,8 @@ elif [ -n "$recent" ]; then
 fi
 
 ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need initdb postgresql postgresql
+[ -x /usr/sbin/pgbouncer ] || need pgbouncer pgbouncer ""
+need openssl openssl openssl
 need redis-server redis-server redis-server
 need bwrap bubblewrap bubblewrap
 need git-lfs git-lfs git-lfs
@@ -44,8 +46,9 @@ if [ -n "$debian" ]; then
         $sudo apt-get update -qq
         $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $debian >/dev/null
     elif command -v micromamba >/dev/null; then
-        [ -z "${conda# }" ] || from_conda $conda
+        [ -z "$(echo $conda)" ] || from_conda $conda
         command -v chromium >/dev/null || echo "The dashboard's tests need chromium on PATH." >&2
+        command -v pgbouncer >/dev/null || echo "The tests of poolers need pgbouncer on PATH." >&2
     else
         echo "The tests need these programs. Install them, or micromamba, and try again:$debian" >&2
         exit 1

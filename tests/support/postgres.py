@@ -52,6 +52,18 @@ class Postgres:
         url = url or f"postgresql://relevo@127.0.0.1:{self.port}/postgres"
         return self._run("psql", "-XAtq", "-v", "ON_ERROR_STOP=1", "-c", statement, url).strip()
 
+    def offer_tls(self, host):
+        """Start again with a self-signed certificate for `host`, and return its file."""
+        key, certificate = self._data / "server.key", self._data / "server.crt"
+        kind = ["-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2", "-keyout", key, "-out", certificate]
+        names = ["-subj", f"/CN={host}", "-addext", f"subjectAltName=DNS:{host}"]
+        subprocess.run(["openssl", "req", *kind, *names], check=True, capture_output=True)
+        os.chown(key, self._data.stat().st_uid, -1)
+        self.sql("ALTER SYSTEM SET ssl = on")
+        self.stop()
+        self.start()
+        return certificate
+
     def schema(self, url):
         return self._run("pg_dump", "--schema-only", "--no-owner", url)
 

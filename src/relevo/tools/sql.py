@@ -90,11 +90,13 @@ def _sqlite(file: Path, query: str, write: bool) -> Rows | str:
 async def _postgres(url: str, query: str, write: bool) -> Rows | str:
     try:
         import asyncpg
+
+        from relevo.ledger.stores.postgres_url import connect
     except ImportError:
         raise ToolError("PostgreSQL needs a driver: reinstall Relevo with its `postgres` extra.") from None
 
     try:
-        database = await asyncpg.connect(url, timeout=10, command_timeout=SECONDS + 5, statement_cache_size=0)
+        database = await connect(url, 10, name="relevo sql", command_seconds=SECONDS + 5, cached=0)
         try:
             await database.execute(
                 f"BEGIN {'' if write else 'READ ONLY'}; SET LOCAL statement_timeout = {int(SECONDS * 1000)}"

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import secrets
+import ssl
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -26,8 +27,8 @@ from relevo.ledger.stores.postgres_connection import (
 )
 from relevo.ledger.stores.postgres_pool import Pool, Silent
 from relevo.ledger.stores.postgres_transaction import Transaction
+from relevo.ledger.stores.postgres_url import BadOption
 
-FIRST_CONNECT_SECONDS = 15  # longer than the later ones, which are tried again
 FIRST_BACKOFF_SECONDS = 0.01
 MOST_BACKOFF_SECONDS = 1  # well inside a lease
 PING_SECONDS = 5
@@ -55,12 +56,16 @@ class PostgresStore:
             parts = urlsplit(url)
             if "@" in parts.path + parts.fragment or parts.netloc.count("@") > 1 or _cut_in_password(url):
                 raise ValueError  # the driver would take part of the password for the host, and show it
-            first = await Connection.open(url, FIRST_CONNECT_SECONDS)
+            first = await Connection.open(url, first=True)
             try:
                 await _prepare(first)
             except BaseException:
                 first.driver.terminate()
                 raise
+        except BadOption as error:
+            raise UsageError(f"RELEVO_DATABASE_URL cannot be used: {error}.") from None
+        except ssl.SSLCertVerificationError as error:  # which is a ValueError too
+            raise UsageError(explain(url, error)) from None
         except (ValueError, OverflowError, IndexError):
             form = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any of @ / ? # in the password percent-encoded"
             raise UsageError(f"RELEVO_DATABASE_URL cannot be read. Write it as {form}.") from None
@@ -201,8 +206,8 @@ async def _prepare(connection: Connection) -> None:
     if not await connection.has_table("receipts"):
         await _install(connection)
     await connection.driver.execute(
-        "DELETE FROM receipts WHERE connection IN"
-        " (SELECT connection FROM receipts WHERE written < now() - interval '7 days' FOR UPDATE SKIP LOCKED)"
+        f"DELETE FROM {SCHEMA}.receipts WHERE connection IN (SELECT connection FROM {SCHEMA}.receipts"
+        " WHERE written < now() - interval '7 days' FOR UPDATE SKIP LOCKED)"
     )
 
 
@@ -219,4 +224,5 @@ async def _install(connection: Connection) -> None:
             await tx.execute(f"CREATE SCHEMA {SCHEMA}")
         await tx.execute("CREATE TABLE receipts (connection BIGINT PRIMARY KEY, commits BIGINT, written TIMESTAMPTZ)")
         await postgres_queue.queries(tx.driver).install(create_schema=False)
-    await tx.execute("COMMIT; RESET idle_in_transaction_session_timeout")
+    await tx.execute("COMMIT")
+    await connection.configure()

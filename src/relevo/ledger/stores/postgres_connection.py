@@ -1,6 +1,8 @@
 """One connection to PostgreSQL, its commits, and what its failures mean."""
 
+import asyncio
 import secrets
+import ssl
 from collections.abc import Iterable
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -8,16 +10,21 @@ from urllib.parse import urlsplit
 import asyncpg
 
 from relevo.domain.text import line
+from relevo.ledger.stores.postgres_pooler import SharedSession, refuse_sharing
+from relevo.ledger.stores.postgres_url import connect
 
 SCHEMA = "relevo"
 TOPICS_CHANNEL, JOBS_CHANNEL = "relevo_topics", "relevo_jobs"
 CONNECT_SECONDS = 5
+FIRST_CONNECT_SECONDS = 15  # longer than the later ones, which are tried again
+SESSION_SECONDS = 2  # a pooler with no session to spare lets a client in, and then has it wait
 STATEMENT_SECONDS = 120
 STALL_SECONDS = 5  # how long a frozen process may keep a run locked
 
 FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+_SHARED = (SharedSession, asyncpg.InvalidSQLStatementNameError, asyncpg.DuplicatePreparedStatementError)
+# Set by a statement, since poolers refuse them at start-up or drop them.
 _SESSION = {
-    "application_name": "relevo",
     "search_path": SCHEMA,
     "idle_in_transaction_session_timeout": f"{STALL_SECONDS}s",
     "lock_timeout": f"{STALL_SECONDS + 1}s",
@@ -33,14 +40,28 @@ class Connection:
     def __init__(self, driver: "asyncpg.Connection[Any]") -> None:
         self.driver = driver
         self.id = secrets.randbits(63)
-        self.session = driver.get_server_pid()
+        self.session = 0  # the server's process id
         self.commits = 0
 
     @classmethod
-    async def open(cls, url: str, seconds: float = CONNECT_SECONDS) -> Self:
-        return cls(
-            await asyncpg.connect(url, timeout=seconds, command_timeout=STATEMENT_SECONDS, server_settings=_SESSION)
-        )
+    async def open(cls, url: str, *, first: bool = False) -> Self:
+        seconds = FIRST_CONNECT_SECONDS if first else CONNECT_SECONDS
+        made = cls(await connect(url, seconds, command_seconds=STATEMENT_SECONDS))
+        try:
+            async with asyncio.timeout(seconds if first else SESSION_SECONDS):
+                if first:
+                    await refuse_sharing(url, made.driver)
+                await made.configure()
+        except BaseException as error:
+            made.driver.terminate()
+            if isinstance(error, TimeoutError):
+                raise asyncpg.TooManyConnectionsError("it gave Relevo no session in time") from None
+            raise
+        return made
+
+    async def configure(self) -> None:
+        settings = ", ".join(f"set_config('{name}', '{value}', false)" for name, value in _SESSION.items())
+        self.session = await self.driver.fetchval(f"SELECT pg_backend_pid(), {settings}")
 
     async def commit(self, topics: Iterable[str], sender: str) -> None:
         """Commit with a receipt, by which another connection can learn that it happened. One round trip."""
@@ -87,18 +108,20 @@ def is_passing(error: BaseException) -> bool:
     """Whether waiting may help: a lost connection, a deadlock, a lock, a full disk, a restart or a failover."""
     if isinstance(error, asyncpg.PostgresError):
         return (error.sqlstate or "").startswith(("08", "25P03", "25006", "40", "53", "55P03", "57", "58"))
-    return not isinstance(error, ValueError)
+    return not isinstance(error, (ValueError, SharedSession))
 
 
 def explain(url: str, error: BaseException) -> str:
     """The cause and its fix, on one line that holds no password."""
     parts = urlsplit(url)
-    fixes = {
+    fixes: dict[type | tuple[type, ...], str] = {
         asyncpg.InvalidAuthorizationSpecificationError: "Check the user and the password in RELEVO_DATABASE_URL",
         asyncpg.InvalidCatalogNameError: "Create it with createdb, or correct RELEVO_DATABASE_URL",
         asyncpg.InsufficientPrivilegeError: f"Let the user create the schema {SCHEMA}, or make it that schema's owner",
         asyncpg.DiskFullError: "Free some disk space on its server",
-        asyncpg.TooManyConnectionsError: "Raise its max_connections, or run fewer workers",
+        asyncpg.TooManyConnectionsError: "Raise its max_connections or its pooler's size, or run fewer workers",
+        ssl.SSLCertVerificationError: "Check the host's name, or add its authority's certificate with sslrootcert=FILE",
+        _SHARED: "Put its pooler in session mode, or use the database's direct address",
     }
     usual = "Check that its server is running, and RELEVO_DATABASE_URL"
     fix = next((fix for kind, fix in fixes.items() if isinstance(error, kind)), usual)

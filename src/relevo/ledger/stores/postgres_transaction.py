@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
 from relevo.ledger.store import Row, storable
-from relevo.ledger.stores.postgres_connection import Connection
+from relevo.ledger.stores.postgres_connection import SCHEMA, Connection
+from relevo.ledger.stores.postgres_pooler import SharedSession
 
 LONG_SECONDS = 3600
 
@@ -22,11 +23,13 @@ class Transaction:
     async def begin(cls, connection: Connection, *, writes: bool, clock: Callable[[], float] | None = None) -> Self:
         """The server's clock is read once and carried on here, so that it costs nothing to read it again."""
         await connection.driver.execute("BEGIN" if writes else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        ((now, since, _),) = await connection.driver.fetch(
+        ((now, since, _, session, schema),) = await connection.driver.fetch(
             "SELECT date_part('epoch', clock_timestamp()), date_part('epoch', pg_postmaster_start_time()),"
-            " pg_advisory_xact_lock($1)",
+            " pg_advisory_xact_lock($1), pg_backend_pid(), current_setting('search_path')",
             connection.id,
         )
+        if (session, schema) != (connection.session, SCHEMA):  # or the work would go into another schema
+            raise SharedSession
         if clock:
             return cls(connection, clock, 0)
         offset = now - time.monotonic()
