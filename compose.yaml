@@ -1,4 +1,4 @@
-# PostgreSQL, Redis and two workers. See docs/fleet.md.
+# PostgreSQL, Redis and two workers that share no files. Send them runs with --repo: see docs/fleet.md.
 name: relevo
 
 services:
@@ -26,20 +26,33 @@ services:
     depends_on: [postgres, redis]
     deploy:
       replicas: 2
-    user: ${WORKER_USER:-1000:1000}
     environment:
       RELEVO_DATABASE_URL: postgresql://relevo:${POSTGRES_PASSWORD}@postgres/relevo
       RELEVO_REDIS_URL: redis://redis:6379/0
+      RELEVO_REPOS: ${RELEVO_REPOS:?set it to the URL of your repository}
+      # The rest are passed on if your shell has them.
       RELEVO_MODEL:
       ANTHROPIC_API_KEY:
+      ANTHROPIC_BASE_URL:
       GEMINI_API_KEY:
+      GEMINI_BASE_URL:
+      GROQ_API_KEY:
+      GROQ_BASE_URL:
+      OLLAMA_API_KEY:
+      OLLAMA_HOST:
       OPENAI_API_KEY:
-    # A run names its workspace by path, so the path is the same inside and outside.
-    working_dir: ${WORKSPACE:?set it to the absolute path of your project}
-    volumes:
-      - ${WORKSPACE}:${WORKSPACE}
-      - home:/home/relevo  # shared, since worktrees are kept there
+      OPENAI_BASE_URL:
+      OPENROUTER_API_KEY:
+      OPENROUTER_BASE_URL:
+    secrets:
+      - source: git-credentials
+        target: /home/relevo/.git-credentials  # where the sandbox hides it from agents
+    # The owner of that file, who can therefore read it.
+    user: ${WORKER_USER:-1000:1000}
+
+secrets:
+  git-credentials:
+    file: ${GIT_CREDENTIALS_FILE:?set it to a file with a line such as https://USER:TOKEN@HOST}
 
 volumes:
   ledger:
-  home:

@@ -98,7 +98,12 @@ class Link:
     def _accept(self):
         with suppress(OSError):
             while True:
-                near, far = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._target))
+                near = self._listener.accept()[0]
+                try:
+                    far = socket.create_connection(("127.0.0.1", self._target))
+                except ConnectionError:  # the server is restarting
+                    near.close()
+                    continue
                 self._sockets += near, far
                 self._silent |= {near, far} if self.is_down else set()
                 for ends in (near, far), (far, near):

@@ -16,6 +16,7 @@ from relevo.domain.errors import NotFoundError, UsageError, no_such_run
 from relevo.domain.lifecycle import RUN_ENDED
 from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, OPTIONS, Options, flag
 from relevo.domain.overview import SessionScope, Sums, Wanted
+from relevo.domain.remotes import parse_url
 from relevo.domain.results import Question, Result
 from relevo.domain.runs import Request
 from relevo.domain.spending import added, start_of
@@ -102,6 +103,7 @@ class Scope:
         given = _given(asked)
         own, wanted = self.own(folder), self.own(folder, given)
         self._check_models(wanted, own)
+        self._check_repo(given.get("repo"), own)
         self._check_choices(given, own, has_plan=has_plan)
         _check_limits(given, own, None)
         if wider := _wider(wanted, own):
@@ -145,6 +147,8 @@ class Scope:
         if own.flow:  # its limits are then the server's too
             own = replace(own, **{name: getattr(has, name) for name in request.narrowing.limits})
         wider = _wider(has, own)
+        if has.repo not in (None, own.repo) and not self.relevo.settings.allows_repo(has.repo or ""):
+            wider.append("repo")
         if standing.queue and standing.queue not in self.queues:
             wider.append("queue")
         if wider:
@@ -171,6 +175,13 @@ class Scope:
                     f"The model {model!r} goes through LiteLLM, so the server must name it: in its --model or"
                     " --subagent-model, or under [models] in its config.toml."
                 )
+
+    def _check_repo(self, given: str | None, own: Options) -> None:
+        url, login = parse_url(given) if given else (None, None)
+        if login:
+            raise ForbiddenError("A repository's URL cannot hold a password here. Workers use their own credentials.")
+        if url and url != own.repo and not self.relevo.settings.allows_repo(url):
+            raise ForbiddenError(f"This server does not take the repository {url}. Add it to `repos` in its settings.")
 
     def _check_choices(self, given: Mapping[str, Any], own: Options, *, has_plan: bool) -> None:
         queue, branch, flow = given.get("queue"), given.get("branch"), given.get("flow")

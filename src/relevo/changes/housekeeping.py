@@ -3,15 +3,20 @@
 from contextlib import suppress
 
 from relevo.changes import worktrees
+from relevo.changes.opening import is_here
 from relevo.changes.patches import settled
 from relevo.changes.target import Host, Target, in_thread
 from relevo.domain.changes import object_of
 from relevo.ledger import changes, views
-from relevo.workspace.git import kept_objects
+from relevo.workspace.git import clone, kept_objects
+from relevo.workspace.mirror import remove
 
 
 async def tidy_ended(host: Host, run: str) -> bool:
     """Save and remove the run's worktrees, and leave it one ref at most. False if a process is still at work there."""
+    request = await host.store.read(views.request, run)
+    if request.remote and not is_here(host, request):  # the machines that have it see to their own mirrors
+        return True
     if (target := await settled(host, run)) is None:
         return True
     if await host.store.read(changes.being_worked_on, run) or not await worktrees.sweep(target):
@@ -23,6 +28,14 @@ async def tidy_ended(host: Host, run: str) -> bool:
     needed = set(refs.values()) if may_go_on else await _named_by_records(target)
     await in_thread(kept_objects.fold, target.repo, run, refs, needed)
     return True
+
+
+async def expire_mirrors(host: Host) -> None:
+    """Each machine clears its own, since `gc` may run on another."""
+    home = host.settings.home
+    for run in await clone.expire(home, host.env, host.settings.retention_days * 86_400):
+        for folder in worktrees.folder_of(home, run), worktrees.kept_in(home, run):
+            await in_thread(remove, folder)
 
 
 async def _named_by_records(target: Target) -> set[str]:

@@ -8,6 +8,7 @@ from relevo.changes.target import Landing, Target, in_thread
 from relevo.domain.changes import Work
 from relevo.domain.errors import LimitReached, Pending
 from relevo.domain.merges import Queued, Verdict
+from relevo.domain.remotes import MOST_PATCH_BYTES
 from relevo.domain.results import Caveat
 from relevo.domain.runs import Outcome
 from relevo.ledger import changes, merges
@@ -21,7 +22,7 @@ LAND_HERE = "land it here"
 async def join(job: Job, target: Target, reported: Outcome, made_for: str | None) -> Outcome | None:
     """Queue the task's patch. If there is none that could land, return how the task ends."""
     work = await _work_of(job, target)
-    if refused := _refusal(job, target, work):
+    if refused := await _refusal(job, target, work):
         return _with(job, reported, refused)
     if not work.patch:
         return _with(job, reported, await _without_patch(job, target))
@@ -51,7 +52,7 @@ async def wait(job: Job, target: Target) -> Outcome:
 async def commit_unchecked(job: Job, target: Target) -> str | None:
     """Commit what the root has written so far, for its subagents. Returns what it must mend first, if anything."""
     work = await _work_of(job, target)
-    if refused := _refusal(job, target, work):
+    if refused := await _refusal(job, target, work):
         return refused.feedback
     if not work.patch:
         return None
@@ -84,7 +85,12 @@ async def _add(job: Job, target: Target, patch: Queued) -> None:
     await job.journal.leave_slot()
 
 
-def _refusal(job: Job, target: Target, work: Work) -> Outcome | None:
+async def _refusal(job: Job, target: Target, work: Work) -> Outcome | None:
+    if work.too_large:
+        await target.store.write(changes.save_work, target.run, job.claim.task, replace(work, too_large=()))
+        names = verdicts.names_of(target.repo, tuple(dict.fromkeys(work.too_large)))
+        error = f"its patch is over the limit of {MOST_PATCH_BYTES // 10**6} MB for --repo, so {names} was not kept"
+        return Outcome("failed", error=error, feedback=f"Not merged: {error}. Do without it, or have git ignore it.")
     if work.conflicts:
         job.journal.event("conflict", files=verdicts.names_of(target.repo, work.conflicts))
         return verdicts.unresolved(target.repo, work.conflicts)

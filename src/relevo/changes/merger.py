@@ -84,7 +84,7 @@ class _Batch:
             self._work |= await self._store.read(changes.work, self._target.run, patch.task)
         paths = {edit.path for work in self._work.values() for edit in work.patch}
         for rounds in count(1):
-            await self._target.keep(current := await self._target.current(paths))
+            await self._target.keep(current := await self._target.latest(paths))
             try:
                 passed = await self._passing(await self._still_to_land(patches), current)
             except LimitReached as reached:

@@ -1,13 +1,13 @@
 """Showing a run's changes, applying a patch that was held back, and clearing them away."""
 
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 from relevo.changes import checks, commit_messages, worktrees
+from relevo.changes.opening import is_here, open_target
 from relevo.changes.recorder import edits_so_far, recover
 from relevo.changes.spares import Spares
-from relevo.changes.target import Host, Landing, Target, in_thread, open_target
+from relevo.changes.target import Host, Landing, Target, in_thread
 from relevo.domain.changes import Change, Work
 from relevo.domain.errors import RelevoError, UsageError
 from relevo.domain.lifecycle import TASK_ENDED
@@ -35,6 +35,7 @@ async def summary(target: Target, task: str) -> Summary:
     made = [edit for change in await target.store.read(changes.made, target.run, task) for edit in change.edits]
     work = (await target.store.read(changes.work, target.run, task)).get(task)
     held = work.patch if work else ()
+    await target.gather()
     edits = await in_thread(net, repo, [*made, *held])
     lines = ["its patch is kept, not merged"] if held else []
     if (kept := worktrees.ignored_of(target, task)).exists():
@@ -60,6 +61,7 @@ async def diff(host: Host, run: str, task: str | None) -> bytes:
             edits += (await edits_so_far(target, change))[0]
     if task and not unfinished and (work := (await _work(host, run)).get(task)):
         edits += work.patch
+    await target.gather()
     patch = await in_thread(lambda: target.repo.patch(net(target.repo, edits), binary=True))
     text = read_secrets(host.env, target.repo.root).mask(patch.decode(errors="surrogateescape"))
     return text.encode(errors="surrogateescape")
@@ -155,7 +157,7 @@ async def _target_of(host: Host, run: str) -> Target | None:
     work = await host.store.read(changes.work, run)
     if not (recorded or work):
         return None
-    if not Path(request.workspace or "").is_dir():
+    if not (request.remote or is_here(host, request)):
         raise UsageError(f"The workspace of run {run}, {request.workspace}, is not here. Use the machine that has it.")
     return await open_target(host, run, request, private=bool(recorded) and recorded[0].private)
 
@@ -176,5 +178,4 @@ async def _work(host: Host, run: str) -> dict[str, Work]:
 
 
 async def _has_workspace(host: Host, run: str) -> bool:
-    workspace = (await host.store.read(views.request, run)).workspace
-    return workspace is not None and Path(workspace).is_dir()
+    return is_here(host, await host.store.read(views.request, run))

@@ -3,10 +3,13 @@
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
+from relevo.changes import mirrors
 from relevo.changes.in_place import InPlace
 from relevo.changes.in_worktree import InWorktree, OnBranch
+from relevo.changes.opening import open_target
 from relevo.changes.patches import Summary
-from relevo.changes.target import Host, open_target
+from relevo.changes.remote_branch import check_may_push
+from relevo.changes.target import Host
 from relevo.domain.errors import RelevoError
 from relevo.domain.plan import OWN_AGENT
 from relevo.domain.runs import Outcome
@@ -46,6 +49,9 @@ async def choose_placement(host: Host, job: Job) -> Placement:
     target = await open_target(host, job.claim.run, job.request)
     if options.branch and not target.repo.shared:
         raise RelevoError(f"--branch needs a git repository, and {workspace.root} is no longer in one.")
+    if remote := job.request.remote:
+        check_may_push(options.branch, remote.default_branch, host.settings.push_default_branch)
+        await mirrors.set_up(host, job, target)
     if options.branch:
         return OnBranch(host, job, target)
     return InWorktree(host, job, target) if target.repo.shared else InPlace(host, job)

@@ -10,8 +10,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from relevo.changes import around_commands
+from relevo.changes.opening import open_target
 from relevo.changes.spares import Spares, spares_in
-from relevo.changes.target import Host, Target, in_thread, open_target
+from relevo.changes.target import Host, Target, in_thread
 from relevo.domain.changes import Change, Edit, object_of
 from relevo.domain.errors import NotFoundError, ToolError
 from relevo.domain.lifecycle import RUN_ACTIVE

@@ -14,8 +14,9 @@ from msgspec.structs import replace
 
 from relevo.changes import modes
 from relevo.domain import threads
-from relevo.domain.changes import Change, Edit
-from relevo.domain.runs import Outcome, Request
+from relevo.domain.changes import Change, Edit, Work
+from relevo.domain.remotes import Login
+from relevo.domain.runs import Outcome
 from relevo.domain.text import line
 from relevo.domain.threads import P, T, to_the_end
 from relevo.ledger import Store, changes
@@ -34,6 +35,7 @@ class Host(Protocol):
     store: Store
     settings: Settings
     env: Mapping[str, str]
+    logins: dict[str, Login]
 
 
 async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -44,14 +46,6 @@ async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> 
         raise GitError(
             f"{error.filename2 or error.filename or 'Files could not be used'}: {error.strerror}."
         ) from error
-
-
-async def open_target(host: Host, run: str, request: Request, private: bool | None = None) -> "Target":
-    assert request.workspace is not None
-    repo = await in_thread(Repository, Path(request.workspace), host.settings.home, host.env, private)
-    return (
-        Branch(host.store, repo, run, branch) if (branch := request.options.branch) else Target(host.store, repo, run)
-    )
 
 
 class Landing(NamedTuple):
@@ -82,6 +76,11 @@ class Target:
         """What the mergers of all runs lock. It is no path in the workspace, so it holds up no writer."""
         return Path("merges", hashlib.sha256(os.fsencode(f"{self.repo.top} {self.branch}")).hexdigest())
 
+    @property
+    def place(self) -> str:
+        """Under which the ledger has its unfinished changes."""
+        return str(self.repo.root)
+
     def change(self, task: str) -> Change:
         repo, name = self.repo, secrets.token_hex(6)
         folder = b"" if repo.root == repo.top else repo.path(repo.root)
@@ -90,8 +89,18 @@ class Target:
     async def keep(self, *objects: str) -> None:
         await in_thread(self.repo.keep, self.run, objects)
 
+    async def gather(self) -> None:
+        """Bring here what other machines have kept."""
+
+    async def within_limit(self, work: Work) -> Work:
+        return work
+
     async def current(self, also: Collection[bytes] = ()) -> str:
-        """Its tree, never with half a merge in it."""
+        """Its tree, to work from."""
+        return await self.latest(also)
+
+    async def latest(self, also: Collection[bytes] = ()) -> str:
+        """Its tree, to merge onto: never with half a merge in it."""
         async with file_lock(self.repo.root):
             return await self.current_under_lock(also)
 
@@ -121,17 +130,20 @@ class Target:
         await self.keep(*(landing.merged.tree for landing in landings))
 
         async def record_and_write() -> list[Change]:
-            await self.store.write(changes.begin_all, str(self.repo.root), batch)
+            await self.store.write(changes.begin_all, self.place, batch)
             return await self._write(batch)
 
         return await to_the_end(record_and_write())
 
     async def finish_merges(self) -> None:
         """Finish what a killed process of any run left half written. The caller holds the file lock."""
-        unfinished = await self.store.read(changes.unfinished, str(self.repo.root))
+        unfinished = await self.store.read(changes.unfinished, self.place)
         merges = {change.id: change for change in unfinished if change.kind == "merge"}
         for ids in {change.batch or (change.id,) for change in merges.values()}:
-            await to_the_end(self._write([merges[each] for each in ids if each in merges]))
+            await to_the_end(self._finish([merges[each] for each in ids if each in merges]))
+
+    async def _finish(self, batch: list[Change]) -> None:
+        await self._write(batch)
 
     def _planned(self, landing: Landing) -> Change:
         edits, seen = landing.merged.edits, landing.seen
@@ -198,10 +210,13 @@ class Branch(Target):
     async def checked_out(self) -> None:
         return None
 
+    async def _tip(self) -> str:
+        return await in_thread(branches.tip, self.repo, self.branch)
+
     async def _prepared(self, batch: list[Change], landings: Sequence[Landing]) -> list[Change]:
         """With their commits. None if the branch has moved, as it can: the lock is one checkout's."""
         repo, first, prepared = self.repo, landings[0].merged, []
-        parent = await in_thread(branches.tip, repo, self.branch)
+        parent = await self._tip()
         if await in_thread(repo.edits, parent, first.tree) != first.edits:
             return []
         for later, change, landing in zip(reversed(range(len(batch))), batch, landings, strict=True):

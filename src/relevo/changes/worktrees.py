@@ -169,7 +169,7 @@ def progressed(repo: Repository, work: Work, tree: str) -> Work:
     marked = [edit for edit in patch if edit.path in work.conflicts or edit.before is None]
     if work.conflicts and (tree == work.conflicted or has_markers(repo, marked, work.patch)):
         return replace(work, tree=tree)
-    return Work(work.claim, work.base, tree, patch)
+    return Work(work.claim, work.base, tree, patch, too_large=work.too_large)
 
 
 async def _last_work(job: Job, target: Target) -> Work | None:
@@ -178,15 +178,16 @@ async def _last_work(job: Job, target: Target) -> Work | None:
 
 async def _starting_work(job: Job, target: Target) -> Work:
     """Unmerged work goes on where it was. It moves to the current files only when the agent is told of news."""
-    current, number = await target.current(), job.claim.number
-    work = await _last_work(job, target)
+    work, number = await _last_work(job, target), job.claim.number
+    current, too_large = await target.current(), work.too_large if work else ()
     if work is None or not work.patch:
         work = Work(number, current, current)
     elif (job.is_root or job.claim.notes) and not work.conflicts:
         merged = await in_thread(merge, target.repo, work.patch, current)
         work = work if merged.conflicts else Work(number, current, merged.tree, merged.edits)
     await target.keep(work.base, work.tree)
-    await target.store.write(changes.save_work, target.run, job.claim.task, work := replace(work, claim=number))
+    work = replace(work, claim=number, too_large=too_large)
+    await target.store.write(changes.save_work, target.run, job.claim.task, work)
     return work
 
 
@@ -217,7 +218,7 @@ def _work_in(worktree: Worktree, start: _Start) -> Work:
 
 async def _save(target: Target, worktree: Worktree) -> _Start:
     start = _start_of(worktree)
-    work = await in_thread(_work_in, worktree, start)
+    work = await target.within_limit(await in_thread(_work_in, worktree, start))
     await in_thread(Installs(_installs_of(target), worktree).note, [edit.path for edit in work.patch])
     await target.keep(work.tree)
     await target.store.write(changes.save_work, target.run, start.task, work)

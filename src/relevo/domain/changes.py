@@ -74,6 +74,7 @@ class Work(Struct, frozen=True, omit_defaults=True):
     patch: tuple[Edit, ...] = ()  # its unmerged changes, as they last stood with no open conflict
     conflicts: tuple[bytes, ...] = ()
     conflicted: str = ""  # the tree in which those were handed back
+    too_large: tuple[bytes, ...] = ()  # left out to keep the patch within its limit; its agent is yet to be told
 
 
 class Undone(Struct, frozen=True):

@@ -74,6 +74,9 @@ class Options(Limits, frozen=True, kw_only=True):
         Name | None,
         Option("leave your files alone, and commit each checked change there", "NAME", "restriction", remote=True),
     ] = None
+    repo: Annotated[
+        str | None, Option("with --branch: work on a clone of that repository, and push to it", "URL", remote=True)
+    ] = None
     allow_network: Annotated[bool, Option("let commands use the network", kind="grant", resumes=True, remote=True)] = (
         False
     )

@@ -118,6 +118,7 @@ class Result(Struct, frozen=True, kw_only=True):
     notice: str | None  # why an unfinished run is not moving
     unserved: bool = False  # it has work to do, and no process or worker to do it
     output: Any = None  # the answer as a value, where a schema was asked for
+    repo: str | None = None
     branch: str | None = None
     commit: str | None = None  # the run's last on that branch
     changed_files: tuple[str, ...] = ()  # relative to the workspace

@@ -14,7 +14,16 @@ class Checkout(Struct, frozen=True, tag="checkout"):
         return f"the checkout {self.path}"
 
 
-Place = Checkout  # `engine/routing.py` says who can work at each kind
+class Hosted(Struct, frozen=True, tag="repo"):
+    """The repository of `--repo`."""
+
+    url: str
+
+    def __str__(self) -> str:
+        return f"the repository {self.url}"
+
+
+Place = Checkout | Hosted  # `engine/routing.py` says who can work at each kind
 
 
 class Route(Struct, frozen=True):

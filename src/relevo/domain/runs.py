@@ -9,6 +9,7 @@ from relevo.domain.messages import Attachment
 from relevo.domain.options import Options
 from relevo.domain.plan import TaskSpec
 from relevo.domain.reasons import Cause, Limit, Reason
+from relevo.domain.remotes import Remote
 from relevo.domain.results import Caveat, Check
 from relevo.domain.spending import NamedBudget
 from relevo.domain.text import line
@@ -21,6 +22,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     text: str
     workspace: str | None
     options: Options
+    remote: Remote | None = None  # with it, the workspace is only where the run was submitted
     has_root_agent: bool = True
     cost_given: bool = False  # the cost limit is the user's own, not the default
     model_given: bool = False  # likewise the model

@@ -7,6 +7,7 @@ from relevo.changes import patches, recorder
 from relevo.changes.placement import Placement, choose_placement
 from relevo.domain.errors import AccountRefused, LedgerError, ProviderDown, RelevoError, UnreadableRow
 from relevo.domain.plan import OWN_AGENT, ROOT
+from relevo.domain.remotes import RemoteDown
 from relevo.domain.runs import Outcome
 from relevo.domain.text import ends
 from relevo.engine.runtime import Runtime
@@ -37,6 +38,8 @@ async def attempt(runtime: Runtime, journal: Journal) -> Outcome:
     except AccountRefused as refused:
         await journal.halt_run(str(refused))
         raise
+    except RemoteDown as down:
+        return await outages.wait_for_remote(journal, runtime.settings, down)
     except RelevoError as error:
         return _failed(error)
 
@@ -100,7 +103,7 @@ async def _run_and_land(runtime: Runtime, job: Job, placement: Placement, runner
 
 
 def _failed(error: RelevoError) -> Outcome:
-    if isinstance(error, LedgerError):  # no fault of the task's
+    if isinstance(error, (LedgerError, RemoteDown)):  # no fault of the task's
         raise error
     return Outcome("failed", error=str(error), cause="unreadable" if isinstance(error, UnreadableRow) else "error")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from relevo import changes
-from relevo.changes.housekeeping import tidy_ended
+from relevo.changes.housekeeping import expire_mirrors, tidy_ended
 from relevo.domain.errors import LedgerError, NotFoundError, RelevoError, UsageError
 from relevo.domain.threads import in_thread
 from relevo.engine.runtime import Runtime
@@ -27,6 +27,7 @@ class Collected(Struct, frozen=True):
 
 async def keep_house(runtime: Runtime, workspaces: Iterable[str]) -> None:
     """Tidy the refs and worktrees of the runs that have ended there, newest first. The rest wait for the next time."""
+    await expire_mirrors(runtime)
     for workspace in workspaces:
         ends = time.monotonic() + TIDYING_SECONDS
         for run, ended in await runtime.store.write(retention.untidy, workspace, TIDIED_AT_ONCE):
@@ -58,6 +59,7 @@ async def collect(runtime: Runtime, days: float, *, dry_run: bool) -> Collected:
         removed += await store.write(retention.remove, going[first : first + SESSIONS_AT_ONCE], cutoff)
     await store.tidy()
     await in_thread(pool.expire, runtime.settings.home)
+    await expire_mirrors(runtime)
     from relevo.memory.cleanup import forget
 
     try:

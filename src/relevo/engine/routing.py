@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from relevo.domain.errors import RelevoError
-from relevo.domain.routes import Checkout, Place, Refusal, Route
+from relevo.domain.routes import Checkout, Hosted, Place, Refusal, Route
+from relevo.domain.runs import Request
 from relevo.domain.threads import in_thread
 from relevo.engine.runtime import Runtime
 from relevo.ledger import routes
@@ -19,6 +20,8 @@ RECHECK_SECONDS = 10  # a disk may be mounted later
 
 def refusal(runtime: Runtime, place: Place) -> str | None:
     """Why this machine cannot work at the place, or None if it can."""
+    if isinstance(place, Hosted):
+        return None if runtime.settings.allows_repo(place.url) else "its setting `repos` does not allow it"
     root = Path(place.path)
     if not root.is_dir():
         return "it has no such folder"
@@ -34,6 +37,12 @@ def lacks_objects(runtime: Runtime, checkout: Checkout) -> str | None:
     if repo.shared:
         return "it has another repository at that path"
     return "it has another RELEVO_HOME, where the snapshots of a folder outside git are kept"
+
+
+def place_for(runtime: Runtime, request: Request) -> Place | None:
+    if request.remote:
+        return Hosted(request.remote.url)
+    return checkout_at(runtime, Path(request.workspace) if request.workspace else None)
 
 
 def checkout_at(runtime: Runtime, root: Path | None) -> Checkout | None:

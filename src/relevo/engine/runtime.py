@@ -6,8 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from relevo.agent.roles import load_roles
+from relevo.changes import mirrors
 from relevo.domain.errors import UsageError
+from relevo.domain.remotes import Login, Remote
 from relevo.domain.runs import Claim, Request
 from relevo.domain.spending import NamedBudget
 from relevo.domain.threads import in_thread
@@ -46,7 +50,13 @@ class Runtime:
 
     def __post_init__(self) -> None:
         self.courier = Courier(self.store, self.settings, self.env)
+        self.logins: dict[str, Login] = {}  # by URL
+        self.note_login(self.settings)
         self.warm_caches = WarmCaches(self.store)
+
+    def note_login(self, settings: Settings) -> None:
+        if settings.login:
+            self.logins[settings.login.url] = settings.login
 
     def caller(self, run: str) -> Caller:
         return self._callers.get(run, self._nobody)
@@ -69,10 +79,20 @@ class Runtime:
         instructions, skills = read_instructions(root, self.env, []), load_skills(root, [])
         return Site(root, settings, roles, self.runners.keys(), read_secrets(self.env, root), instructions, skills)
 
+    def remote_site(self, remote: Remote, settings: Settings, secrets_in: Path | None = None) -> Site:
+        """Its files are those of this machine's checkout, if that is made. The repository's settings play no part."""
+        checkout, login = mirrors.checkout_of(self, remote), self.logins.get(remote.url)
+        root = checkout if checkout.is_dir() else None
+        # The setup command prepares that checkout, and so no worktree.
+        settings = replace(settings, setup_command=None, test_command=remote.test_command or settings.test_command)
+        env = {**self.env, **({"REPO_PASSWORD": login.password or login.user} if login else {})}
+        secrets, instructions = read_secrets(env, secrets_in or root), read_instructions(root, self.env, [])
+        return Site(root, settings, remote.roles, self.runners.keys(), secrets, instructions, load_skills(root, []))
+
     def site_of(self, run: str, request: Request) -> Site:
         """The site of a run that this process is to work on, if it has all that the run needs."""
         root = Path(request.workspace) if request.workspace else None
-        if root and not root.is_dir():
+        if root and not (request.remote or root.is_dir()):
             raise UsageError(
                 f"The run's workspace, {root}, is not here. Restore it, or use a queue whose workers have it."
             )
@@ -82,7 +102,7 @@ class Runtime:
                 f"The run needs the Python tools {', '.join(missing)}. Go on from the program that has them, or with"
                 " --detach and: relevo worker --tools MODULE"
             )
-        return self.site(root, {}, toolbox)
+        return self.remote_site(request.remote, self.settings) if request.remote else self.site(root, {}, toolbox)
 
     def remember(self, run: str, revision: int, request: Request, site: Site) -> None:
         self._runs[run, revision] = request, site
@@ -90,10 +110,13 @@ class Runtime:
             self._runs.popitem(last=False)
 
     async def recall(self, claim: Claim) -> tuple[Request, Site]:
-        if (claim.run, claim.revision) not in self._runs:
-            request = await self.store.read(views.request, claim.run)
-            self.remember(claim.run, claim.revision, request, self.site_of(claim.run, request))
-        return self._runs[claim.run, claim.revision]
+        known = self._runs.get((claim.run, claim.revision))
+        request = known[0] if known else await self.store.read(views.request, claim.run)
+        if request.remote:  # even if it was here before, since an idle one is removed
+            await mirrors.check_out(self, request.remote)
+        site = known[1] if known else self.site_of(claim.run, request)
+        self.remember(claim.run, claim.revision, request, site)
+        return request, site
 
     def workspace(self, request: Request, site: Site, *, writes: bool) -> Workspace | None:
         if site.root is None:

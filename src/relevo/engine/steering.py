@@ -37,8 +37,7 @@ async def _place(runtime: Runtime, run: str, request: Request, detach: bool) -> 
     """A run gets its place when it first goes to workers. This process may work on it if it has that one's objects."""
     place = await runtime.store.read(routes.place_of, run)
     if detach:
-        root = Path(request.workspace) if request.workspace else None
-        return place or await in_thread(routing.checkout_at, runtime, root)
+        return place or await in_thread(routing.place_for, runtime, request)
     if isinstance(place, Checkout) and (why := await in_thread(routing.lacks_objects, runtime, place)):
         raise UsageError(f"This process cannot work on {place}: {why}. Go on where the run began, or add --detach.")
     return place

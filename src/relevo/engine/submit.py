@@ -20,6 +20,7 @@ from relevo.domain.text import clean, line
 from relevo.engine import attachments, limits, routing
 from relevo.engine.caller import Caller
 from relevo.engine.courier import digest
+from relevo.engine.remote_start import remote_start
 from relevo.engine.runtime import Runtime
 from relevo.flows import load_flows, narrow
 from relevo.ledger import artifacts, runs, stalls, views
@@ -53,6 +54,7 @@ async def submit(
     _check_given(root, text, plan, key)
     toolbox = runtime.toolbox.adding(caller.tools)
     site = runtime.site(root, overrides, toolbox)
+    remote, site = await remote_start(runtime, site, toolbox, detach) if site.settings.options.repo else (None, site)
     options, text = site.settings.options, site.secrets.mask(clean(text)).strip()
     if options.instructions:
         options = replace(options, instructions=site.secrets.mask(clean(options.instructions)))
@@ -62,13 +64,14 @@ async def submit(
         text=text,
         workspace=None if root is None else str(root),
         options=options,
+        remote=remote,
         has_root_agent=bool(text) and (plan is not None or not tasks),
         model_given=options.model is not None,
         own_tools=toolbox.own_names,
         deps=_storable(deps),
         maps=maps,
         task_models=tuple({task.model: None for task in tasks if task.model and task.agent == OWN_AGENT}),
-        narrowing=narrow(load_flows(root, site.settings, toolbox.names), text, options.flow),
+        narrowing=narrow(load_flows(site.root, site.settings, toolbox.names), text, options.flow),
         output_schema=schema,
         attached=attached,
     )
@@ -77,7 +80,7 @@ async def submit(
         for agent in dict.fromkeys(task.agent for task in tasks if task.agent):
             check_runner(agent, runtime.env, site.settings, runtime.runners)
     if options.branch is not None:
-        await _check_branch(runtime, root, options)
+        await _check_branch(runtime, site.root, options)
     if request.has_root_agent or options.review or any(task.agent == OWN_AGENT for task in tasks):
         request = await limits.with_models(runtime, site, request)
     request = limits.limited(limits.with_budget(runtime, site, request))
@@ -88,7 +91,7 @@ async def submit(
     if session := session and await runtime.store.read(views.resolve_session, session, root):
         request = await limits.in_session(runtime, request, session)
     new = secrets.token_hex(6)
-    place = await in_thread(routing.checkout_at, runtime, root) if detach else None
+    place = await in_thread(routing.place_for, runtime, request) if detach else None
 
     async def create(tx: Tx) -> str:
         run = await runs.create(
@@ -117,7 +120,7 @@ async def submit(
     finally:
         if run != new:
             runtime.detach(new)
-    if run == new:
+    if run == new and not remote:
         runtime.remember(run, 0, request, site)
     return run
 
@@ -170,7 +173,7 @@ async def _tasks(runtime: Runtime, site: Site, text: str, plan: Plan | None) -> 
 def _check_request(request: Request, tasks: Sequence[TaskSpec]) -> None:
     gates = any(gate.command for gate in request.narrowing.gates)
     commands = gates or request.options.check or any(task.command or task.check for task in tasks)
-    if commands and request.workspace is None:
+    if commands and not (request.workspace or request.remote):
         raise UsageError("Commands and checks need a workspace. Give one, as in Relevo(workspace='.').")
     if request.attached and not request.has_root_agent:
         raise UsageError("Only Relevo's own root agent reads attached files. Put them in the workspace, and name them.")
@@ -184,5 +187,6 @@ async def _check_branch(runtime: Runtime, root: Path | None, options: Options) -
         raise UsageError(f"--branch commits what agents write in worktrees, so it cannot go with {flag}. Drop one.")
     if root is None:
         raise UsageError("A branch needs a workspace. Give one, as in Relevo(workspace='.').")
-    repo = await in_thread(Repository, root, runtime.settings.home, runtime.env)
-    await in_thread(check_usable, repo, options.branch or "")
+    if not options.repo:
+        repo = await in_thread(Repository, root, runtime.settings.home, runtime.env)
+        await in_thread(check_usable, repo, options.branch or "")

@@ -56,7 +56,7 @@ async def remove(tx: Tx, sessions: Sequence[str], cutoff: float) -> list[str]:
     if not (expired := await _lock_expired(tx, sessions, cutoff)):
         return []
     them = placeholders(expired)
-    for table in _BY_RUN:
+    for table in (*_BY_RUN, "tips", "packs"):
         await tx.execute(f"DELETE FROM {table} WHERE run IN (SELECT id FROM runs WHERE session IN {them})", *expired)
     await tx.execute(f"DELETE FROM ceilings WHERE key IN {them}", *map(ceilings.of_session, expired))
     await tx.execute(f"DELETE FROM sessions WHERE id IN {them}", *expired)

@@ -123,6 +123,7 @@ async def outline(tx: Tx, run: str, asked: Request) -> tuple[Result, RunState]:
         checks=(),
         request=asked.text,
         workspace=asked.workspace,
+        repo=asked.options.repo,
         branch=asked.options.branch,
         model=asked.options.model if asked.has_root_agent else None,
         subagent_models=tuple(dict.fromkeys(asked.reading_chain + asked.writing_chain)),
@@ -144,7 +145,7 @@ async def result(tx: Tx, run: str) -> Result:
     states = [shown_state(row[3]) for row in rows]
     every = list(map(_part, rows, states))
     answer = verdict.answer(every, ended=known.status in RUN_ENDED)
-    made = await changes.made(tx, run) if asked.workspace else []
+    made = await changes.made(tx, run) if asked.workspace or asked.remote else []
     tasks = tuple(map(_task, every[1:], states[1:]))
     output = json.loads(answer) if asked.output_schema and every[0].status == "succeeded" else None
     if asked.maps:

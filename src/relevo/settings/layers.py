@@ -20,6 +20,7 @@ TABLES = ("models", "budgets", "rate_limits", "sql", "mcp")
 _KEYS = (*Options.__struct_fields__, *Config.__struct_fields__)
 _NAMES = {name for name, option in OPTIONS.items() if option.entries == "names"}
 _PATHS = {name for name, option in OPTIONS.items() if option.entries == "paths"}
+_LISTS = "allow", "allow_port", "repos"
 _VARIABLES = {  # of two that set one key, the later wins
     "LLM_MODEL": "model",
     "MAX_PARALLEL_AGENTS": "concurrency",
@@ -80,7 +81,7 @@ def from_variables(env: Mapping[str, str]) -> Layer:
     for variable, key in _VARIABLES.items():
         if not (text := env.get(variable, "").strip()):
             continue
-        value = _split(text, os.pathsep if key in _PATHS else ",") if key in (*_PATHS, "allow", "allow_port") else text
+        value = _split(text, os.pathsep if key in _PATHS else ",") if key in (*_PATHS, *_LISTS) else text
         try:
             layer |= fields_of({key: value}, Options, Config, Memory)
         except Fault as fault:

@@ -13,6 +13,7 @@ from msgspec import Struct, defstruct, json, structs
 
 from relevo.domain.errors import UsageError, needs_extra
 from relevo.domain.options import OPTIONS, TYPES, Options
+from relevo.domain.remotes import parse_url
 from relevo.settings.consent import (
     ASK_TRUST,
     Record,
@@ -66,12 +67,14 @@ def load_settings(workspace: Path | None, env: Mapping[str, str], overrides: Map
     ignored = [f"{_name(key)} in .relevo/config.toml is ignored, as {why}: {ASK_TRUST}" for key in withheld]
     servers, waiting = _project_servers(workspace, env, digests, merged.get("mcp", {}), ignored)
     merged["mcp"] = merged.get("mcp", {}) | servers
+    merged["repo"], login = parse_url(merged["repo"]) if merged.get("repo") is not None else (None, None)
     return Settings(
         **_part(merged, Config),
         memory=Memory(**_part(merged, Memory)),
         options=Options(**_part(merged, Options)),
         home=files.home,
         config_home=files.config_home,
+        login=login,
         trusted=trusted,
         trusted_digests=digests,
         ignored=tuple(ignored),

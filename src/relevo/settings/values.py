@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 
 from relevo.domain.options import Options, Positive, Seconds
 from relevo.domain.providers import GivenFacts, RateLimit
+from relevo.domain.remotes import Login, is_allowed
 from relevo.domain.spending import NamedBudget
 
 Text = Annotated[str, Meta(pattern=r"\S", description="text that is not blank")]
@@ -67,6 +68,8 @@ class Config(Struct, frozen=True, kw_only=True):
     worktree_gigabytes: Annotated[float, Meta(ge=0)] = 2
     unmetered: bool = False
     allow: tuple[Text, ...] = ()
+    repos: tuple[Text, ...] | None = None
+    push_default_branch: bool = False
     notify: tuple[Text, ...] = ()
     models: dict[str, GivenFacts] = field(default_factory=dict)
     budgets: dict[str, NamedBudget] = field(default_factory=dict)
@@ -80,10 +83,15 @@ class Settings(Config, frozen=True, kw_only=True):
     home: Path
     config_home: Path
     options: Options = Options()
+    login: Login | None = None  # taken out of the option `repo`
     trusted: bool = False
     trusted_digests: frozenset[str] = frozenset()  # so that a role edited after loading is not trusted too
     ignored: tuple[str, ...] = ()
     ignored_servers: tuple[str, ...] = ()  # MCP servers that wait for trust: naming their tools is no mistake
+
+    def allows_repo(self, url: str) -> bool:
+        """Whether a worker or server with these settings takes runs on it."""
+        return url == self.options.repo or is_allowed(url, self.repos or ())
 
     def __repr__(self) -> str:
         return f"Settings(home={self.home!r}, options={self.options!r}, …)"  # the rest may hold passwords

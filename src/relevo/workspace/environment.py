@@ -1,6 +1,7 @@
 """The secrets around a workspace, and the variables that a command gets."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from io import StringIO
@@ -12,7 +13,20 @@ from relevo.workspace.files import load
 from relevo.workspace.paths import real, repository
 
 TEMPLATES = (".example", ".sample", ".template", ".dist")
-WITHHELD = ("RELEVO_", "SSH_AUTH_SOCK", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "OLDPWD")
+WITHHELD = (
+    "RELEVO_",
+    "SSH_AUTH_SOCK",
+    "GIT_ASKPASS",
+    "SSH_ASKPASS",
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "OLDPWD",
+)
+# In git's settings: a URL with a password or token, a header, or a helper that spells out its answer.
+GIT_CREDENTIAL = re.compile(r"(?i)://(?:[^/\s]*:[^/\s]*|[^/\s]{20,})@|extraheader|password=")
+_GIT_SETTINGS = "GIT_CONFIG_COUNT", "GIT_CONFIG_KEY_", "GIT_CONFIG_VALUE_", "GIT_CONFIG_PARAMETERS"
 NO_TERMINAL = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_EDITOR": "false", "NO_COLOR": "1"}
 
 
@@ -79,8 +93,10 @@ def _read_servers(root: Path, env: Mapping[str, str]) -> Iterator[dict[str, str]
 
 def command_variables(env: Mapping[str, str], secrets: Secrets, passed: tuple[str, ...]) -> dict[str, str]:
     """`env` without its secrets, except those that the user passes on by name."""
+    for_git = " ".join(value for name, value in env.items() if name.startswith(_GIT_SETTINGS))
+    withheld = WITHHELD + (_GIT_SETTINGS if GIT_CREDENTIAL.search(for_git) else ())  # git needs all of them or none
     return NO_TERMINAL | {
         name: value
         for name, value in env.items()
-        if name in passed or not (is_secret(name, value) or name.startswith(WITHHELD) or secrets.mask(value) != value)
+        if name in passed or not (is_secret(name, value) or name.startswith(withheld) or secrets.mask(value) != value)
     }

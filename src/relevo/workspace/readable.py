@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from relevo.workspace.environment import GIT_CREDENTIAL
 from relevo.workspace.paths import home, matches, real
 
 # Toolchains that a shim or a virtual environment leads to, and package and browser caches.
@@ -51,7 +52,7 @@ def readable(env: Mapping[str, str], root: Path, top: Path) -> list[Path]:
         *(own / name for name in UNDER_HOME),
         *(own / name for name in INDEX_SETTINGS if not _PASSWORD.search(_text(own / name))),
         *_installs(env, top),
-        *_git_settings(env),
+        *(file for file in _git_settings(env) if not GIT_CREDENTIAL.search(_text(file))),
         *_path_dependencies(root, top),
     ]
     found = [path for path in dict.fromkeys(found) if path.is_absolute() and os.access(path, os.F_OK)]

@@ -60,7 +60,7 @@ def _run(result: Result, steps: list[closing_lines.Advice]) -> list[str]:
         "Notice": result.notice,
         "Error": result.error,
         "Request": line(result.request, 400),
-        "Workspace": result.workspace,
+        "Workspace": result.repo or result.workspace,
         "Session": result.session_id if result.session_id != result.run_id else None,
         "Queue": result.queue,
         "Models": wording.models(result),

@@ -7,10 +7,13 @@ import time
 from argparse import Namespace
 from contextlib import AsyncExitStack, suppress
 
+from msgspec.structs import replace
+
 from relevo.api import Relevo
 from relevo.cli.output.printing import warn
 from relevo.cli.user_tools import load_tools
 from relevo.domain.errors import LedgerError
+from relevo.domain.remotes import ANY
 
 REPEAT_SECONDS = 30
 log = logging.getLogger("relevo")
@@ -37,6 +40,8 @@ class _Log(logging.Handler):
 
 async def worker(arguments: Namespace) -> int:
     relevo = Relevo(workspace=arguments.folder, **load_tools(arguments.tools))
+    if relevo.settings.repos is None:
+        relevo.settings = replace(relevo.settings, repos=(ANY,))
     log.addHandler(_Log())
     log.setLevel(logging.INFO)
     log.propagate = False

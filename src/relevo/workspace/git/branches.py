@@ -1,7 +1,7 @@
 """Commits, and the branch that `--branch` puts them on."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from relevo.domain.errors import UsageError
 from relevo.workspace.git.conversions import uses_lfs
@@ -77,16 +77,21 @@ def check_unfiltered(repo: Repository, paths: Sequence[bytes]) -> None:
 def check_usable(repo: Repository, branch: str) -> None:
     if repo.shared is None:
         raise UsageError(f"--branch needs a git repository, and {repo.root} is in none. Run git init, and commit.")
-    ref = f"refs/heads/{branch}"
-    if branch.startswith("-") or branch in ("HEAD", "@") or repo.refs.lookup("check-ref-format", ref) is None:
-        raise UsageError(f"{branch!r} cannot name a git branch. Choose a name such as relevo/fix-tests.")
-    for other in repo.refs.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines():
-        if other.startswith(f"{branch}/") or branch.startswith(f"{other}/"):
-            raise UsageError(f"Git cannot have both the branches {other} and {branch}. Choose another name.")
+    others = repo.refs.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines()
+    check_name(repo.refs, branch, others)
     if _is_checked_out(repo, branch):
         raise UsageError(f"The branch {branch} is checked out, and --branch leaves your files alone. Name another.")
     if not (head(repo, branch) or head(repo)):
         raise UsageError("--branch starts from your last commit, and there is none. Make one first.")
+
+
+def check_name(git: Git, branch: str, others: Iterable[str]) -> None:
+    ref = f"refs/heads/{branch}"
+    if branch.startswith("-") or branch in ("HEAD", "@") or git.lookup("check-ref-format", ref) is None:
+        raise UsageError(f"{branch!r} cannot name a git branch. Choose a name such as relevo/fix-tests.")
+    for other in others:
+        if other.startswith(f"{branch}/") or branch.startswith(f"{other}/"):
+            raise UsageError(f"Git cannot have both the branches {other} and {branch}. Choose another name.")
 
 
 def _is_checked_out(repo: Repository, branch: str) -> bool:

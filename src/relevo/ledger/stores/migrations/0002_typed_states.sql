@@ -29,6 +29,18 @@ CREATE TABLE merges (
 ALTER TABLE check_results ADD COLUMN body TEXT;
 ALTER TABLE check_results ADD COLUMN seconds DOUBLE PRECISION;
 
+-- For runs on a remote: see remotes.py.
+CREATE TABLE tips (
+  run TEXT PRIMARY KEY,
+  tip TEXT NOT NULL
+);
+CREATE TABLE packs (
+  run TEXT NOT NULL,
+  head TEXT NOT NULL,
+  body BYTEA NOT NULL,
+  PRIMARY KEY (run, head)
+);
+
 -- The outbox. The body is typed in domain/notices.py. No column holds a target, only digests of them.
 CREATE TABLE notices (
   id TEXT PRIMARY KEY,
