@@ -9,7 +9,7 @@ import pytest
 import yaml
 from support.provider import call
 from support.remotes import PASSWORD, USER, GitServer, Origin, machine
-from support.repos import LINES, edit, git, later, meanwhile, shell, writer
+from support.repos import LINES, edit, files, git, later, meanwhile, shell, writer
 from support.server import served
 from support.site import PROGRAM, delegate, named, wait_until
 
@@ -270,7 +270,7 @@ def test_the_docs_workflow_passes_an_issue_on_as_text(site, provider, origin):
         step = site.spawn("-ec", steps[1]["run"], program=["bash"])
         assert step.wait(60) == 0, step.stderr.read()
     assert f"{issue['TITLE']}\n\n{issue['BODY']}" in provider.requests[0].prompt
-    assert os.listdir(site.workspace) == ["answer.md"] and "b.txt" in origin.files("relevo/issue-1")
+    assert list(files(site.workspace)) == ["answer.md"] and "b.txt" in origin.files("relevo/issue-1")
 
 
 def test_compose_passes_on_the_key_of_every_provider():

@@ -149,7 +149,7 @@ def reader(kind: type[T], what: str) -> Callable[[str | bytes], T]:
 read_run_state = reader(RunState, "state of the run")
 read_task_state = reader(TaskState, "state of the task")
 read_request = reader(Request, "request")
-read_place = reader(Place, "place of the run")
+read_place: Callable[[str | bytes], Place] = reader(Place, "place of the run")  # type: ignore[arg-type]  # a union
 read_spec = reader(TaskSpec, "task")
 read_outcome = reader(Outcome, "outcome")
 
