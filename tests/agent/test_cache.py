@@ -7,7 +7,7 @@ import time
 import pytest
 from support import programs
 from support.caching_provider import MODEL, CachingProvider
-from support.provider import Answer, call
+from support.provider import Answer, Provider, call
 from support.site import delegate, eventually, named, task, wait_until
 
 from relevo import tool
@@ -142,3 +142,11 @@ async def test_a_last_call_forbids_tools_and_marks_nothing(site, provider):
     await site.run(LONG, max_turns=1)
     last = provider.bills[-1].body
     assert last["tool_choice"] == {"type": "none"} and last["tools"] and "cache_control" not in json.dumps(last)
+
+
+async def test_a_last_call_to_claude_through_openrouter_marks_nothing_either(site):
+    with Provider() as openrouter:
+        site.env |= {"OPENROUTER_BASE_URL": f"{openrouter.url}/v1", "OPENROUTER_API_KEY": "sk-or-dummy-81c7d2"}
+        openrouter.on("[root]", call("list_files"))
+        await site.run(model="openrouter/anthropic/claude-sonnet-5.6", max_turns=1)
+    assert ["cache_control" in request.body for request in openrouter.requests] == [True, False]

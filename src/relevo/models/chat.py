@@ -12,6 +12,7 @@ from relevo.domain.usage import PricedTokens
 from relevo.models import families
 from relevo.models.conversation import Post, Terms, Wire
 from relevo.models.encoding import Json, call_id, dump, filled, is_object, valid
+from relevo.models.messages import CACHED
 from relevo.models.partial_reply import PartialCall, PartialReply, as_text
 from relevo.models.providers import Endpoint
 from relevo.models.think_tags import ThinkTags
@@ -163,9 +164,19 @@ class Chat(Wire):
 
     def opening(self, system: str) -> Json:
         fields: Json = {"stream_options": {"include_usage": True}}
-        if self.endpoint.provider == "openrouter" and self.endpoint.wire == "chat" and "claude" in self.endpoint.name:
-            fields["cache_control"] = {"type": "ephemeral"}
+        if self._marks_cache:
+            fields |= CACHED
         return fields | {"messages": [{"role": "system", "content": system}] if system else []}
+
+    def body(self, ending: bytes, *, cached: bool = True) -> bytes:
+        body = super().body(ending)
+        return body.replace(b"," + dump(CACHED)[1:-1], b"", 1) if self._marks_cache and not cached else body
+
+    @property
+    def _marks_cache(self) -> bool:
+        return (
+            self.endpoint.provider == "openrouter" and self.endpoint.wire == "chat" and "claude" in self.endpoint.name
+        )
 
     def cap(self, max_output: int) -> Json:
         # OpenAI's own models refuse the old field, wherever they are served; Ollama and others ignore the new one.

@@ -58,7 +58,7 @@ async def stream(silence: float, body: bytes, partial: PartialReply) -> None:
     request["drop_params"] = "tool_choice" in request  # not every provider can forbid tools
     if endpoint.headers:
         request["extra_headers"] = dict(endpoint.headers)
-    if "claude" in endpoint.name:
+    if "claude" in endpoint.name and "tool_choice" not in request:  # nothing follows a last call
         request["cache_control_injection_points"] = [{"location": "message", "index": index} for index in (0, -1)]
     try:
         async with aclosing(await library.acompletion(**request)) as chunks:
