@@ -21,7 +21,9 @@ from relevo.domain.schemas import report_fault, schema_fault
 from relevo.domain.secrets import Secrets
 from relevo.domain.text import clean, line
 from relevo.settings import McpServer
-from relevo.tools.tool import NAME_LENGTH, Arguments, Tool, always, never
+from relevo.tools.context import ToolContext
+from relevo.tools.mcp_launch import Launch, in_worktree
+from relevo.tools.tool import NAME_LENGTH, Arguments, Tool, always
 from relevo.workspace import Workspace
 
 try:
@@ -35,7 +37,6 @@ START_SECONDS = 60
 CALL_SECONDS = 120
 PROBE_SECONDS = 10
 DOWN_SECONDS = 300  # before a server that did not start is tried again, since each try may hold a task up
-_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".sh", ".rb", ".jar")
 _PATH = re.compile(r"(?P<lead>(?:--[\w-]+=)?(?:\w+:/*(?=/))?)(?P<path>/.*)")  # also as --root=/a or file:///a
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # or its tracebacks would land in the user's terminal
@@ -173,20 +174,20 @@ class _Server:
             )
             await stack.enter_async_context(http)
             return streamable_http_client(self.settings.url, http_client=http, keep_open_on_network_error=True)
-        env = {name: self._env[name] for name in DEFAULT_INHERITED_ENV_VARS if name in self._env}
-        env |= self._mapped(self._expanded(self.settings.env))
-        args = [self._code(word) or self._mapped(word) for word in map(self._expand, self.settings.args)]
-        command = self.settings.command or ""
-        if self._worktree and "/" in command:
-            command = str((self._cwd or Path()) / command)
+        command, args, env, _ = self._launch()
         cwd = self._worktree.root if self._worktree else self._cwd
         return stdio_client(StdioServerParameters(command=command, args=args, env=env, cwd=cwd), log)
 
-    def _code(self, word: str) -> str | None:
-        """A server is in no sandbox, so its script is the checkout's, and not the copy that an agent can edit."""
-        if self._worktree and self._cwd and word.endswith(_SCRIPTS) and os.access(self._cwd / word, os.R_OK):
-            return str(self._cwd / word)
-        return None
+    async def why_ask(self, arguments: Arguments, context: ToolContext) -> str | None:
+        if self._worktree and self._launch().may_run_agents_code:
+            return f"the MCP server {self.name} is in no sandbox, and here it could run code that the agent wrote"
+        return await always(arguments, context) if self.settings.approve else None
+
+    def _launch(self) -> Launch:
+        env = {name: self._env[name] for name in DEFAULT_INHERITED_ENV_VARS if name in self._env}
+        args = list(map(self._expand, self.settings.args))
+        given = Launch(self.settings.command or "", args, env | self._expanded(self.settings.env))
+        return in_worktree(given, self._cwd, self._mapped) if self._worktree and self._cwd else given
 
     def _mapped(self, value: Any) -> Any:
         """The value, with each path into the checkout made to lead into the worktree."""
@@ -240,7 +241,7 @@ def _tool(name: str, offered: types.Tool, server: _Server) -> Tool:
 
     spec = ToolSpec(name, clean(offered.description or ""), schema)
     read_only = bool(offered.annotations and offered.annotations.read_only_hint)
-    return Tool(spec, call, convert, read_only, why_ask=always if server.settings.approve else never)
+    return Tool(spec, call, convert, read_only, why_ask=server.why_ask)
 
 
 def _name(wanted: str, taken: Mapping[str, Tool]) -> str:
