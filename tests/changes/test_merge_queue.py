@@ -305,7 +305,10 @@ async def test_a_batchs_commits_are_signed_in_the_projects_style_and_say_which_w
     assert "config-conventional" in provider.of("# The diff")[0].prompt
     assert git(site, "log", "--format=%s", "main..night").splitlines() == ["chore: add a file"] * 2
     first, last = (git(site, "cat-file", "commit", each) for each in ("night^", "night"))
-    assert "Relevo-Tested: 1 commit later" in first and "Relevo-Tested: this commit" in last
+    assert (
+        f"Relevo-Tested: 1 commit later, whose tree is {last.split()[1][:12]}" in first
+        and "Relevo-Tested: this commit" in last
+    )
     assert "BEGIN SSH SIGNATURE" in first and max(map(len, last.splitlines())) <= 100
 
 
@@ -313,10 +316,10 @@ async def test_work_is_not_lost_in_a_worktree_whose_last_lock_lingers(site, prov
     commit(site, {"a": "a"})
     give = pool.give
 
-    def while_a_child_starts(idle, folder):
+    def while_a_child_starts(idle, folder, checkout):
         fcntl.flock(handle := os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
         threading.Timer(0.5, os.close, [handle]).start()
-        give(idle, folder)
+        give(idle, folder, checkout)
 
     monkeypatch.setattr(pool, "give", while_a_child_starts)
     result = await site.run("", plan=writers(provider, ["good"] * 2), concurrency=1)

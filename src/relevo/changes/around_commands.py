@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from relevo.changes import modes
+from relevo.changes import deleted_refs, modes
 from relevo.changes.spares import Before, Spares
 from relevo.domain.changes import Change, Edit, Swap
 from relevo.workspace import Workspace
@@ -27,7 +27,7 @@ def before(repo: Repository, workspace: Workspace, change: Change, in_use: Colle
             _inventories.pop(oldest, None)
         _inventories[key] = _new_inventory(repo, workspace.private_paths)
     own = frozenset(map(repo.path, workspace.protected_paths))
-    held = Before(_files(repo, change.run, found), found.large, own, found.modes)
+    held = Before(_files(repo, change.run, found), found.large, own, found.modes, deleted_refs.listed(repo))
     return replace(change, tree=found.tree, unseen=found.ignored, inventory=Spares(repo, change.run).hold(held, in_use))
 
 
@@ -50,7 +50,14 @@ def after(repo: Repository, change: Change, meanwhile: Collection[Change]) -> Ch
         for swap in swaps
         if not (swap.path in edited and swap.after) and not is_same(swapped.get(swap.path, swap.before), swap.after)
     )
-    return replace(change, tree=found.tree, edits=edits, swaps=tuple(ours), modes=modes.among(held.modes, edits))
+    change = replace(change, tree=found.tree, edits=edits, swaps=tuple(ours), modes=modes.among(held.modes, edits))
+    if not spares.has(change.inventory):
+        return change
+    others = {chmod.path for other in meanwhile for chmod in other.chmods} | edited
+    chmods = [*modes.changed(repo, held.modes, found, edits), *modes.changed_among(held.files, files)]
+    own = {chmod.path: chmod for chmod in chmods if chmod.path not in others}
+    gone = deleted_refs.missing(repo, held.refs)
+    return replace(change, chmods=tuple(own.values()), deleted_refs=gone, caveats=deleted_refs.caveats(gone))
 
 
 def let_go(repo: Repository, run: str) -> None:

@@ -128,17 +128,21 @@ class Bench:
 
     async def baseline(self, tree: str, command: str) -> Ran:
         """The result without the patches, which is believed even if it is a failure."""
-        key = self._key(tree, command)
-        return self._known.get(key) or await self._stored(key) or (await self.run(tree, [command]))[0]
+        return await self._seen(tree, command) or (await self.run(tree, [command]))[0]
 
     async def judge(self, before: str, after: str, suite: Sequence[str], *, again: bool = False) -> list[Judgement]:
         judgements = []
         for command, ran in zip(suite, await self.run(after, suite, again=again), strict=True):
-            if ran.passed and ran.tests is None:
-                judgements.append(Judgement(command, ran, "passes"))
+            if ran.passed and ran.tests is None:  # not worth a run without the patches, if there has been none
+                known = await self._seen(before, command)
+                judgements.append(Judgement(command, ran, "passes", _removed(known.tests if known else None, None)))
             else:
                 judgements.append(compare(command, await self.baseline(before, command), ran))
         return judgements
+
+    async def _seen(self, tree: str, command: str) -> Ran | None:
+        key = self._key(tree, command)
+        return self._known.get(key) or await self._stored(key)
 
     def _key(self, tree: str, command: str) -> str:
         return hashlib.sha256(msgspec.json.encode([tree, command, self._job.claim.revision])).hexdigest()
@@ -195,8 +199,10 @@ def some(names: Sequence[str]) -> str:
 
 
 def _removed(old: Tests | None, new: Tests | None) -> tuple[Caveat, ...]:
-    if old is None or new is None:
+    if old is None or not old.passes:
         return ()
+    if new is None:
+        return (Caveat("removed-tests", f"the suite reports no tests now, and {old.passes:,} passed before"),)
     if old.passed is not None and new.passed is not None:
         gone = some(tuple(Counter(old.passed) - Counter(new.passed)))
     else:  # what failed before, and no longer does, should be among the passes

@@ -12,6 +12,7 @@ from relevo.domain.errors import HandingOver, LimitReached, ToolError
 from relevo.domain.messages import Memo
 from relevo.domain.runs import Outcome
 from relevo.ledger import changes, merges
+from relevo.task import transcript
 from relevo.task.job import Job
 from relevo.workspace import Finished
 
@@ -50,7 +51,8 @@ class InWorktree:
     async def summary(self) -> patches.Summary | None:
         if self._job.workspace and self._job.workspace.read_only:
             return None
-        return await patches.summary(self._target, self._job.claim.task)
+        named = transcript.changed_files(self._job.journal.entries)
+        return await patches.summary(self._target, self._job.claim.task, named)
 
     async def check_result(self, command: str) -> Finished:
         return await InPlace(self._host, self._job).check_result(command)
@@ -84,6 +86,13 @@ class OnBranch(InWorktree):
             self._job.journal.add(Memo(self._delegating, trouble or ""))
             raise
 
+    async def queued_outcome(self) -> Outcome | None:
+        outcome = await super().queued_outcome()
+        return outcome and await self._with_all_checked(outcome)
+
+    async def land(self, outcome: Outcome) -> Outcome:
+        return await self._with_all_checked(await super().land(outcome))
+
     async def check_result(self, command: str) -> Finished:
         try:
             (ran,) = await checks.Bench(self._job, self._target).run(await self._target.current(), [command])
@@ -95,6 +104,11 @@ class OnBranch(InWorktree):
     async def reading_result(self) -> AsyncIterator[Job]:
         async with worktrees.clean(self._job, self._target, await self._target.current(), "review") as workspace:
             yield with_fields(self._job, workspace=workspace)
+
+    async def _with_all_checked(self, outcome: Outcome) -> Outcome:
+        if self._job.is_root and outcome.status == "succeeded":
+            return await merge_queue.check_unchecked(self._job, self._target, outcome)
+        return outcome
 
     def _before_delegating(self, call_id: str) -> None:
         trouble = self._job.journal.memo(key := f"handed over {call_id}")

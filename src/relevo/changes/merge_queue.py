@@ -14,6 +14,7 @@ from relevo.domain.runs import Outcome
 from relevo.ledger import changes, merges
 from relevo.task.commands import CHECK_AGAIN, ask_about
 from relevo.task.job import Job
+from relevo.workspace.git import branches
 from relevo.workspace.git.merging import merge
 
 LAND_HERE = "land it here"
@@ -72,6 +73,25 @@ async def commit_unchecked(job: Job, target: Target) -> str | None:
             if not merged.edits or await target.land([Landing(job.claim.task, merged, message, seen)]):
                 job.journal.event("merged", files=len(merged.edits), branch=target.branch)
                 return None
+
+
+async def check_unchecked(job: Job, target: Target, outcome: Outcome) -> Outcome:
+    """What the root's unchecked commit broke was an old failure to later patches, so compare with what was before."""
+    made = await target.store.read(changes.made, target.run, job.claim.task)
+    first = next((change for change in made if any(each.kind == "unchecked" for each in change.caveats)), None)
+    if first is None or job.request.options.check or not (suite := await checks.of_run(job, target)):
+        return outcome  # a --check must pass on the run's result anyway
+    await job.journal.leave_slot()
+    before = await in_thread(branches.tree_of, target.repo, f"{first.commit}^")
+    try:
+        (found,) = await checks.Bench(job, target).judge(before, await target.current(), suite)
+    except LimitReached as reached:
+        return replace(outcome, status="partial", cause=reached.limit)
+    if found.says == "broken":
+        return _with(job, outcome, verdicts.breaks(job.claim.task, found).seen)
+    if found.says == "passes" and all(check.name != found.command for check in outcome.checks):
+        outcome = checks.judged(outcome, job.claim.task, found.command, found.ran.finished)
+    return checks.noting(outcome, found.caveats)
 
 
 async def _work_of(job: Job, target: Target) -> Work:

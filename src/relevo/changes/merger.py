@@ -41,7 +41,7 @@ class _Step(NamedTuple):
     @property
     def as_met(self) -> Work:
         """The next attempt works on the files that the patch met, or it could not see what went wrong."""
-        return Work(self.work.claim, self.base, self.merged.tree, self.merged.edits)
+        return Work(self.work.claim, self.base, self.merged.tree, self.merged.edits, private=self.work.private)
 
 
 async def merge_for_all(job: Job, target: Target) -> None:

@@ -1,6 +1,9 @@
 """Showing a run's changes, applying a patch that was held back, and clearing them away."""
 
+import os
+from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from relevo.changes import checks, commit_messages, worktrees
@@ -20,7 +23,10 @@ from relevo.task.transcript import MOST_EVIDENCE
 from relevo.workspace import read_secrets
 from relevo.workspace.filelock import file_lock
 from relevo.workspace.git.merging import by_file, merge, net
+from relevo.workspace.git.repository import Repository
+from relevo.workspace.ignored import is_rebuilt
 from relevo.workspace.mirror import remove
+from relevo.workspace.overlay import Overlay
 
 
 class Summary(NamedTuple):
@@ -28,9 +34,11 @@ class Summary(NamedTuple):
 
     evidence: list[str]
     patch: str  # empty if no file is different
+    caveats: tuple[Caveat, ...] = ()
 
 
-async def summary(target: Target, task: str) -> Summary:
+async def summary(target: Target, task: str, named: Collection[str] = ()) -> Summary:
+    """`named` are the files that its file tools wrote."""
     repo = target.repo
     made = [edit for change in await target.store.read(changes.made, target.run, task) for edit in change.edits]
     work = (await target.store.read(changes.work, target.run, task)).get(task)
@@ -47,7 +55,16 @@ async def summary(target: Target, task: str) -> Summary:
     if len(edits) > MOST_EVIDENCE:
         lines.append(f"and {len(edits) - MOST_EVIDENCE:,} more files")
     patch = await in_thread(repo.patch, edits, binary=False) if edits else b""
-    return Summary(lines, patch.decode(errors="backslashreplace"))
+    caveats = await in_thread(_left_out, repo, kept, named) if kept.exists() else ()
+    return Summary(lines, patch.decode(errors="backslashreplace"), caveats)
+
+
+def _left_out(repo: Repository, kept: Path, named: Collection[str]) -> tuple[Caveat, ...]:
+    """What a task wrote that no patch can hold, apart from build output."""
+    names = {path: repo.name(os.fsencode(path)) for path in Overlay(kept).files()}
+    own = sorted(name for path, name in names.items() if name in named or not is_rebuilt(kept, Path(path)))
+    text = f"not merged, since git ignores it or it is in a submodule: {checks.some(own)}. Its version is in {kept}"
+    return (Caveat("left-out", line(text, 2000)),) if own else ()
 
 
 async def diff(host: Host, run: str, task: str | None) -> bytes:

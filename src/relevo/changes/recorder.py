@@ -231,7 +231,10 @@ async def _end(target: Target, change: Change, *, sure: bool) -> None:
         await in_thread(Spares(target.repo, target.run).keep, ended.swaps)
         edits = tuple(replace(edit, sure=sure) for edit in ended.edits)
         swaps = tuple(replace(swap, sure=sure and swap.sure) for swap in ended.swaps)
-        await target.store.write(changes.end, replace(ended, edits=edits, swaps=swaps, unseen=()))
+        chmods = tuple(replace(chmod, sure=sure) for chmod in ended.chmods)
+        refs = tuple(replace(ref, sure=sure) for ref in ended.deleted_refs)
+        ended = replace(ended, edits=edits, swaps=swaps, chmods=chmods, deleted_refs=refs, unseen=())
+        await target.store.write(changes.end, ended)
 
 
 def _looks_recordable(repo: Repository) -> bool:

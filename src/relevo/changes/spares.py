@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from relevo.domain.changes import Stamp, Swap
+from relevo.domain.changes import Ref, Stamp, Swap
 from relevo.workspace.git.repository import Repository
 from relevo.workspace.inventory import Files, is_installed, is_same, stamp_of
 from relevo.workspace.paths import real
@@ -31,6 +31,7 @@ class Before(Struct, frozen=True):
     large: frozenset[bytes] = frozenset()
     own: frozenset[bytes] = frozenset()  # the outermost ignored paths that are the user's, and no build's
     modes: dict[bytes, int] = {}
+    refs: tuple[Ref, ...] = ()
 
 
 def spares_in(home: Path, root: Path) -> Path:
@@ -62,9 +63,11 @@ class Spares:
         return name
 
     def before(self, name: str) -> Before:
-        """Empty for a command that began on another machine."""
-        file = self._lists / name
-        return msgspec.msgpack.decode(file.read_bytes(), type=Before) if file.is_file() else Before()
+        return msgspec.msgpack.decode((self._lists / name).read_bytes(), type=Before) if self.has(name) else Before()
+
+    def has(self, name: str) -> bool:
+        """False for a command that began on another machine."""
+        return (self._lists / name).is_file()
 
     def swaps(self, before: Before, now: Files) -> Iterator[Swap]:
         """What has been deleted, replaced or written over. Builds and logs write over their own, which is no news."""

@@ -123,7 +123,7 @@ class Target:
 
     async def land(self, landings: Sequence[Landing]) -> list[Change]:
         """Record the intent, then write all or none. The caller holds the file lock. None land if the target moved."""
-        planned = [self._planned(landing) for landing in landings]
+        planned = [await self._planned(landing) for landing in landings]
         ids = tuple(change.id for change in planned)
         if not (batch := await self._prepared([replace(change, batch=ids) for change in planned], landings)):
             return []
@@ -145,9 +145,11 @@ class Target:
     async def _finish(self, batch: list[Change]) -> None:
         await self._write(batch)
 
-    def _planned(self, landing: Landing) -> Change:
+    async def _planned(self, landing: Landing) -> Change:
         edits, seen = landing.merged.edits, landing.seen
-        change = replace(self.change(landing.task), edits=edits, modes=modes.to_be_deleted(self.repo, edits))
+        work = (await self.store.read(changes.work, self.run, landing.task))[landing.task]
+        unusual = (*modes.to_be_deleted(self.repo, edits), *modes.to_be_made(edits, set(work.private)))
+        change = replace(self.change(landing.task), edits=edits, modes=unusual)
         return replace(change, checks=seen.checks, evidence=seen.evidence, caveats=seen.caveats, branch=self.branch)
 
     async def _prepared(self, batch: list[Change], landings: Sequence[Landing]) -> list[Change]:
@@ -178,7 +180,8 @@ class Target:
             left = {path: Edit(path, now[path], new) for path, (new, _) in wanted.items() if new != now[path]}
             blocked = writing.obstructed(repo, list(left.values()))
             try:
-                writing.write(repo, [edit for edit in left.values() if edit.path not in blocked])
+                with modes.restoring(repo, left.values(), dict(each for change in batch for each in change.modes)):
+                    writing.write(repo, [edit for edit in left.values() if edit.path not in blocked])
                 break
             except writing.Moved:
                 if whole and all(now[edit.path] == edit.before for edit in edits):
@@ -221,16 +224,16 @@ class Branch(Target):
             return []
         for later, change, landing in zip(reversed(range(len(batch))), batch, landings, strict=True):
             await in_thread(branches.check_unfiltered, repo, [edit.path for edit in change.edits if edit.after])
-            message = await self._message(landing, later)
+            message = await self._message(landing, later, landings[-1].merged.tree)
             parent = await in_thread(branches.commit_as_user, repo, landing.merged.tree, parent, message)
             prepared.append(replace(change, commit=parent))
         return prepared
 
-    async def _message(self, landing: Landing, later: int) -> str:
+    async def _message(self, landing: Landing, later: int, tree: str) -> str:
         """With what its checks showed, and on which commit: that of its batch's last patch, `later` commits on."""
         usage = await self.store.read(changes.usage, self.run, landing.task)
         money = "unknown" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
-        tested = f"{later} commit{'s' * (later > 1)} later, with its batch" if later else "this commit"
+        tested = f"{later} commit{'s' * (later > 1)} later, whose tree is {tree[:12]}" if later else "this commit"
         trailers = {
             "Relevo-Run": self.run,
             "Relevo-Task": line(landing.task, 80),

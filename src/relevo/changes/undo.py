@@ -8,12 +8,12 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from relevo.changes import modes, swaps
+from relevo.changes import deleted_refs, modes, swaps
 from relevo.changes.patches import settled
 from relevo.changes.spares import Spares
 from relevo.changes.target import Host, Target, in_thread
 from relevo.changes.worktrees import kept_in
-from relevo.domain.changes import Change, Edit, Swap, Undone
+from relevo.domain.changes import Change, Chmod, Edit, Swap, Undone
 from relevo.domain.errors import RelevoError, UsageError
 from relevo.domain.lifecycle import RUN_ACTIVE
 from relevo.domain.text import line
@@ -24,7 +24,8 @@ from relevo.workspace.git import writing
 from relevo.workspace.git.merging import by_file, reverted
 from relevo.workspace.git.repository import Repository
 
-Step = TypeVar("Step", Edit, Swap)
+AnyStep = Edit | Swap | Chmod
+Step = TypeVar("Step", Edit, Swap, Chmod)
 
 
 async def undo(host: Host, run: str, *, unsure_too: bool = False) -> Undone:
@@ -68,17 +69,26 @@ async def _undo(target: Target, unsure_too: bool) -> Undone:
     saved = await in_thread(_save_copies, repo, edits, kept_in(repo.home, target.run))
     made[-1:] = [replace(last, modes=(*last.modes, *modes.to_be_deleted(repo, edits))) for last in made[-1:]]
     await in_thread(_write, repo, edits, made)
+    backwards = [Chmod(step.path, step.after, step.before) for step in reversed(chosen) if isinstance(step, Chmod)]
+    done: list[AnyStep] = [*edits, *swapped]
+    done += await in_thread(modes.make, repo, backwards, {step.path for step in done})
+    gone = [ref for change in made for ref in change.deleted_refs]
+    refs = await in_thread(deleted_refs.restore, repo, [ref for ref in gone if ref.sure or unsure_too])
+    still_gone = await in_thread(deleted_refs.missing, repo, gone) if gone else ()
 
     # Not a file that only lacks the change for now, as after `git stash`.
-    restored = {step.path for step in _both(edits, swapped)}
+    restored = {step.path for step in done}
     await _mark(target, made, {step for step in chosen if step.path in restored}, undone=True)
     unsure = [step for step in left if not (step.sure or unsure_too or (isinstance(step, Swap) and step.lost))]
     return Undone(
-        restored=_names(repo, _both(edits, swapped)),
+        restored=(*_names(repo, done), *map(deleted_refs.name_of, refs)),
         clashes=tuple(sorted(map(repo.name, clashes | edit_clashes))),
-        unsure=_names(repo, unsure),
+        unsure=(
+            *_names(repo, unsure),
+            *(deleted_refs.name_of(ref) for ref in still_gone if not (ref.sure or unsure_too)),
+        ),
         saved=saved,
-        lost=_names(repo, _lost(made)),
+        lost=(*_names(repo, _lost(made)), *(deleted_refs.name_of(ref) for ref in still_gone if ref.sure or unsure_too)),
     )
 
 
@@ -96,8 +106,11 @@ async def _redo(target: Target) -> tuple[str, ...]:
     await in_thread(_write, repo, edits, made)
     swapped, _ = await in_thread(swaps.possible, repo, spares, wanted, edited)
     await in_thread(swaps.make, repo, spares, swapped)
+    done: list[AnyStep] = [*edits, *swapped]
+    chmods = [step for step in undone if isinstance(step, Chmod)]
+    done += await in_thread(modes.make, repo, chmods, {step.path for step in done})
     await _mark(target, made, set(undone), undone=False)
-    return _names(repo, _both(edits, swapped))
+    return _names(repo, done)
 
 
 async def lost(host: Host, run: str) -> tuple[str, ...]:
@@ -121,24 +134,25 @@ def _lost(made: Sequence[Change]) -> list[Swap]:
     return [swap for steps in by_path.values() for swap in steps if swap.lost]
 
 
-def _both(edits: Sequence[Edit], swapped: Sequence[Swap]) -> list[Edit | Swap]:
-    return [*edits, *swapped]
+def _steps(made: Sequence[Change]) -> list[AnyStep]:
+    steps = list[AnyStep]()
+    for change in made:
+        steps += [*change.edits, *change.swaps, *change.chmods]
+    return steps
 
 
-def _steps(made: Sequence[Change]) -> list[Edit | Swap]:
-    return [step for change in made for step in _both(change.edits, change.swaps)]
-
-
-def _names(repo: Repository, steps: Sequence[Edit | Swap]) -> tuple[str, ...]:
-    files = {step.path for step in steps if isinstance(step, Edit) or not swaps.is_folder(step)}
+def _names(repo: Repository, steps: Sequence[AnyStep]) -> tuple[str, ...]:
+    files = {step.path for step in steps if not (isinstance(step, Swap) and swaps.is_folder(step))}
     return tuple(sorted(map(repo.name, files)))
 
 
-async def _mark(target: Target, made: Sequence[Change], steps: Collection[Edit | Swap], *, undone: bool) -> None:
+async def _mark(target: Target, made: Sequence[Change], steps: Collection[AnyStep], *, undone: bool) -> None:
     def marked(all_steps: tuple[Step, ...]) -> tuple[Step, ...]:
         return tuple(replace(step, undone=undone) if step in steps else step for step in all_steps)
 
-    amended = [replace(change, edits=marked(change.edits), swaps=marked(change.swaps)) for change in made]
+    amended = [
+        replace(each, edits=marked(each.edits), swaps=marked(each.swaps), chmods=marked(each.chmods)) for each in made
+    ]
     await target.store.write(changes.amend, amended)
 
 

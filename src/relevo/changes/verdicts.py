@@ -66,7 +66,7 @@ def left_branch(made_for: str | None, now: str | None) -> Verdict:
 def conflict(repo: Repository, work: Work, current: str, merged: Merged, paths: tuple[bytes, ...]) -> Verdict:
     """An ignored file in the way is no news that an agent could catch up with, so that costs an attempt."""
     seen = replace(unresolved(repo, paths), overtaken=bool(merged.conflicts))
-    marked = Work(work.claim, current, merged.tree, work.patch, paths, merged.tree)
+    marked = Work(work.claim, current, merged.tree, work.patch, paths, merged.tree, private=work.private)
     return Verdict(seen, conflicts=names_of(repo, paths), handed_back=marked)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from relevo.changes import modes
 from relevo.changes.installs import Installs
 from relevo.changes.target import Target, in_thread
 from relevo.changes.worktree_setup import as_workspace
@@ -184,7 +185,7 @@ async def _starting_work(job: Job, target: Target) -> Work:
         work = Work(number, current, current)
     elif (job.is_root or job.claim.notes) and not work.conflicts:
         merged = await in_thread(merge, target.repo, work.patch, current)
-        work = work if merged.conflicts else Work(number, current, merged.tree, merged.edits)
+        work = work if merged.conflicts else Work(number, current, merged.tree, merged.edits, private=work.private)
     await target.keep(work.base, work.tree)
     work = replace(work, claim=number, too_large=too_large)
     await target.store.write(changes.save_work, target.run, job.claim.task, work)
@@ -213,7 +214,8 @@ def _work_in(worktree: Worktree, start: _Start) -> Work:
     repo, tree = worktree.repo, worktree.snapshot()
     if start.prepared != start.work.tree:
         tree = repo.tree(start.work.tree, {edit.path: edit.after for edit in repo.edits(start.prepared, tree)})
-    return progressed(repo, start.work, tree)
+    work = progressed(repo, start.work, tree)
+    return replace(work, private=modes.private_in(worktree.top, work.patch, start.work.private))
 
 
 async def _save(target: Target, worktree: Worktree) -> _Start:

@@ -39,6 +39,25 @@ class Swap(Struct, frozen=True, array_like=True):
     undone: bool = False
 
 
+class Chmod(Struct, frozen=True, array_like=True):
+    """A command's change to a mode, where git would not see all of it."""
+
+    path: bytes
+    before: int
+    after: int
+    sure: bool = True
+    undone: bool = False
+
+
+class Ref(Struct, frozen=True, array_like=True):
+    """A branch, a tag or one stash."""
+
+    name: str
+    object: str
+    note: str = ""  # a stash's message
+    sure: bool = True
+
+
 class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One writing call or one merge. It is recorded before it starts, and again when it is over."""
 
@@ -50,6 +69,8 @@ class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
     folder: bytes = b""  # the workspace, from the top of the repository
     edits: tuple[Edit, ...] = ()
     swaps: tuple[Swap, ...] = ()
+    chmods: tuple[Chmod, ...] = ()
+    deleted_refs: tuple[Ref, ...] = ()
     modes: tuple[tuple[bytes, int], ...] = ()  # of edited files and their folders, for when they must be made again
     # While a command runs:
     inventory: str = ""  # names the list of the files that its tree lacks
@@ -75,6 +96,7 @@ class Work(Struct, frozen=True, omit_defaults=True):
     conflicts: tuple[bytes, ...] = ()
     conflicted: str = ""  # the tree in which those were handed back
     too_large: tuple[bytes, ...] = ()  # left out to keep the patch within its limit; its agent is yet to be told
+    private: tuple[bytes, ...] = ()  # the new files that only their owner may read, which git cannot tell
 
 
 class Undone(Struct, frozen=True):

@@ -95,6 +95,7 @@ class ToolResult(_Entry, frozen=True):
     images: tuple[Image, ...] = ()
     remark: str = ""  # ours, which the model reads before the text
     is_hidden: bool = False  # the text only says where the output is
+    exit_code: int | None = None  # of its command, where a coding program must be given that
 
 
 class Started(_Entry, frozen=True):

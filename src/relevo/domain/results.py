@@ -21,9 +21,19 @@ class Check(Struct, frozen=True):
 
 
 class Caveat(Struct, frozen=True):
-    """What a patch's checks did not show, though it landed."""
+    """What a person must know of work that landed, beside its diff and its checks."""
 
-    kind: Literal["unchecked", "unjudged", "old-failures", "removed-tests", "changed-check", "flaky", "files-moved"]
+    kind: Literal[
+        "unchecked",
+        "unjudged",
+        "old-failures",
+        "removed-tests",
+        "changed-check",
+        "flaky",
+        "files-moved",
+        "left-out",
+        "deleted-refs",
+    ]
     text: str
     task: str | None = None
 

@@ -82,6 +82,8 @@ async def _work(runtime: Runtime, job: Job, placement: Placement, runner: Runner
     entries, changed = job.journal.entries, await placement.summary()
     seen = (*(changed.evidence if changed else ()), *transcript.evidence(entries, with_changes=changed is None))
     outcome = replace(outcome, evidence=(*outcome.evidence, *seen, *outcome.runners_evidence), runners_evidence=())
+    if changed and changed.caveats:
+        outcome = replace(outcome, caveats=(*outcome.caveats, *changed.caveats))
     if changed and not changed.patch and job.role:
         outcome = replace(outcome, evidence=("no files changed", *outcome.evidence), changed_nothing=True)
     if changed and changed.patch:

@@ -66,7 +66,7 @@ class Memory:
     ) -> "Memory":
         if settings.memory.store == "off":
             how = 'Set RELEVO_MEMORY=embedded, or store = "embedded" under [memory] in config.toml.'
-            raise UsageError(" ".join(["Memory is off.", how, *(why for why in settings.ignored if "memory." in why)]))
+            raise UsageError(" ".join(["Memory is off.", how, *settings.ignored_memory]))
         await load()
         from relevo.memory.index import Index
 

@@ -64,7 +64,8 @@ def load_settings(workspace: Path | None, env: Mapping[str, str], overrides: Map
         merged |= {key: merged.get(key, {}) | value if key in TABLES else value for key, value in layer.items()}
     why = "the workspace is not trusted" if recorded is None else "the workspace has changed since it was trusted"
     digests = recorded if recorded and trusted else frozenset[str]()
-    ignored = [f"{_name(key)} in .relevo/config.toml is ignored, as {why}: {ASK_TRUST}" for key in withheld]
+    notes = {key: f"{_name(key)} in .relevo/config.toml is ignored, as {why}: {ASK_TRUST}" for key in withheld}
+    ignored = list(notes.values())
     servers, waiting = _project_servers(workspace, env, digests, merged.get("mcp", {}), ignored)
     merged["mcp"] = merged.get("mcp", {}) | servers
     merged["repo"], login = parse_url(merged["repo"]) if merged.get("repo") is not None else (None, None)
@@ -78,6 +79,7 @@ def load_settings(workspace: Path | None, env: Mapping[str, str], overrides: Map
         trusted=trusted,
         trusted_digests=digests,
         ignored=tuple(ignored),
+        ignored_memory=tuple(note for key, note in notes.items() if key in Memory.__struct_fields__),
         ignored_servers=(*withheld.get("mcp", ()), *waiting),
     )
 

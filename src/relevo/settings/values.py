@@ -87,6 +87,7 @@ class Settings(Config, frozen=True, kw_only=True):
     trusted: bool = False
     trusted_digests: frozenset[str] = frozenset()  # so that a role edited after loading is not trusted too
     ignored: tuple[str, ...] = ()
+    ignored_memory: tuple[str, ...] = ()  # those of them that are about [memory]
     ignored_servers: tuple[str, ...] = ()  # MCP servers that wait for trust: naming their tools is no mistake
 
     def allows_repo(self, url: str) -> bool:

@@ -102,6 +102,7 @@ async def execute(
     seconds = min(timeout or DEFAULT_SECONDS, MAX_SECONDS)
     finished = await workspace.run(command, timeout=seconds, stdin=stdin, background=background)
     context.observed.append(Observation("ran", title, _ending(finished)))
+    context.exit_code = finished.exit_code
     return finished
 
 

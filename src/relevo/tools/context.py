@@ -41,6 +41,7 @@ class ToolContext:
     deps: Any = None  # what the run was started with, as plain JSON values
     observed: list[Observation] = field(default_factory=list)
     shown: Span | None = None  # the part of the observed file that the agent now knows
+    exit_code: int | None = None  # of the command that the call ran, if that has ended
     images: list[Image] = field(default_factory=list)  # shown with the result
 
     @property

@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from relevo.domain.text import line, uncoloured
 
+_STOPPED_EARLY = re.compile(r"(?m)^!+ (?:xdist\S* Interrupted: )?stopping after \d+ failures? !+$")  # pytest -x
+
 
 class Tests(Struct, frozen=True):
     """One run of a suite. Runners always name what failed, but most only count what passed unless they are asked."""
@@ -48,8 +50,9 @@ _CARGO = _Runner(
 
 
 def read_tests(output: str) -> Tests | None:
-    """The results of pytest, unittest, Vitest, Jest, Cargo or Go. None if there are none, or a failure has no name."""
-    text = _plain(output)
+    """The results of pytest, unittest, Vitest, Jest, Cargo or Go. None if there are none, or they are incomplete."""
+    if _STOPPED_EARLY.search(text := _plain(output)):
+        return None
     found = [tests for read in (_pytest, _unittest, _vitest, _jest, _cargo, _go) if (tests := read(text))]
     if not found or any(len(tests.failed) < failures for tests, failures in found):
         return None

@@ -19,7 +19,7 @@ from relevo.workspace.paths import real
 _PYTHON_PROJECT = ("pyproject.toml", "setup.cfg", "setup.py", "tox.ini", "requirements.txt", "requirements-dev.txt")
 _NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run", "bun.lockb": "bun run"}
 _NAMING = (
-    ("pytest -q", "pytest -q -rpfE"),
+    ("pytest -q", "pytest -q -rpfE --maxfail=0"),
     ("-m unittest discover", "-m unittest discover -v"),
     ("-m unittest", "-m unittest -v"),
     ("cargo test", "cargo test --no-fail-fast"),

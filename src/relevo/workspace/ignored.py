@@ -20,7 +20,7 @@ _COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe")  # how a program starts on Linux a
 _EXTENSION = re.compile(r"\.(?:cpython-.*|abi3\.so|node)$")  # installed, not built here
 
 
-def _is_rebuilt(folder: Path, path: Path) -> bool:
+def is_rebuilt(folder: Path, path: Path) -> bool:
     # bin and lib are output only when ignored whole: in many projects they hold source.
     return path.name in ("bin", "lib") or any(map(_REBUILT.match, path.parts)) or _is_compiled(folder / path)
 
@@ -44,4 +44,4 @@ def kept_ignored(folder: Path, env: Mapping[str, str]) -> list[Path]:
     # Git also lists a folder that merely holds nothing else. That one is not ignored, unless it ignores itself.
     holders = {parent for path in listed for parent in path.parents}
     whole = {path for path in listed if path not in holders or path / ".gitignore" in listed}
-    return sorted(path for path in whole if whole.isdisjoint(path.parents) and not _is_rebuilt(folder, path))
+    return sorted(path for path in whole if whole.isdisjoint(path.parents) and not is_rebuilt(folder, path))

@@ -10,7 +10,7 @@ from relevo.workspace.paths import real
 
 ALWAYS = (".git", ".relevo")
 PACKAGES = ("node_modules", "vendor", ".venv")
-MOST_MOUNTS = 100  # each one slows the start of a command
+MOST_MOUNTS = 500  # each adds a millisecond or two to the start of a sandbox
 
 
 class Protection:

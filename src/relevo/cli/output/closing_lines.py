@@ -66,8 +66,8 @@ def summary(result: Result) -> str:
     return f"{cost}, {wording.duration(result.seconds)}"
 
 
-async def next_steps(relevo: Relevo, result: Result) -> list[Advice]:
-    steps = await advice.next_steps(relevo, result)
+async def next_steps(relevo: Relevo, result: Result, *, in_chat: bool = False) -> list[Advice]:
+    steps = [step for step in await advice.next_steps(relevo, result) if not (in_chat and step.kind == "follow-up")]
     later_patches = [step for step in steps if step.kind == "judge-patch"][1:]
     return [each for step in steps[: len(steps) - len(later_patches)] for each in _worded(step, result)]
 

@@ -100,8 +100,8 @@ class Chat:
             raise
         finally:
             self._live = None
-        steps = await closing_lines.next_steps(self._relevo, result)
-        live.close(result, [(why, _slashed(how, run.id)) for why, how in steps if not how.startswith("relevo run ")])
+        steps = await closing_lines.next_steps(self._relevo, result, in_chat=True)
+        live.close(result, [(why, _slashed(how, run.id)) for why, how in steps])
         if live.follower.interrupted:  # the person wants things to stop, so nothing is sent for them
             screen.buffer.text = "\n".join(filter(None, [*self._backlog, *live.unheard, screen.buffer.text]))
             screen.buffer.cursor_position = len(screen.buffer.text)

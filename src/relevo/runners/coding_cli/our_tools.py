@@ -118,7 +118,8 @@ class OurTools:
         context = tool_context(job, call.id, seen={})
         try:
             text = await self._invoke(call, context)
-            result = ToolResult(call.id, text, observed=tuple(context.observed), images=tuple(context.images))
+            observed, images = tuple(context.observed), tuple(context.images)
+            result = ToolResult(call.id, text, observed=observed, images=images, exit_code=context.exit_code)
         except (Pending, Stopping, LeaseLost, LedgerError):
             raise
         except Exception as error:  # noqa: BLE001 - a tool may raise anything, and the model must hear of it

@@ -64,8 +64,8 @@ class Relay:
             return 126, str(refusal)
         if result.status != "ok":
             return 126, result.text
-        codes = [int(each.detail.removeprefix("exit ")) for each in result.observed if each.detail.startswith("exit ")]
-        return (codes[0] % 256 if codes else int(bool(result.observed))), result.text
+        timed_out = result.exit_code is None and bool(result.observed)
+        return (result.exit_code or 0) % 256 or int(timed_out), result.text
 
 
 def _unwrapped(line: str) -> str:
