@@ -1,14 +1,12 @@
-"""How soon events reach the WebSockets of 100 live runs, and what `/metrics` and lists cost on a large ledger."""
+"""How soon events reach the WebSockets of 100 live runs."""
 
 import asyncio
 import json
 import multiprocessing
-import os
-import sqlite3
 import statistics
 import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,7 +16,6 @@ from support.server import TOKEN, Client, spawn_server
 from support.site import Site
 
 RUNS, TURNS, MODEL_SECONDS = 100, 10, 1
-OLD_RUNS, WIDE_TASKS = 100_000, 10_000
 
 
 def provide(pipe):
@@ -70,34 +67,6 @@ async def live_runs(site, name, *, own_worker):
     print(f"{RUNS} live runs, {name}: {len(delays)} events, {figures}", flush=True)
 
 
-def age(ledger, run):
-    """Copy one finished run, as a ledger in long use holds them."""
-    copies = [(os.urandom(6).hex(), n + 1000, run) for n in range(OLD_RUNS)]
-    with closing(sqlite3.connect(ledger)) as database, database:
-        database.executemany(
-            "INSERT INTO runs (id, session, workspace, created, status, ended, state)"
-            " SELECT ?1, ?1, workspace, created - ?2, status, ended - ?2, state FROM runs WHERE id = ?3",
-            copies,
-        )
-        database.executemany("INSERT INTO requests SELECT ?1, ?2, body FROM requests WHERE run = ?3", copies)
-        database.executemany(
-            "INSERT INTO tasks (run, name, position, priority, status, claim, state, spec)"
-            " SELECT ?1, name, 0, 0, status, ?2, state, spec FROM tasks WHERE run = ?3",
-            copies,
-        )
-
-
-async def large_ledger(site):
-    age(site.home / "ledger.sqlite", (await site.run(max_turns=1)).run_id)
-    _, link = spawn_server(site, "--no-worker")
-    async with Client(link.rstrip("/")) as client:
-        await client.start("", plan=[{"name": f"t{n}", "command": "true"} for n in range(WIDE_TASKS)])
-        for path in ("/metrics", "/metrics", "/overview", "/runs?brief=true&limit=50", "/runs?status=failed"):
-            began = time.perf_counter()
-            (await client.get(path)).raise_for_status()
-            print(f"{OLD_RUNS:,} runs and one of {WIDE_TASKS:,} tasks, {path}: {time.perf_counter() - began:.3f} s")
-
-
 def main():
     with postgres_server() as postgres:
         for store in ("SQLite", "PostgreSQL"):
@@ -105,8 +74,6 @@ def main():
                 with new_site(postgres.database() if store == "PostgreSQL" else None) as site:
                     name = f"{store}, {'its own' if own_worker else 'another'} worker"
                     asyncio.run(live_runs(site, name, own_worker=own_worker))
-    with new_site() as site:
-        asyncio.run(large_ledger(site))
 
 
 if __name__ == "__main__":

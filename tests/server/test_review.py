@@ -126,6 +126,7 @@ async def test_patches_are_applied_discarded_undone_and_redone(site, provider):
         assert await steps(client, run) == ["retry", "see-failure", "see-changes", "undo", "judge-patch", "judge-patch"]
         async with served(site, worker=False, read_only=True) as restricted:
             assert await steps(restricted, run) == ["see-failure", "see-changes", "judge-patch", "judge-patch"]
+            assert not (await detail(restricted, run))["may_apply"]
             await restricted.do(f"/runs/{run}/undo", 403)
             await restricted.do(f"/runs/{run}/apply", 403, task="taken")
 

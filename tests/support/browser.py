@@ -25,11 +25,11 @@ def chromium():
 class Dashboard:
     """A server, and a browser profile that notes each console error and each request that its pages make."""
 
-    def __init__(self, site, browser, **profile):
+    def __init__(self, site, browser, *flags, **profile):
         site.env["RELEVO_TOKEN"] = TOKEN
         self.site, self.errors, self.requested = site, [], []
         self.provoked = ()  # words of the browser's own notes on the requests that a test makes fail
-        self.server, link = spawn_server(site)
+        self.server, link = spawn_server(site, *flags)
         self.url = link.rstrip("/")
         self.context = browser.new_context(**profile)
         self.context.set_default_timeout(PATIENCE_MS)
@@ -60,3 +60,31 @@ class Dashboard:
         if until:
             wait_until(lambda: self.api(f"/runs/{run}")["status"] == until)
         return run
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def lane(page, name):
+    return region(page, "Timeline").get_by_role("listitem").filter(has=page.get_by_role("link", name=name, exact=True))
+
+
+def press(within, name):
+    """Go to the button from elsewhere, as a person does who has seen it."""
+    button = within.get_by_role("button", name=name, exact=True)
+    expect(button).to_be_enabled()
+    button.page.mouse.move(0, 0)
+    button.click()
+
+
+def follow(page, name):
+    page.get_by_role("link", name=name, exact=True).first.click()
+
+
+def status(page):
+    return page.get_by_label("Run status")
+
+
+def held(gate, reply):
+    return lambda request: gate.wait(60) and reply

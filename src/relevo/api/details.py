@@ -1,5 +1,7 @@
 """A run or a session as a remote reviewer sees it, with the steps that this server would take."""
 
+from collections.abc import Awaitable
+
 from msgspec.structs import asdict, replace
 
 from relevo.api.advice import next_steps
@@ -17,17 +19,14 @@ async def of_run(scope: Scope, run: Run) -> Detail:
     request = await run.request()
     own = scope.own(str(request.workspace))
     found = await scope.relevo.runtime.store.read(_read, run.id)
-    steps, locked = await next_steps(scope.relevo, found), None
-    try:
-        await scope.to_go_on(run)
-    except ForbiddenError as error:
-        steps, locked = [step for step in steps if step.kind not in SPENDING], str(error)
-    try:
-        await scope.to_write(run)
-    except ForbiddenError:
+    steps, locked = await next_steps(scope.relevo, found), await _refusal(scope.to_go_on(run))
+    if locked:
+        steps = [step for step in steps if step.kind not in SPENDING]
+    if await _refusal(scope.to_write(run)):
         steps = [step for step in steps if step.kind not in ("undo", "redo")]
+    may_apply = not await _refusal(scope.to_write(run, unchecked=True))
     steps = [_within(step, own, request.options) for step in steps]
-    return replace(found, steps=tuple(steps), locked=locked, follow_up=scope.kept(request, own))
+    return replace(found, steps=tuple(steps), locked=locked, may_apply=may_apply, follow_up=scope.kept(request, own))
 
 
 async def of_session(scope: Scope, given: str) -> SessionDetail:
@@ -46,6 +45,14 @@ async def _read(tx: Tx, run: str) -> Detail:
         task_details=await details.tasks(tx, run),
         patches=tuple(await details.patches(tx, run)),
     )
+
+
+async def _refusal(asking: Awaitable[object]) -> str | None:
+    try:
+        await asking
+    except ForbiddenError as error:
+        return str(error)
+    return None
 
 
 def _within(step: Step, own: Options, has: Options) -> Step:

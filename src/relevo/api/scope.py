@@ -1,6 +1,5 @@
 """What a remote caller may see and ask for: the server's workspaces, within the server's limits and permissions."""
 
-import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -22,6 +21,7 @@ from relevo.domain.runs import Request
 from relevo.domain.spending import added, start_of
 from relevo.domain.text import clean
 from relevo.ledger import overview, views
+from relevo.ledger.store import Tx
 from relevo.models.providers import locate
 from relevo.settings import load_settings
 
@@ -58,15 +58,13 @@ class Scope:
 
     async def runs(self, wanted: Wanted, *, limit: int, before: str | None = None, brief: bool = False) -> list[Result]:
         """Runs, newest first, from just after the run `before`."""
-        store, found = self.relevo.runtime.store, []
         before = before and (await self.run(before)).id
-        for run in await store.read(overview.page, self.workspaces, limit, before, wanted):
-            try:
-                found.append(await (store.read(overview.brief, run) if brief else store.read(views.result, run)))
-            except NotFoundError:
-                continue  # removed since the page was read
-            await asyncio.sleep(0)  # SQLite reads never yield by themselves
-        return found
+        shown = overview.brief if brief else views.result
+
+        async def read(tx: Tx) -> list[Result]:
+            return [await shown(tx, run) for run in await overview.page(tx, self.workspaces, limit, before, wanted)]
+
+        return await self.relevo.runtime.store.read(read)
 
     async def sums(self, since: date | None) -> Sums:
         runs = await self.relevo.runtime.store.read(overview.count, self.workspaces, start_of(since))

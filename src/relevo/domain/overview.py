@@ -44,6 +44,7 @@ class Detail(Result, frozen=True, kw_only=True):
     patches: tuple[Patch, ...]
     steps: tuple[Step, ...] = ()
     locked: str | None = None
+    may_apply: bool = False  # a held-back patch
     follow_up: dict[str, Any] = field(default_factory=dict)  # the options that a follow-up would keep
 
 

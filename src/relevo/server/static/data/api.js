@@ -1,7 +1,8 @@
 // Calls to the server, and what they tell about the connection.
-import { useLayoutEffect, useState } from "../vendor/htm-preact.js";
+import { useLayoutEffect, useRef, useState } from "../vendor/htm-preact.js";
 
-const READ_TIMEOUT_MS = 30_000;
+const TIMEOUT_MS = 30_000;
+const SLOW_MS = 4000;
 const PROOF = "proof"; // of signing in. Other ports' pages get the cookie, but cannot read this
 
 /** Announces `connection` when its state changes, and `wrote` after each change that this page makes. */
@@ -19,27 +20,44 @@ export function useConnection() {
   return state;
 }
 
-export const get = (path) => request(path, { signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
+export const get = (path) => request(path);
 
 export async function post(path, body = {}, headers = {}) {
-  const options = { method: "POST", headers: { "Content-Type": "application/json", ...headers } };
-  const answer = await request(path, { ...options, body: JSON.stringify(body) });
+  const answer = await request(path, { method: "POST", headers, body: JSON.stringify(body) });
   wrote();
   return answer;
 }
 
-function wrote() {
-  writes += 1;
-  news.dispatchEvent(new Event("wrote"));
+/** A `post` whose request, sent again after a lost answer, has its effect once. */
+export function usePostOnce() {
+  const last = useRef({});
+  return async (path, body) => {
+    const sent = JSON.stringify([path, body]);
+    if (last.current.sent !== sent) last.current = { sent, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+    const answer = await post(path, body, { "Idempotency-Key": last.current.key });
+    last.current = {};
+    return answer;
+  };
 }
 
 export async function signIn(token) {
-  localStorage.setItem(PROOF, (await request("/login", { method: "POST", body: JSON.stringify({ token }) })).proof);
+  const { proof } = await request("/login", { method: "POST", body: JSON.stringify({ token }) });
+  localStorage.setItem(PROOF, proof);
   wrote();
 }
 
-export const socketTo = (path, query) =>
-  new WebSocket(location.origin.replace("http", "ws") + withQuery(path, { ...query, proof: localStorage.getItem(PROOF) }));
+/** The cookie is of no use without the proof, so this holds even if the server does not answer. */
+export function signOut() {
+  localStorage.removeItem(PROOF);
+  sessionStorage.clear();
+  request("/logout", { method: "POST" }).catch(() => {});
+  setConnection("signed-out");
+}
+
+export function socketTo(path, query) {
+  const signed = withQuery(path, { ...query, proof: localStorage.getItem(PROOF) });
+  return new WebSocket(location.origin.replace("http", "ws") + signed);
+}
 
 /** `path` with those of `values` that are set as its query. An array repeats its name. */
 export function withQuery(path, values) {
@@ -47,20 +65,30 @@ export function withQuery(path, values) {
   return pairs.length ? `${path}?${new URLSearchParams(pairs)}` : path;
 }
 
-async function request(path, options) {
+async function request(path, options = {}) {
   const writesBefore = writes;
-  const response = await fetch(path, { ...options, headers: { ...options.headers, "Relevo-Proof": localStorage.getItem(PROOF) ?? "" } }).catch(() => null);
+  const headers = { ...options.headers, "Relevo-Proof": localStorage.getItem(PROOF) ?? "" };
+  const slow = setTimeout(() => connection === "online" && setConnection("slow"), SLOW_MS);
+  const response = await fetch(path, { ...options, headers, signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(() => null);
+  clearTimeout(slow);
   if (!response || response.status === 502 || response.status === 504) {
     if (connection !== "signed-out") setConnection("offline");
     throw new Error("The server is not answering. Check that relevo serve is running, then try again.");
   }
   // A refusal that was on its way while the person signed in must not bring the form back.
   if (response.status === 401 && writes === writesBefore) setConnection("signed-out");
-  else if (response.ok || connection === "offline") setConnection("online");
+  else if (connection !== "signed-out") setConnection("online");
   const isJson = response.status !== 204 && response.headers.get("Content-Type")?.includes("json");
   const body = isJson ? await response.json() : null;
-  if (!response.ok) throw new Error(body?.detail ?? `The server answered ${response.status}. See its log.`);
-  return body;
+  if (response.ok) return body;
+  const message = body?.detail ?? `The server answered ${response.status}. See its log.`;
+  throw Object.assign(new Error(message), { status: response.status });
+}
+
+function wrote() {
+  writes += 1;
+  setConnection("online");
+  news.dispatchEvent(new Event("wrote"));
 }
 
 function setConnection(state) {

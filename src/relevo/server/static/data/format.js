@@ -8,6 +8,7 @@ const dayAndTime = new Intl.DateTimeFormat(undefined, {
   hour: "numeric",
   minute: "2-digit",
 });
+const utcDay = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", timeZone: "UTC" });
 
 export const now = () => Date.now() / 1000;
 export const number = (value) => value.toLocaleString("en");
@@ -15,16 +16,24 @@ export const plural = (count, word) => `${number(count)} ${word}${count === 1 ? 
 export const tokens = (count) => `${compact.format(count)} tokens`;
 export const clock = (time) => clockTime.format(time * 1000);
 export const moment = (time) => dayAndTime.format(time * 1000);
+export const day = (date) => utcDay.format(Date.parse(date));
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 export const clip = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const title = (run) => clip(run.request.split("\n", 1)[0], 200) || `Plan ${run.run_id}`;
 
-export const money = (usd) =>
-  usd > 0 && usd < 0.01 ? `$${Number(usd.toPrecision(2)).toFixed(4)}` : dollars.format(usd);
+export const exactMoney = (usd) => (usd > 0 && usd < 0.00005 ? "<$0.0001" : `$${usd.toFixed(4)}`);
+export const money = (usd) => (usd > 0 && usd < 0.1 ? exactMoney(usd) : dollars.format(usd));
 
-/** Money where the price is known, and otherwise tokens: an unknown cost is never shown as free. */
-export const spent = (usage) => (usage.cost_usd === null ? tokens(usage.total_tokens) : money(usage.cost_usd));
+/** Money as far as prices are known, and tokens for the rest: an unknown cost is never shown as free. */
+export const spent = ({ cost_usd, unpriced_tokens }, asMoney = money) =>
+  [cost_usd !== null && asMoney(cost_usd), unpriced_tokens && tokens(unpriced_tokens)].filter(Boolean).join(" + ");
+
+/** Names of one kind differ at their ends, so a long one loses its middle. */
+export function middle(text, most) {
+  const head = Math.floor(most / 3);
+  return text.length > most ? `${text.slice(0, head)}…${text.slice(head + 1 - most)}` : text;
+}
 
 export function duration(seconds) {
   const whole = Math.round(Math.max(0, seconds));
@@ -45,10 +54,5 @@ export function ago(time) {
 export const revealed = (text) =>
   text.replace(/(?![\n\t])[\p{Cc}\p{Cf}]/gu, (hidden) => `\\u{${hidden.codePointAt(0).toString(16)}}`);
 
-/** What several runs cost together. Tokens with no known price are counted beside the money. */
-export function totalSpent(runs) {
-  const usages = runs.map((run) => run.usage);
-  const cost = sum(usages.map((usage) => usage.cost_usd ?? 0));
-  const unpriced = sum(usages.filter((usage) => usage.cost_usd === null).map((usage) => usage.total_tokens));
-  return [(cost || !unpriced) && money(cost), unpriced && tokens(unpriced)].filter(Boolean).join(" + ");
-}
+/** A program's output, without the codes that colour a terminal. */
+export const printed = (text) => text.replace(/\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|\([A-Z])/g, "");

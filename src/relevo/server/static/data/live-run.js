@@ -7,9 +7,11 @@ import { hasEnded } from "./status.js";
 
 const PAGE = 10_000;
 const REDRAW_MS = 120;
+const ENDED_POLL_MS = 6000; // an undo from elsewhere makes no event
 
 export function useLiveRun(id) {
-  const result = useResource(`/runs/${id}`, { settled: (run) => hasEnded(run.status) });
+  const rest = (run) => (hasEnded(run.status) ? ENDED_POLL_MS : POLL_MS);
+  const result = useResource(`/runs/${id}?detail=true`, { rest });
   const history = useMemo(() => new History(), []);
   const [, setDrawn] = useState(0);
   const run = result.value;

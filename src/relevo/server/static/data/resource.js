@@ -5,6 +5,7 @@ import { get, news, withQuery } from "./api.js";
 export const POLL_MS = 2000;
 const LEAST_REST_MS = 200;
 const PAGE = 50;
+const opened = new Map(); // how many pages each list was opened to, so that Back finds them again
 
 /**
  * Calls `step` now, then whenever the delay that it returns is over, the page has written something, or `wake` is
@@ -33,18 +34,18 @@ export function repeat(step) {
   return { wake: onNews, stop };
 }
 
-/** `{value, error, refresh}` for `path`. The last value stays through errors. Polling ends once `settled(value)`. */
-export function useResource(path, { settled = () => false, load = get } = {}) {
+/** `{value, error, refresh}` for `path`. The last value stays through errors. `rest(value)` is the time until the next look. */
+export function useResource(path, { rest = () => POLL_MS, load = get } = {}) {
   const [state, setState] = useState({});
   const loop = useRef();
   const latest = useRef();
-  latest.current = { settled, load };
+  latest.current = { rest, load };
   useLayoutEffect(() => {
     loop.current = repeat(async () => {
       try {
         const value = await latest.current.load(path);
         if (loop.current === own) setState({ path, value });
-        return latest.current.settled(value) ? Infinity : POLL_MS;
+        return latest.current.rest(value);
       } catch (error) {
         if (loop.current === own)
           setState((old) => ({ path, value: old.path === path ? old.value : undefined, error }));
@@ -58,23 +59,24 @@ export function useResource(path, { settled = () => false, load = get } = {}) {
 }
 
 /** The server's workspaces, model and limits, once they have loaded. */
-export const useServer = () => useResource("/overview", { settled: () => true }).value;
+export const useServer = () => useResource("/overview", { rest: () => Infinity }).value;
 
 /** The newest runs that match `query`, as `{runs, hasOlder}`. `showOlder` adds a page. */
 export function useRuns(query = {}) {
-  const pages = useRef(1);
+  const path = withQuery("/runs", query);
+  const pages = () => opened.get(path) ?? 1;
   const load = async () => {
     const runs = [];
-    for (let page = 0; page < pages.current && runs.length === page * PAGE; page++) {
+    for (let page = 0; page < pages() && runs.length === page * PAGE; page++) {
       runs.push(
         ...(await get(withQuery("/runs", { ...query, brief: true, limit: PAGE, before: runs.at(-1)?.run_id }))),
       );
     }
-    return { runs, hasOlder: runs.length === pages.current * PAGE };
+    return { runs, hasOlder: runs.length === pages() * PAGE };
   };
-  const resource = useResource(withQuery("/runs", query), { load });
+  const resource = useResource(path, { load });
   const showOlder = () => {
-    pages.current += 1;
+    opened.set(path, pages() + 1);
     resource.refresh();
   };
   return { ...resource, showOlder };

@@ -21,7 +21,7 @@ const ORDER = Object.keys(TONES);
 
 export const byUrgency = (a, b) => ORDER.indexOf(a.status) - ORDER.indexOf(b.status);
 export const hasEnded = (status) => !["queued", "pending", "ready", "running", "waiting", "paused"].includes(status);
-export const canRetry = (status) => ["failed", "aborted", "cancelled"].includes(status);
+export const stepOf = (run, kind) => run.steps.find((step) => step.kind === kind);
 
 export function countStatuses(items) {
   const counts = {};

@@ -1,29 +1,26 @@
 // What follows from a run's list of tasks.
-import { sum } from "./format.js";
-import { ROOT } from "./status.js";
+import { moment } from "./format.js";
 
-/** The root in the shape of a task. A result leaves it out, so it is what remains once the others are taken away. */
-export function rootTask(run, history) {
-  const rest = (field) => Math.max(0, run.usage[field] - sum(run.tasks.map((task) => task.usage[field] ?? 0)));
-  const track = history.track(ROOT);
-  return {
-    name: ROOT,
-    role: run.model ? "root agent" : "final checks",
-    objective: run.request,
-    depends_on: [],
-    status: track.status,
-    attempts: track.spans.findLast((span) => span.attempt)?.attempt ?? 0,
-    model: run.model,
-    summary: run.answer,
-    evidence: [],
-    tools_used: [],
-    error: run.gaps.find((gap) => gap.task === ROOT)?.reason,
-    usage: {
-      ...Object.fromEntries(["input_tokens", "output_tokens", "total_tokens", "model_calls"].map((f) => [f, rest(f)])),
-      cost_usd: run.usage.cost_usd === null ? null : Number(rest("cost_usd").toFixed(9)),
-    },
-  };
+const WAITS = { tasks: "its tasks", "a person": "you", "a merge": "its turn in the merge queue", "a time": "its next attempt" };
+
+/** The root and then the other tasks, each with its details. */
+export function tasksOf(run) {
+  const root = { ...run.root, role: run.model ? "root agent" : "final checks", objective: run.request };
+  const done = new Set(run.tasks.filter((task) => task.status === "succeeded").map((task) => task.name));
+  const unmet = (task) => task.depends_on.filter((name) => !done.has(name));
+  return [root, ...run.tasks].map((task) => ({ ...task, ...run.task_details[task.name], unmet: unmet(task) }));
 }
+
+export function waitInWords({ status, waits_for, wait, until, unmet }) {
+  if (status === "ready") return "Waiting for a free slot or worker.";
+  if (status === "pending" && unmet.length)
+    return `Waiting for ${unmet.slice(0, 3).join(", ")}${unmet.length > 3 ? ` and ${unmet.length - 3} more` : ""}.`;
+  if (status !== "waiting") return "";
+  if (wait) return `Waiting until ${moment(until)}: ${wait.reason}`;
+  return `Waiting for ${WAITS[waits_for] ?? "its turn"}${until ? `, at ${moment(until)}` : ""}.`;
+}
+
+export const mayRetry = (run, task) => !run.locked && ["failed", "cancelled"].includes(task.status);
 
 /** The tasks in stages: each is one stage after the last of its dependencies. */
 export function stages(tasks) {

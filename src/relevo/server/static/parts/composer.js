@@ -1,81 +1,111 @@
 // The boxes that start a run, follow one up, or send it a message.
 import { html, useRef } from "../vendor/htm-preact.js";
-import { post } from "../data/api.js";
-import { clip } from "../data/format.js";
+import { amount, fieldError } from "../data/amounts.js";
+import { usePostOnce } from "../data/api.js";
+import { middle } from "../data/format.js";
 import { useServer } from "../data/resource.js";
 import { runLink } from "../data/route.js";
 import { ROOT, hasEnded } from "../data/status.js";
+import { Deliberate } from "./deliberate.js";
 import { Field, Form } from "./forms.js";
 
-/** Starts a run and opens it. The same request, sent again after a lost answer, carries the same key. */
-function useStart() {
-  const last = useRef({});
-  return async (path, body) => {
-    const request = JSON.stringify([path, body]);
-    if (last.current.request !== request)
-      last.current = { request, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
-    const run = await post(path, body, { "Idempotency-Key": last.current.key });
-    last.current = {};
+const checkOf = (kept) => kept.check?.join(" && ") ?? "";
+
+function written({ text }) {
+  if (!text.trim()) throw fieldError("text", "Write something first.");
+  return text;
+}
+
+/** Starts a run with the options in `values`, and opens it. What is not sent is kept from the run before. */
+function useStart(server, kept = {}) {
+  const postOnce = usePostOnce();
+  const limit = (values, name) => amount(values, name, { above: 0, most: server?.most[name] });
+  return async (path, values) => {
+    const run = await postOnce(path, {
+      task: written(values),
+      workspace: values.workspace,
+      model: values.model.trim() || undefined,
+      max_cost: limit(values, "max_cost"),
+      max_tokens: limit(values, "max_tokens"),
+      check: values.check === checkOf(kept) ? undefined : [values.check.trim()].filter(Boolean),
+      read_only: Boolean(values.read_only),
+      unattended: Boolean(values.unattended),
+    });
     location.hash = runLink(run.run_id);
   };
 }
 
-export function NewRun() {
-  const start = useStart();
-  const server = useServer();
-  const send = ({ text, workspace, model, max_cost, max_tokens, check, read_only, unattended }) =>
-    start("/sessions", {
-      task: text,
-      workspace,
-      model: model || undefined,
-      max_cost: max_cost ? Number(max_cost) : undefined,
-      max_tokens: max_tokens ? Number(max_tokens) : undefined,
-      check: check ? [check] : undefined,
-      read_only: read_only && true,
-      unattended: unattended && true,
-    });
+function Options({ server, kept = {}, workspaces = [] }) {
+  const held = [
+    kept.read_only && "changes no files",
+    kept.unattended && "asks nothing",
+    kept.check && "checked",
+    kept.max_cost != null && `up to $${kept.max_cost}`,
+    kept.branch && `on ${kept.branch}`,
+    kept.budget && `budget ${kept.budget}`,
+  ].filter(Boolean);
+  const limit = (name, label) => html`
+    <${Field} label=${label} name=${name} inputmode="decimal" placeholder=${kept[name] ?? server?.limits[name] ?? "Default"} />
+  `;
   return html`
-    <${Form} class="card composer new-run" label="New run" send=${send}>
-      <h2>New run</h2>
-      <textarea name="text" rows="2" required aria-label="What should be done?" placeholder="What should be done?" />
-      <button class="primary">Start run</button>
-      <details>
-        <summary>Options</summary>
-        <div class="fields">
-          ${
-            server?.workspaces.length > 1 &&
-            html`<label class="field" key="workspace">
+    <details>
+      <summary>Options${held.length > 0 && `: ${held.join(", ")}`}</summary>
+      <div class="fields">
+        ${
+          workspaces.length > 1 &&
+          html`<div class="field" key="workspace"><label>
             <span>Workspace</span>
-            <select name="workspace">${server.workspaces.map((path) => html`<option>${path}</option>`)}</select>
-          </label>`
-          }
-          <${Field} label="Model" name="model" placeholder=${server?.model ?? "Default"} />
-          <${Field} label="Cost limit (USD)" name="max_cost" type="number" min="0" step="any" placeholder=${server?.limits.max_cost ?? "Default"} />
-          <${Field} label="Token limit" name="max_tokens" type="number" min="0" placeholder=${server?.limits.max_tokens ?? "Default"} />
-          <${Field} label="Check command" name="check" placeholder="None" />
-        </div>
-        <div class="row">
-          <label class="tick"><input type="checkbox" name="read_only" /> Change no files</label>
-          <label class="tick"><input type="checkbox" name="unattended" /> Ask me nothing</label>
-        </div>
-      </details>
+            <select name="workspace">${workspaces.map((path) => html`<option>${path}</option>`)}</select>
+          </label></div>`
+        }
+        <${Field} label="Model" name="model" placeholder=${server?.model ?? "Default"} />
+        ${limit("max_cost", "Cost limit (USD)")} ${limit("max_tokens", "Token limit")}
+        <${Field} label="Check command" name="check" placeholder="None" defaultValue=${checkOf(kept)} />
+      </div>
+      <div class="row">
+        <label class="tick"><input type="checkbox" name="read_only" defaultChecked=${kept.read_only} /> Change no files</label>
+        <label class="tick"><input type="checkbox" name="unattended" defaultChecked=${kept.unattended} /> Ask me nothing</label>
+      </div>
+    </details>
+  `;
+}
+
+export function NewRun() {
+  const server = useServer();
+  const start = useStart(server);
+  return html`
+    <${Form} class="card composer new-run" label="New run" draft="new" send=${(values) => start("/sessions", values)}>
+      <h2>New run</h2>
+      <textarea name="text" rows="2" aria-label="What should be done?" placeholder="What should be done?" />
+      <button class="primary">Start run</button>
+      <${Options} server=${server} workspaces=${server?.workspaces} />
     <//>
   `;
 }
 
 /** Tells a run, or its `task`, while it goes on, and follows up once it has ended. One box does both, to keep a draft. */
 export function Reply({ run, task }) {
-  const start = useStart();
+  const server = useServer();
+  const start = useStart(server, run.follow_up);
+  const postOnce = usePostOnce();
   const ended = hasEnded(run.status);
   const label = ended ? "Follow up in this session" : `Send a message to ${task ?? "the root agent"}`;
-  const send = ({ text }) =>
-    ended
-      ? start(`/sessions/${run.session_id}/runs`, { task: text })
-      : post(`/runs/${run.run_id}/tell`, { text, task });
+  const writtenFor = useRef(null); // Ctrl+Enter has no label that would show a change of reader
+
+  async function send(values) {
+    const meant = writtenFor.current ?? label;
+    writtenFor.current = null;
+    if (meant !== label && !values.pressed)
+      throw new Error(`The work moved on while you wrote. Send it again to: ${label.toLowerCase()}.`);
+    if (ended) await start(`/sessions/${run.session_id}/runs`, values);
+    else await postOnce(`/runs/${run.run_id}/tell`, { text: written(values), task });
+  }
+  const noteReader = ({ target }) => (writtenFor.current = target.value ? (writtenFor.current ?? label) : null);
   return html`
-    <${Form} class="card composer" send=${send} done=${!ended && "Sent. It is read before the next model call."}>
-      <textarea name="text" rows="2" required aria-label=${label} placeholder=${label} />
-      <button class="primary">${ended ? "Follow up" : `Tell ${clip(task ?? ROOT, 24)}`}</button>
+    <${Form} class="card composer" draft=${run.run_id} send=${send}>
+      <textarea name="text" rows="2" aria-label=${label} placeholder=${label} onInput=${noteReader} />
+      <${Deliberate} key=${label} class="primary" name="pressed" value="yes">${ended ? "Follow up" : `Tell ${middle(task ?? ROOT, 24)}`}<//>
+      ${ended && html`<${Options} key=${run.run_id} server=${server} kept=${run.follow_up} />`}
     <//>
   `;
 }

@@ -1,57 +1,68 @@
-// What a run left undone, with the ways to go on: retry, or add budget.
+// What a run left undone, with the ways to go on that the server chose.
 import { html } from "../vendor/htm-preact.js";
-import { useServer } from "../data/resource.js";
+import { LIMITS, amount, fieldError } from "../data/amounts.js";
+import { capital, plural } from "../data/format.js";
 import { runLink } from "../data/route.js";
-import { ROOT, byUrgency, canRetry, hasEnded } from "../data/status.js";
+import { ROOT, byUrgency, hasEnded, stepOf } from "../data/status.js";
+import { mayRetry } from "../data/tasks.js";
 import { Card, Some, Status } from "./basics.js";
+import { Deliberate } from "./deliberate.js";
 import { Action, Field, Form, postAndMoveOn } from "./forms.js";
-
-const BUDGET = { max_cost: "New cost limit (USD)", max_tokens: "New token limit" };
-const OTHER_LIMITS = { max_turns: "Turns for each agent", timeout: "Working time (seconds)" };
 
 export function Gaps({ run, tasks }) {
   const missing = tasks.filter((task) => hasEnded(task.status) && task.status !== "succeeded").sort(byUrgency);
   if (!missing.length || run.status === "cancelled") return null;
-  const row = ({ name, status, error }) => html`
-    <li key=${name}>
-      <${Status} status=${status} />
-      <p><a href=${runLink(run.run_id, { task: name })}>${name}</a> <span class="muted">${error}</span></p>
-      ${
-        canRetry(status) &&
-        name !== ROOT &&
-        html`<${Action} path="/runs/${run.run_id}/retry" body=${{ task: name }} label="Retry ${name}">Retry<//>`
-      }
+  const path = `/runs/${run.run_id}`;
+  const row = (task) => html`
+    <li key=${task.name}>
+      <${Status} status=${task.status} />
+      <p><a href=${runLink(run.run_id, { task: task.name })}>${task.name}</a> <span class="muted">${task.error}</span></p>
+      <div class="row">
+        ${
+          task.name !== ROOT &&
+          mayRetry(run, task) &&
+          html`<${Action} key="retry" path="${path}/retry" body=${{ task: task.name }} label="Retry ${task.name}">Retry<//>`
+        }
+        ${task.name !== ROOT && task.status === "failed" && html`<${Discard} key="discard" run=${run} task=${task.name} />`}
+      </div>
     </li>
   `;
+  const raise = stepOf(run, "raise-limits");
+  const held = run.steps.filter((step) => step.kind === "judge-patch").length;
   return html`
-    <${Card} title="Not done">
+    <${Card} title="Not done" aside=${held > 0 && html`<a href=${runLink(run.run_id, { tab: "changes" })}>Review ${plural(held, "held-back change")}</a>`}>
       <${Some} items=${missing} step=${5}>${(some) => html`<ul class="gaps">${some.map(row)}</ul>`}<//>
-      ${run.status === "partial" && missing.some((task) => task.status === "partial") && html`<${AddBudget} run=${run} />`}
+      ${raise && html`<${AddBudget} key=${JSON.stringify(raise)} path=${path} limits=${raise.limits} />`}
+      ${stepOf(run, "raise-budget") && html`<p class="muted">Raise the budget in config.toml, or wait for its next period. Then continue.</p>`}
+      ${stepOf(run, "follow-up") && html`<p class="muted">Going on would stop at the same place. Follow up below instead.</p>`}
     <//>
   `;
 }
 
-/** The fields are the run's new totals. They suggest twice its budget, or as much as the server allows. */
-function AddBudget({ run }) {
-  const { limits } = run;
-  const server = useServer();
-  if (!server) return null;
-  const ceiling = (name) => Math.max(limits[name], server.limits[name] ?? limits[name] + server.budget_step[name]);
-  const suggested = (name) => Math.min(2 * limits[name] || Infinity, ceiling(name));
-  const send = (values) => {
-    const given = Object.entries(values).filter(([name, value]) => value !== "" && Number(value) !== limits[name]);
-    return postAndMoveOn(
-      `/runs/${run.run_id}/resume`,
-      Object.fromEntries(given.map(([name, value]) => [name, Number(value)])),
-    );
-  };
-  const field = (name, label, more) =>
-    html`<${Field} key=${name} label=${label} name=${name} type="number" min="0" step="any" ...${more} />`;
+export const Discard = ({ run, task }) => html`
+  <${Action} path="/runs/${run.run_id}/discard" body=${{ task }} label="Discard ${task}"
+    warning="Discard ${task}? Work that it has not merged is dropped.">Discard<//>
+`;
+
+/** The fields are new totals for the limits that stopped the run. */
+function AddBudget({ path, limits }) {
+  const stuck = limits.find(({ reached, suggested }) => suggested <= reached);
+  if (stuck) {
+    const flag = `--${stuck.option.replaceAll("_", "-")}`;
+    return html`<p class="muted">This server allows no more. To go on, start it with a higher <code>${flag}</code>.</p>`;
+  }
+  function total(values, { option, reached, most }) {
+    const value = amount(values, option, { above: reached, most });
+    if (value === undefined) throw fieldError(option, "Give the new total.");
+    return [option, value];
+  }
+  const send = (values) => postAndMoveOn(`${path}/resume`, Object.fromEntries(limits.map((each) => total(values, each))));
+  const field = ({ option, suggested }) =>
+    html`<${Field} label=${capital(`new ${LIMITS[option].label}`)} name=${option} inputmode="decimal" defaultValue=${suggested} />`;
   return html`
     <${Form} class="budget fields" label="Add budget" send=${send}>
-      ${Object.entries(BUDGET).map(([name, label]) => limits[name] != null && field(name, label, { defaultValue: suggested(name) }))}
-      ${Object.entries(OTHER_LIMITS).map(([name, label]) => field(name, label, { placeholder: "Unchanged" }))}
-      <button class="primary">Add budget and continue</button>
+      ${limits.map(field)}
+      <${Deliberate} class="primary">Add budget and continue<//>
     <//>
   `;
 }

@@ -1,6 +1,6 @@
 // The task graph: boxes and arrows while they can be read, and a summary of each stage beyond that.
 import { html, useMemo } from "../vendor/htm-preact.js";
-import { clip, plural } from "../data/format.js";
+import { clip, middle, plural } from "../data/format.js";
 import { runLink } from "../data/route.js";
 import { TONES, byUrgency, countStatuses, hasEnded } from "../data/status.js";
 import { kindOf, stages } from "../data/tasks.js";
@@ -50,7 +50,7 @@ function Box({ id, task, x, y }) {
       <g transform="translate(${x} ${y})">
         <rect width=${WIDTH} height=${HEIGHT} rx="8" />
         <circle cx="16" cy="18" r="4" />
-        <text class="name" x="28" y="22">${clip(task.name, 22)}</text>
+        <text class="name" x="28" y="22">${middle(task.name, 22)}</text>
         <text x="28" y="40"><tspan class="state">${task.status}</tspan> · ${clip(kindOf(task), 14)}</text>
       </g>
     </a>
@@ -96,7 +96,7 @@ function Band({ id, name, tasks }) {
             .slice(0, MOST_NAMED)
             .map(
               ({ name: task, status }) =>
-                html`<a key=${task} class="status ${TONES[status]}" title=${status} href=${runLink(id, { task })}>${clip(task, 30)}</a>`,
+                html`<a key=${task} class="status ${TONES[status]}" title=${status} href=${runLink(id, { task })}>${middle(task, 30)}</a>`,
             )}
         </p>
       </div>

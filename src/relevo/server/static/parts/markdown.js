@@ -22,6 +22,9 @@ const marked = new Marked({
     if (token.type === "image") {
       Object.assign(token, { type: "link", tokens: [{ type: "text", text: `Image: ${token.text || token.href}` }] });
     }
+    if (token.type === "link" && !/^[a-z][a-z0-9+.-]*:/i.test(token.href) && token.href !== token.text) {
+      token.tokens.push({ type: "text", text: ` (${token.href})` }); // a path in the workspace, which no link can open
+    }
   },
 });
 

@@ -1,6 +1,6 @@
 // Runs, one a row, with those of one session together.
 import { html } from "../vendor/htm-preact.js";
-import { duration, plural, spent, sum, title, totalSpent } from "../data/format.js";
+import { duration, plural, spent, sum, title } from "../data/format.js";
 import { runLink } from "../data/route.js";
 import { Ago, Loaded, Status, StatusBar } from "./basics.js";
 
@@ -20,10 +20,10 @@ function bySession(runs) {
 }
 
 const sessionRows = ([id, runs], action) => html`
-  <li key=${id} class=${runs.length > 1 ? "session" : ""}>
+  <li key=${id} class=${runs[0].session_runs > 1 ? "session" : ""}>
     ${
-      runs.length > 1 &&
-      html`<a class="session-link" href="#/sessions/${id}">Session · ${plural(runs.length, "run")} · ${totalSpent(runs)}</a>`
+      runs[0].session_runs > 1 &&
+      html`<a class="session-link" href="#/sessions/${id}">Session · ${plural(runs[0].session_runs, "run")} · ${spent(runs[0].session_spend)}</a>`
     }
     ${runs.map((run) => html`<${RunRow} key=${run.run_id} run=${run} action=${action} />`)}
   </li>
@@ -41,7 +41,7 @@ function RunRow({ run, action }) {
       <div class="progress muted">
         ${tasks > 0 && html`${run.task_counts.succeeded ?? 0} of ${plural(tasks, "task")}<${StatusBar} counts=${run.task_counts} />`}
       </div>
-      <span class="figure">${spent(run.usage)}</span>
+      <span class="figure">${spent(run.spend)}</span>
       ${action?.(run)}
     </div>
   `;

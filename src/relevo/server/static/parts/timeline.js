@@ -1,8 +1,9 @@
 // Every task on one clock: its attempts, retries, takeovers and waits for a person.
 import { html, useMemo, useState } from "../vendor/htm-preact.js";
-import { clock, duration, now, plural, spent, sum } from "../data/format.js";
+import { clock, duration, middle, now, plural, spent, sum } from "../data/format.js";
 import { runLink } from "../data/route.js";
 import { ROOT, TONES, byUrgency, hasEnded } from "../data/status.js";
+import { waitInWords } from "../data/tasks.js";
 import { Card, Empty, Some, Status } from "./basics.js";
 
 const ROWS = 30;
@@ -65,15 +66,16 @@ function Row({ id, task, track, scale }) {
   );
   const notes = [
     track.spans.length && duration(worked),
-    task.usage.model_calls && spent(task.usage),
+    !track.spans.length && waitInWords(task),
+    task.usage.model_calls && spent(task.spend),
     track.retries && (track.retries === 1 ? "1 retry" : `${track.retries} retries`),
     track.takeovers && plural(track.takeovers, "takeover"),
   ];
-  const delegated = task.name === ROOT && task.status === "waiting" && !track.open && track.events.at(-1)?.detail.on !== "a time";
+  const delegated = task.name === ROOT && task.waits_for === "tasks";
   return html`
     <li class="lane">
       <div class="what">
-        <a href=${runLink(id, { task: task.name })}>${task.name}</a>
+        <a href=${runLink(id, { task: task.name })} title=${task.name}>${middle(task.name, 28)}</a>
         <p class="muted">${notes.filter(Boolean).join(" · ")}</p>
       </div>
       <svg role="img" aria-label=${track.spans.map((span) => inWords(span, scale)).join("; ") || "Not started"}>

@@ -1,15 +1,16 @@
 // What one agent was told, what it said, and what its tools gave back.
 import { html } from "../vendor/htm-preact.js";
 import { withQuery } from "../data/api.js";
-import { clip } from "../data/format.js";
-import { useResource } from "../data/resource.js";
+import { clip, printed } from "../data/format.js";
+import { POLL_MS, useResource } from "../data/resource.js";
+import { Arguments } from "./arguments.js";
 import { Empty, Loaded, Some } from "./basics.js";
 import { Markdown } from "./markdown.js";
 
 const SPEAKERS = { task: "Task", person: "You" };
 
 export function Transcript({ id, task, ended }) {
-  const resource = useResource(withQuery(`/runs/${id}/transcript`, { task }), { settled: () => ended });
+  const resource = useResource(withQuery(`/runs/${id}/transcript`, { task }), { rest: () => (ended ? Infinity : POLL_MS) });
   return html`<${Loaded} resource=${resource}>${(entries) => html`<${Entries} entries=${entries} />`}<//>`;
 }
 
@@ -34,13 +35,25 @@ function Turn({ type, kind = "task", model, text, calls = [], results }) {
   `;
 }
 
-const Call = (call, result) => html`
-  <details>
-    <summary>
-      <code><strong>${call.name}</strong> ${clip(call.arguments, 90)}</code>
-      ${result?.status && result.status !== "ok" && html` <span class="status bad">${result.status}</span>`}
-    </summary>
-    <pre tabindex="0">${call.arguments}</pre>
-    <pre tabindex="0">${result?.text ?? "No result yet."}</pre>
-  </details>
-`;
+function Call(call, result) {
+  const values = valuesOf(call.arguments);
+  const subject = Object.values(values).find((value) => typeof value === "string") ?? "";
+  return html`
+    <details>
+      <summary>
+        <code><strong>${call.name}</strong> ${clip(subject, 90)}</code>
+        ${result?.status && result.status !== "ok" && html` <span class="status bad">${result.status}</span>`}
+      </summary>
+      <${Arguments} values=${values} />
+      <pre tabindex="0">${printed(result?.text ?? "No result yet.")}</pre>
+    </details>
+  `;
+}
+
+function valuesOf(text) {
+  try {
+    return { ...JSON.parse(text) };
+  } catch {
+    return { arguments: text }; // a model can write anything
+  }
+}

@@ -1,10 +1,13 @@
 // The morning view: what finished, what failed, what it cost and who is waiting.
-import { html } from "../vendor/htm-preact.js";
+import { html, useRef } from "../vendor/htm-preact.js";
 import { withQuery } from "../data/api.js";
-import { moment, number, plural, totalSpent } from "../data/format.js";
-import { useRuns } from "../data/resource.js";
-import { Card, Empty, Tile } from "../parts/basics.js";
+import { number, spent, sum } from "../data/format.js";
+import { firstDay, periodOf } from "../data/periods.js";
+import { useResource, useRuns } from "../data/resource.js";
+import { setQuery } from "../data/route.js";
+import { Card, Empty } from "../parts/basics.js";
 import { NewRun } from "../parts/composer.js";
+import { Period } from "../parts/period.js";
 import { Questions } from "../parts/question.js";
 import { RunList } from "../parts/run-list.js";
 
@@ -13,58 +16,62 @@ const GROUPS = new Map([
   ["failed", { label: "Failed or partial", tone: "bad", status: ["failed", "aborted", "partial"] }],
   ["active", { label: "In progress", tone: "busy", status: ["queued", "running", "waiting", "paused"] }],
 ]);
-const MOST_QUESTIONS = 2;
+const MOST_QUESTIONS = 3;
+const TYPING_MS = 250;
 
-export function Home({ filter, questions }) {
-  const latest = useRuns();
-  const runs = latest.value?.runs ?? [];
-  const group = GROUPS.get(filter);
-  const scope = `${latest.value?.hasOlder ? "The latest " : ""}${plural(runs.length, "run")}`;
-  const empty = html`<${Empty} title="No runs yet">Start one by saying what should be done. The work goes on after you close this page.<//>`;
+export function Home({ query, questions }) {
+  const period = periodOf(query, "all");
+  const since = firstDay(period);
+  const group = GROUPS.get(query.get("show"));
+  const search = query.get("search");
+  const runs = useRuns({ status: group?.status, search, since });
+  const empty =
+    group || search || since
+      ? html`<${Empty} title="No run matches"><a href="#/">Show all</a><//>`
+      : html`<${Empty} title="No runs yet">Start one by saying what should be done. The work goes on after you close this page.<//>`;
   return html`
-    <header class="heading">
-      <h1>Runs</h1>
-      ${runs.length > 0 && html`<p class="muted">${scope} since ${moment(runs.at(-1).created)}</p>`}
-    </header>
-    ${runs.length > 0 && html`<${Summary} runs=${runs} filter=${filter} waiting=${questions.length} />`}
-    <div class="split" key="split">
+    <header class="heading"><h1>Runs</h1><${Period} period=${period} /></header>
+    <${Summary} query=${query} period=${period} waiting=${questions.length} />
+    <div class="split">
       <div class="stack">
-        <${Questions} key="questions" questions=${questions.slice(0, MOST_QUESTIONS)} withRun />
-        ${questions.length > MOST_QUESTIONS && html`<a href="#/inbox">${questions.length - MOST_QUESTIONS} more in the inbox</a>`}
-        <${NewRun} key="new" />
+        <${NewRun} />
+        <${Questions} questions=${questions} step=${MOST_QUESTIONS} withRun />
       </div>
-      ${
-        group
-          ? html`<${Filtered} key=${filter} group=${group} />`
-          : html`<${Card} key="latest" title="Latest runs"><${RunList} resource=${latest} empty=${empty} /><//>`
-      }
+      <${Card} title=${group?.label ?? "Latest runs"} aside=${html`<${Search} text=${search ?? ""} />`}>
+        <${RunList} resource=${runs} empty=${empty} />
+      <//>
     </div>
   `;
 }
 
-function Summary({ runs, filter, waiting }) {
-  const tile = (label, count, tone, href, current) => html`
-    <a class="tile ${count ? tone : ""}" href=${href} aria-current=${current ? "true" : null}>
-      <span class="label">${label}</span><strong>${number(count)}</strong>
+function Search({ text }) {
+  const typing = useRef();
+  const input = useRef();
+  if (input.current && input.current !== document.activeElement) input.current.value = text;
+  function search({ target }) {
+    clearTimeout(typing.current);
+    typing.current = setTimeout(() => target.isConnected && setQuery({ search: target.value.trim() || null }), TYPING_MS);
+  }
+  return html`<input ref=${input} type="search" maxlength="300" aria-label="Search runs" placeholder="Search runs" defaultValue=${text} onInput=${search} />`;
+}
+
+function Summary({ query, period, waiting }) {
+  const totals = useResource(withQuery("/totals", { since: firstDay(period) })).value;
+  const tile = (label, value, tone, href, current) => html`
+    <a class="tile ${tone || ""}" href=${href} aria-current=${current ? "true" : null}>
+      <span class="label">${label}</span><strong>${totals ? value : "…"}</strong>
     </a>
   `;
   return html`
     <section class="tiles summary" aria-label="Summary">
       ${[...GROUPS].map(([show, { label, tone, status }]) => {
-        const count = runs.filter((run) => status.includes(run.status)).length;
-        return tile(label, count, tone, withQuery("#/", { show: show === filter ? null : show }), show === filter);
+        const count = sum(status.map((each) => totals?.runs[each] ?? 0));
+        const current = show === query.get("show");
+        const href = withQuery("#/", { ...Object.fromEntries(query), show: current ? null : show });
+        return tile(label, number(count), count && tone, href, current);
       })}
-      ${tile("Waiting for you", waiting, "ask", "#/inbox")}
-      <${Tile} label="Spent" value=${totalSpent(runs)} />
+      ${tile("Waiting for you", number(waiting), waiting && "ask", "#/inbox")}
+      ${tile("Spent", totals && spent(totals.spend), "", withQuery("#/spend", { days: period }))}
     </section>
-  `;
-}
-
-function Filtered({ group }) {
-  const empty = html`<${Empty} title="None">No run is ${group.label.toLowerCase()}.<//>`;
-  return html`
-    <${Card} title=${group.label} aside=${html`<a href="#/">Show all</a>`}>
-      <${RunList} resource=${useRuns({ status: group.status })} empty=${empty} />
-    <//>
   `;
 }

@@ -2,9 +2,11 @@
 import { html } from "../vendor/htm-preact.js";
 import { capital, clip, plural, spent, title } from "../data/format.js";
 import { runLink } from "../data/route.js";
-import { ROOT, canRetry, hasEnded } from "../data/status.js";
-import { kindOf } from "../data/tasks.js";
+import { ROOT, hasEnded } from "../data/status.js";
+import { kindOf, mayRetry, waitInWords } from "../data/tasks.js";
+import { Report } from "../parts/answer.js";
 import { Card, Empty, Some, Status, Tabs } from "../parts/basics.js";
+import { Patch } from "../parts/changes.js";
 import { Checks } from "../parts/checks.js";
 import { Reply } from "../parts/composer.js";
 import { Diff } from "../parts/diff.js";
@@ -13,6 +15,7 @@ import { Action } from "../parts/forms.js";
 import { Markdown } from "../parts/markdown.js";
 import { Questions } from "../parts/question.js";
 import { Transcript } from "../parts/transcript.js";
+import { Unread } from "../parts/unread.js";
 
 const TABS = ["report", "changes", "transcript", "events"];
 
@@ -28,18 +31,21 @@ export function Task({ run, tasks, history, name, tab }) {
   }));
   const ended = hasEnded(task.status);
   const track = history.track(name);
-  const source = { key: `${current} ${ended}`, id, task: name, ended };
+  const patch = run.patches.find((each) => each.task === name);
+  const waits = waitInWords(task);
   return html`
     <${Heading} run=${run} task=${task} />
     ${task.error && html`<p class="note bad">${task.error}</p>`}
-    ${task.wait && html`<p class="note warn">Waiting until ${new Date(task.wait.until * 1000).toLocaleString()}: ${task.wait.reason}</p>`}
+    ${waits && html`<p class="note ${task.wait ? "warn" : "idle"}">${waits}</p>`}
     <${Questions} key="questions" questions=${run.questions.filter((question) => question.task === name)} />
     <${Tabs} key="tabs" label="Task" tabs=${tabs} />
-    ${current === "report" && html`<${Report} run=${run} task=${task} writing=${track.liveText} />`}
-    ${current === "changes" && html`<${Diff} ...${source} />`}
-    ${current === "transcript" && html`<${Transcript} ...${source} />`}
+    ${current === "report" && html`<${Outcome} run=${run} task=${task} writing=${track.liveText} />`}
+    ${current === "changes" && patch && html`<ul class="card"><${Patch} run=${run} patch=${patch} ended=${ended} /></ul>`}
+    ${current === "changes" && html`<${Diff} run=${run} task=${name} />`}
+    ${current === "transcript" && html`<${Transcript} key=${ended} id=${id} task=${name} ended=${ended} />`}
     ${current === "events" && html`<${Events} id=${id} events=${track.events} />`}
     ${task.role && (!ended || run.model) && html`<${Reply} key="reply" run=${run} task=${ended ? undefined : name} />`}
+    <${Unread} key="unread" run=${run} tasks=${[task]} />
   `;
 }
 
@@ -52,14 +58,14 @@ function Heading({ run, task }) {
     kindOf(task),
     task.model,
     plural(task.attempts, "attempt"),
-    task.usage.model_calls && spent(task.usage),
+    task.usage.model_calls && spent(task.spend),
   ];
   return html`
     <header class="heading">
       <p class="crumbs"><a href="#/">Runs</a> / <a href=${runLink(run.run_id)}>${clip(title(run), 70)}</a></p>
       <h1>${task.name}</h1>
       <div class="row actions">
-        ${canRetry(task.status) && html`<${Action} key="retry" path="${path}/retry" body=${body}>Retry task<//>`}
+        ${mayRetry(run, task) && html`<${Action} key="retry" path="${path}/retry" body=${body}>Retry task<//>`}
         ${!hasEnded(task.status) && html`<${Action} key="cancel" path="${path}/cancel" body=${body} warning=${warning}>Cancel task<//>`}
       </div>
       <p class="row muted">
@@ -70,11 +76,10 @@ function Heading({ run, task }) {
   `;
 }
 
-function Report({ run, task, writing }) {
+function Outcome({ run, task, writing }) {
   const needs = (some) =>
     html`<p class="row muted">After ${some.map((name) => html`<a href=${runLink(run.run_id, { task: name })}>${name}</a>`)}</p>`;
   const evidence = (some) => html`<ul class="evidence">${some.map((line) => html`<li><code>${line}</code></li>`)}</ul>`;
-  const report = task.role ? html`<${Markdown} text=${task.summary} />` : html`<pre tabindex="0">${task.summary}</pre>`;
   return html`
     <${Card} title=${task.role ? "Objective" : "Command"}>
       ${task.role ? html`<p class="plain">${task.objective}</p>` : html`<pre>${task.objective}</pre>`}
@@ -82,7 +87,7 @@ function Report({ run, task, writing }) {
     <//>
     ${writing && html`<${Card} key="writing" title="Writing now"><p class="plain">${writing}</p><//>`}
     <${Card} key="report" title="Report">
-      ${task.summary ? report : html`<p class="muted">${hasEnded(task.status) ? "It ended without a report." : "No report yet."}</p>`}
+      ${task.summary ? html`<${Report} task=${task} />` : html`<p class="muted">${hasEnded(task.status) ? "It ended without a report." : "No report yet."}</p>`}
     <//>
     ${task.review && html`<${Card} key="review" title="Review"><${Markdown} text=${task.review} /><//>`}
     <${Checks} key="checks" checks=${run.checks.filter((check) => (check.task ?? ROOT) === task.name)} />
