@@ -46,6 +46,8 @@ async def summary(target: Target, task: str, named: Collection[str] = ()) -> Sum
     await target.gather()
     edits = await in_thread(net, repo, [*made, *held])
     lines = ["its patch is kept, not merged"] if held else []
+    if work and work.too_large:
+        lines.append(f"too large for a patch, so not kept: {checks.some(sorted(set(map(repo.name, work.too_large))))}")
     if (kept := worktrees.ignored_of(target, task)).exists():
         lines.append(f"files that git ignores are not merged: they are in {line(str(kept), 1000)}")
     if work:  # in place, its own install has changed the checkout

@@ -179,8 +179,10 @@ async def _last_work(job: Job, target: Target) -> Work | None:
 
 async def _starting_work(job: Job, target: Target) -> Work:
     """Unmerged work goes on where it was. It moves to the current files only when the agent is told of news."""
-    work, number = await _last_work(job, target), job.claim.number
-    current, too_large = await target.current(), work.too_large if work else ()
+    current, number = await target.current(), job.claim.number
+    work = await _last_work(job, target)
+    too_large = work.too_large if work else ()
+    await target.gather()
     if work is None or not work.patch:
         work = Work(number, current, current)
     elif (job.is_root or job.claim.notes) and not work.conflicts:
