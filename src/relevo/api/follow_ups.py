@@ -13,6 +13,8 @@ def kept(earlier: Request, own: Options) -> dict[str, Any]:
     has = earlier.options
     names = [name for name, option in OPTIONS.items() if option.kind == "restriction" or name in _NARROWING]
     found = {name: getattr(has, name) for name in names if getattr(has, name) and not getattr(own, name)}
+    if has.repo not in (None, own.repo):  # or its branch would be made in another repository
+        found["repo"] = has.repo
     if checks := tuple(check for check in has.check if check not in own.check):
         found["check"] = checks
     # A default depends on the model, which may change, and a flow sets its own limits.

@@ -101,7 +101,6 @@ class Scope:
         given = _given(asked)
         own, wanted = self.own(folder), self.own(folder, given)
         self._check_models(wanted, own)
-        self._check_repo(given.get("repo"), own)
         self._check_choices(given, own, has_plan=has_plan)
         _check_limits(given, own, None)
         if wider := _wider(wanted, own):
@@ -118,6 +117,7 @@ class Scope:
             if "check" in kept:
                 kept["check"] = own.check + kept["check"]
             given |= {name: value for name, value in kept.items() if asked.get(name) is None}
+        self._check_repo(given.get("repo"), own)
         return {"workspace": folder, "session": earlier and earlier.id, "queue": self.queues[0]} | given
 
     def kept(self, earlier: Request, own: Options) -> dict[str, Any]:

@@ -3,6 +3,7 @@ import { useLayoutEffect, useRef, useState } from "../vendor/htm-preact.js";
 import { get, news, withQuery } from "./api.js";
 
 export const POLL_MS = 2000;
+const SEARCH_POLL_MS = 20_000; // a search for a rare word reads every run's words
 const LEAST_REST_MS = 200;
 const PAGE = 50;
 const opened = new Map(); // how many pages each list was opened to, so that Back finds them again
@@ -74,7 +75,7 @@ export function useRuns(query = {}) {
     }
     return { runs, hasOlder: runs.length === pages() * PAGE };
   };
-  const resource = useResource(path, { load });
+  const resource = useResource(path, { load, rest: () => (query.search ? SEARCH_POLL_MS : POLL_MS) });
   const showOlder = () => {
     opened.set(path, pages() + 1);
     resource.refresh();
