@@ -150,3 +150,18 @@ async def test_a_last_call_to_claude_through_openrouter_marks_nothing_either(sit
         openrouter.on("[root]", call("list_files"))
         await site.run(model="openrouter/anthropic/claude-sonnet-5.6", max_turns=1)
     assert ["cache_control" in request.body for request in openrouter.requests] == [True, False]
+
+
+@pytest.mark.parametrize("suite", [None, "sleep 2"])
+async def test_a_writer_that_has_reported_is_kept_warm_only_for_a_check(site, provider, brief_cache, suite):
+    """A slow commit message stands for a long wait to merge."""
+    if suite:
+        site.env["RELEVO_TEST_COMMAND"] = suite
+    programs.commit_all(site)
+    steps, message = [call("write_file", path="a.txt", content="a"), "Written."], Answer("Add a.txt", delay=2)
+    provider.on("", lambda request: steps[request.turn] if request.tools else message)
+    await site.run("", plan=[task("job", "developer")], branch="work")
+    last_request = next(bill for bill in reversed(provider.bills) if "tools" in bill.body and bill.output).body
+    assert any(
+        bill.is_renewal and bill.body["messages"] == last_request["messages"] for bill in provider.bills
+    ) == bool(suite)

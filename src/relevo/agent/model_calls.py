@@ -15,11 +15,13 @@ from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import AccountRefused, LimitReached, ModelError
 from relevo.domain.leaks import without_thinking
 from relevo.domain.messages import Memo, Reply, User
+from relevo.domain.threads import in_thread
 from relevo.models import Conversation, Models, provider_of
 from relevo.models.conversation import Manner
 from relevo.task.budget import ASIDE_OUTPUT, FRAMING, USEFUL_OUTPUT, Reservation, reserved
 from relevo.task.job import Job
 from relevo.task.keep_warm import Cached, renewals_that_pay
+from relevo.tools.testing import suite_command
 
 HOLDING_SECONDS = 20  # a longer wait that the provider asks for is made with no slot
 BILLED_RETRIES = 2  # after that a probe finds out, for far less
@@ -85,8 +87,20 @@ async def call_model(
 def _keep_warm(job: Job, model: str, conversation: Conversation, reply: Reply, sent: float) -> None:
     facts = job.request.facts[model]
     if reply.tokens and (most := renewals_that_pay(facts, reply.tokens, has_reported=not reply.calls)):
-        may_send = partial(_is_taken_at_once, job.models, model, reply.tokens.input)
+        may_send = partial(_may_renew, job, model, reply.tokens.input, has_reported=not reply.calls)
         job.keep_warm.keep(Cached(model, facts, reply.tokens.input, sent, most, conversation.renew, may_send))
+
+
+async def _may_renew(job: Job, model: str, tokens: int, *, has_reported: bool) -> bool:
+    return (not has_reported or await _has_check(job)) and await _is_taken_at_once(job.models, model, tokens)
+
+
+async def _has_check(job: Job) -> bool:
+    """With none, only a conflict can send an agent back, which is too rare to pay for."""
+    if job.spec.check or job.request.options.check or job.request.narrowing.gates:
+        return True
+    checkout = job.workspace.checkout if job.workspace else None
+    return checkout is not None and bool(await in_thread(suite_command, checkout, job.settings))
 
 
 async def _is_taken_at_once(models: Models, model: str, tokens: int) -> bool:

@@ -33,7 +33,7 @@ class Cached:
     sent: float  # by the wall clock, which also runs while a laptop sleeps
     renewals_left: int
     renew: Callable[[], Awaitable[Tokens | None]]
-    may_send: Callable[[], Awaitable[bool]]  # whether the provider takes a call at once
+    may_send: Callable[[], Awaitable[bool]]  # whether it is still of use, and the provider takes a call at once
 
     @property
     def has_lapsed(self) -> bool:
