@@ -101,7 +101,8 @@ class Gateway:
             progress.by_subscription = upstream.by_subscription
             self._journal.event("payer", payer="subscription" if upstream.by_subscription else "key")
         facts, partial = await facts_for(job, forwarding, outgoing), self._wire.reply_type(forwarding.endpoint, None)
-        if (self._is_probe or progress.lost > BILLED_RETRIES) and (trouble := await self._try_first(forwarding, facts)):
+        is_doubtful = self._is_probe or progress.lost > BILLED_RETRIES
+        if is_doubtful and (trouble := await self._try_first(forwarding, outgoing, facts)):
             self.trouble, self.gave_up = trouble, True
             return _error(self._wire.refusal_status, PAUSED)
         async with reserved_for(job, forwarding, outgoing, facts) as reservation:
@@ -117,10 +118,10 @@ class Gateway:
                 await reply.write_eof(ending)
         return reply
 
-    async def _try_first(self, forwarding: Forwarding, facts: ModelFacts) -> Done | None:
+    async def _try_first(self, forwarding: Forwarding, outgoing: Outgoing, facts: ModelFacts) -> Done | None:
         """Why the call is not worth making. Left to itself, a program would try until the budget is gone."""
         try:
-            await probe(self._program, forwarding, facts)
+            await probe(self._program, forwarding, outgoing, facts)
         except ModelError as failure:
             return Done(str(failure), "busy")
         if self._progress.lost < MOST_LOST:

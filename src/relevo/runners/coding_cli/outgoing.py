@@ -81,6 +81,12 @@ class Outgoing:
             fields["thinking"] = self._thinking | {"budget_tokens": max(LEAST_THINKING, cap // 2)}
         return msgspec.json.encode(fields)
 
+    @property
+    def envelope(self) -> Json:
+        """Its fields that say who calls, and how."""
+        names = ("model", "stream", "store", "metadata", "client_metadata")
+        return {name: value for name, value in self._fields.items() if name in names}
+
     def for_counting(self) -> bytes:
         names = ("model", "thinking", *HISTORIES, *PREAMBLES)
         return msgspec.json.encode({name: value for name, value in self._fields.items() if name in names})

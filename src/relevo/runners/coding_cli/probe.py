@@ -16,10 +16,10 @@ from relevo.runners.coding_cli.progress import Counted
 from relevo.runners.coding_cli.quotes import reserved_for
 
 
-async def probe(program: Program, forwarding: Forwarding, facts: ModelFacts) -> None:
+async def probe(program: Program, forwarding: Forwarding, call: Outgoing, facts: ModelFacts) -> None:
     """Raise ModelError if this call is lost too. A refusal is free, so the program's own call may as well hear it."""
     job, wire = program.job, program.wire
-    fields = wire.asking(PROBE) | {"model": forwarding.endpoint.name, "stream": True}
+    fields = call.envelope | {wire.history_field: [{"role": "user", "content": PROBE}]}
     fields |= {wire.cap_field: PROBE_OUTPUT} if forwarding.upstream.takes_cap else {}
     outgoing = Outgoing(dump(fields), job.journal.secrets, {}, Counted())
     partial = wire.reply_type(forwarding.endpoint, None)

@@ -16,11 +16,11 @@ class Wire(Struct, frozen=True):
     path: str
     count_path: str
     models_path: str
+    history_field: str
     cap_field: str
     reply_type: type[PartialReply]
     refusal_status: int  # one that its program does not try again
     broke_off: Callable[[str], Json]  # the event that ends a broken stream
-    asking: Callable[[str], Json]  # the fields of a request that holds only this text
 
 
 class Upstream(Struct, frozen=True):
@@ -34,20 +34,20 @@ MESSAGES = Wire(
     path="/v1/messages",
     count_path="/v1/messages/count_tokens",
     models_path="/v1/models",
+    history_field="messages",
     cap_field="max_tokens",
     reply_type=PartialMessagesReply,
     refusal_status=402,
     broke_off=lambda reason: {"type": "error", "error": {"type": "overloaded_error", "message": reason}},
-    asking=lambda text: {"messages": [{"role": "user", "content": text}]},
 )
 RESPONSES = Wire(
     name="responses",
     path="/responses",
     count_path="/responses/input_tokens",
     models_path="/models",
+    history_field="input",
     cap_field="max_output_tokens",
     reply_type=PartialResponsesReply,
     refusal_status=400,
     broke_off=lambda reason: {"type": "response.failed", "response": {"error": {"message": reason}}},
-    asking=lambda text: {"input": [{"role": "user", "content": text}], "store": False},
 )
