@@ -11,7 +11,7 @@ from support.provider import Answer
 from support.redis import free_port
 
 from relevo.domain.usage import Tokens
-from relevo.models import Models, failures, http
+from relevo.models import Models, failures, partial_reply
 from relevo.models.providers import locate
 
 
@@ -162,7 +162,7 @@ def test_details_of_any_other_shape_name_no_wait(details):
     ids=["at-once", "late", "after-headers"],
 )
 async def test_only_a_prompt_and_bare_hang_up_has_had_no_output(provider, models, monkeypatch, answer, unanswered):
-    monkeypatch.setattr(http, "HANG_UP_SECONDS", 0.5 if answer.delay else 2)
+    monkeypatch.setattr(failures, "HANG_UP_SECONDS", 0.5 if answer.delay else 2)
     provider.on("", answer)
     error = await failure(models, CHAT)
     assert (error.billed, error.unanswered) == (True, unanswered)
@@ -182,3 +182,32 @@ async def test_a_stream_of_keep_alives_is_silent(beat):
         async with aclosing(Models(env, silence=0.2)) as models, asyncio.timeout(10):
             error = await failure(models, MESSAGES)
     assert "nothing came for 0.2 s" in str(error) and error.billed and not error.unanswered
+
+
+@pytest.mark.parametrize(
+    ("model", "opening", "is_cut_at_once"),
+    [
+        (MESSAGES, {"type": "content_block_start", "index": 0, "content_block": {"type": "thinking"}}, False),
+        (MESSAGES, {"type": "content_block_start", "index": 0, "content_block": {"type": "tool_use"}}, False),
+        (MESSAGES, {"type": "content_block_start", "index": 0, "content_block": {"type": "text"}}, True),
+        (RESPONSES, {"type": "response.output_item.added", "item": {"type": "reasoning"}}, False),
+    ],
+)
+async def test_keep_alives_are_life_for_a_while_where_the_model_writes_unseen(
+    monkeypatch, model, opening, is_cut_at_once
+):
+    async def drip(reader, writer):
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+        writer.write(f"data: {json.dumps(opening)}\n\n".encode())
+        with closing(writer):
+            while not writer.is_closing():
+                writer.write(b'data: {"type": "ping"}\n\n')
+                await asyncio.sleep(0.02)
+
+    monkeypatch.setattr(partial_reply, "UNSEEN_SECONDS", seconds := 100 if is_cut_at_once else 1)
+    async with await asyncio.start_server(drip, "127.0.0.1", 0) as server:
+        url, began = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", time.monotonic()
+        env = {"ANTHROPIC_BASE_URL": url, "OPENAI_BASE_URL": url}
+        async with aclosing(Models(env, silence=0.4)) as models, asyncio.timeout(20):
+            assert "nothing came" in str(await failure(models, model))
+    assert (time.monotonic() - began < seconds) == is_cut_at_once

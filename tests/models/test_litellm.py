@@ -9,7 +9,7 @@ from support.redis import free_port
 
 from relevo.domain.errors import UsageError
 from relevo.domain.messages import ToolResult
-from relevo.models import Models, litellm
+from relevo.models import Models, failures, litellm
 
 MODEL = "litellm/openai/scripted"
 
@@ -49,6 +49,15 @@ async def test_failures_mean_the_same_and_are_not_retried(provider, models, answ
     error = await failure(models, MODEL)
     assert (error.kind, error.billed, error.retry_after) == wanted
     assert len(provider.requests) == 1 and "dummy" not in str(error)
+
+
+@pytest.mark.parametrize("model", [MODEL, "litellm/anthropic/claude-sonnet-5-6"])
+@pytest.mark.parametrize("answer", [Answer(hang_up=True), Answer(events=[], drop=True)], ids=["bare", "after-headers"])
+async def test_only_a_bare_hang_up_has_had_no_output(provider, models, monkeypatch, model, answer):
+    monkeypatch.setattr(failures, "HANG_UP_SECONDS", 60)  # the library's first call loads more of it
+    provider.on("", answer)
+    error = await failure(models, model)
+    assert (error.billed, error.unanswered) == (True, answer.hang_up)
 
 
 async def test_a_time_out_may_be_billed_and_a_failure_to_connect_is_not(provider):

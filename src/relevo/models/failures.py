@@ -19,6 +19,7 @@ TOO_LONG = re.compile(
     r"|input token count.*exceeds|reduce the length of the messages|maximum prompt length"
     r"|too many images|too much media|exceed context limit"
 )
+HANG_UP_SECONDS = 2  # a connection that is closed sooner, with no byte of answer, has had nothing written for it
 BAD_CALL = "tool_use_failed"
 BUSY = (429, 503, 529)
 # An error inside a stream has no status of its own, so its code stands for one.

@@ -23,7 +23,6 @@ from relevo.models.providers import Endpoint
 CONNECT_SECONDS = 15
 KEEP_ALIVE_SECONDS = 30
 CLOSING_SECONDS = 5  # after the finish reason, only the usage is still to come
-HANG_UP_SECONDS = 2  # a connection that is closed sooner, with no byte of answer, has had nothing written for it
 MAX_LINE_BYTES = 32_000_000
 MAX_ERROR_BYTES = 64_000
 KEEP_ALIVE = re.compile(r'\{\s*"type"\s*:\s*"(ping|keep.?alive)"')
@@ -152,7 +151,7 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
 
 def is_hang_up(error: Exception, began: float) -> bool:
     """Whether the connection of a request sent at `began` was closed at once, with no byte of answer."""
-    if time.monotonic() - began >= HANG_UP_SECONDS:
+    if time.monotonic() - began >= failures.HANG_UP_SECONDS:
         return False
     if isinstance(error, aiohttp.ServerDisconnectedError):
         return isinstance(error.message, str)  # or else it holds the headers that had begun to come
@@ -175,6 +174,8 @@ async def _read(response: aiohttp.ClientResponse, partial: PartialReply, silence
         async for data in events:
             if data == "[DONE]":
                 partial.done()
+            elif partial.is_writing_unseen and KEEP_ALIVE.match(data):
+                quiet.reschedule(asyncio.get_running_loop().time() + silence)
             elif data and not KEEP_ALIVE.match(data):  # a stuck gateway still sends those
                 partial.take(data)
                 seconds = CLOSING_SECONDS if partial.stop else silence if partial.has_begun else queued

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import time
 import warnings
 from contextlib import aclosing
 from functools import cache
@@ -23,7 +24,8 @@ QUIET_IMPORT = {
 }
 # By name, because they come from whichever HTTP library LiteLLM uses for the provider.
 NEVER_SENT = {"ConnectError", "ConnectTimeout", "ClientConnectorError", "ClientConnectorDNSError"}
-NO_ANSWER = {"Timeout", "ReadTimeout", "ReadError", "RemoteProtocolError", "ServerDisconnectedError", "ClientOSError"}
+CLOSED = {"ReadError", "RemoteProtocolError", "ServerDisconnectedError", "ClientOSError"}
+NO_ANSWER = {"Timeout", "ReadTimeout", *CLOSED}
 
 
 @cache
@@ -60,6 +62,7 @@ async def stream(silence: float, body: bytes, partial: PartialReply) -> None:
         request["extra_headers"] = dict(endpoint.headers)
     if "claude" in endpoint.name and "tool_choice" not in request:  # nothing follows a last call
         request["cache_control_injection_points"] = [{"location": "message", "index": index} for index in (0, -1)]
+    began = time.monotonic()
     try:
         async with aclosing(await library.acompletion(**request)) as chunks:
             started = True
@@ -72,14 +75,14 @@ async def stream(silence: float, body: bytes, partial: PartialReply) -> None:
     except TimeoutError:
         raise failures.silent(endpoint, silence) from None
     except Exception as error:  # noqa: BLE001 - its errors share no base, and providers' own come through too
-        raise _failure(endpoint, error, started) from None
+        raise _failure(endpoint, error, started, time.monotonic() - began) from None
 
 
 def _name(endpoint: Endpoint) -> str:
     return f"{endpoint.provider}/{endpoint.name}"
 
 
-def _failure(endpoint: Endpoint, error: Any, started: bool) -> ModelError:
+def _failure(endpoint: Endpoint, error: Any, started: bool, seconds: float) -> ModelError:
     """LiteLLM gives every failure a status, even a time-out. What really happened is in the errors behind it."""
     causes: list[Any] = [error]
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
@@ -87,6 +90,8 @@ def _failure(endpoint: Endpoint, error: Any, started: bool) -> ModelError:
     kinds = {type(cause).__name__ for cause in causes}
     if not started and kinds & NEVER_SENT:
         return failures.unreachable(endpoint, causes[-1])
+    if not started and kinds & CLOSED and seconds < failures.HANG_UP_SECONDS:
+        return failures.hung_up(endpoint)
     if started or kinds & NO_ANSWER:
         return failures.broken(endpoint, str(error))
     code = " ".join(str(getattr(cause, "code", None) or "") for cause in causes)

@@ -37,6 +37,9 @@ class PartialMessagesReply(PartialReply):
                 self._read_usage(event["message"].get("usage") or {})
             case "content_block_start":
                 self._start(event["index"], event["content_block"])
+                self.open_part(is_unseen=event["content_block"]["type"] != "text")
+            case "content_block_stop":
+                self.close_part()
             case "content_block_delta" if event["index"] in self._slots:
                 self._extend(event["index"], event["delta"])
             case "message_delta":

@@ -1,6 +1,7 @@
 """A reply in the making. Each wire says how its events add to one."""
 
 import json
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from relevo.domain.usage import FlexTokens, Tokens
 from relevo.models import failures
 from relevo.models.encoding import Json, clean_json
 from relevo.models.providers import Endpoint
+
+UNSEEN_SECONDS = 3600  # about what the longest reply takes
 
 
 @dataclass
@@ -36,6 +39,7 @@ class PartialReply(ABC):
         self.on_start: Callable[[], None] | None = None
         self._text: list[str] = []
         self._unshown = ""
+        self._unseen_ends = 0.0
 
     @abstractmethod
     def read(self, event: Json) -> None: ...
@@ -67,6 +71,17 @@ class PartialReply(ABC):
         """The stream's own end. Snowflake gives no finish reason, but only a whole reply has its usage too."""
         if self.stop is None and self.tokens and self.tokens.output and self.endpoint.wire == "chat":
             self.stop = "cut" if self.cap and self.tokens.output >= self.cap else "end"
+
+    @property
+    def is_writing_unseen(self) -> bool:
+        """Hidden thinking, and a call's argument until it is whole, send nothing but keep-alives."""
+        return time.monotonic() < self._unseen_ends
+
+    def open_part(self, *, is_unseen: bool) -> None:
+        self._unseen_ends = time.monotonic() + UNSEEN_SECONDS if is_unseen else 0
+
+    def close_part(self) -> None:
+        self._unseen_ends = 0
 
     def say(self, text: str | None) -> None:
         self._unshown += text or ""

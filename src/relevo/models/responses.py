@@ -23,7 +23,10 @@ class PartialResponsesReply(PartialReply):
             case "response.output_text.delta" | "response.refusal.delta":
                 self._streamed = True
                 self.say(event["delta"])
+            case "response.output_item.added":
+                self.open_part(is_unseen=(event.get("item") or {}).get("type") == "reasoning")
             case "response.output_item.done":
+                self.close_part()
                 self._read_item(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._read_ending(event["type"], event["response"])

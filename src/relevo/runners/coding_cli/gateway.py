@@ -164,7 +164,7 @@ class Gateway:
                         continue
                     partial.take(data)
                     frames = b"".join(map(_frame, incoming.passed(json.loads(data))))
-                    if not KEEP_ALIVE.match(data):
+                    if partial.is_writing_unseen or not KEEP_ALIVE.match(data):
                         quiet.reschedule(now() + (CLOSING_SECONDS if partial.stop else silence))
                     if partial.stop:
                         ending += frames
