@@ -94,6 +94,8 @@ async def test_failures_come_first(tmp_path):
         ({"Cargo.toml": "", "tests/gen_test_data.py": ""}, "cargo test"),
         ({"go.mod": ""}, "go test ./..."),
         ({"Makefile": "all:\ntest: all\n"}, "make test"),
+        ({"Makefile": "check: all\n", "config.status": ""}, "make check"),
+        ({"Makefile": "check: lint\n"}, None),
     ],
 )
 def test_the_test_command_is_detected(agent, monkeypatch, files, command):

@@ -46,7 +46,7 @@ def refreshed(source, folder):
     mirror = Mirror(source, folder / "copy", folder)
     if mirror.load():
         mirror.reset(mirror.written())
-    return mirror.update(mirror.survey([], {}))
+    return len(mirror.update(mirror.survey([], {})).made)
 
 
 @pytest.mark.parametrize("seed", range(5))

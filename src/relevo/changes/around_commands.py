@@ -41,7 +41,7 @@ def after(repo: Repository, change: Change, meanwhile: Collection[Change]) -> Ch
     if change.inventory:
         deleted, unseen = {edit.path for edit in edits if edit.after is None}, _Unseen(repo, change, held)
         new = [path for path in found.large & files.keys() if path not in unseen]
-        earlier = repo.files(change.tree) if new else {}
+        earlier = repo.files(change.tree, new) if new else {}
         swaps += (Swap(path, None, files[path]) for path in sorted(new) if path in deleted or path not in earlier)
     edited = {edit.path for other in meanwhile for edit in other.edits}
     swapped = {swap.path: swap.after for other in meanwhile for swap in other.swaps}

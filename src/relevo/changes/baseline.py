@@ -51,8 +51,10 @@ async def _run(job: Job, target: Target) -> None:
 async def _check(job: Job, target: Target) -> None:
     if not (suite := [each for each in await checks.of_run(job, target) if each not in checks.of_task(job)]):
         return
-    await target.keep(tree := await target.current())
-    for command, ran in zip(suite, await checks.Bench(job, target, "baseline").run(tree, suite), strict=True):
+    await target.keep(tree := await target.starting_tree())
+    for command, ran in zip(
+        suite, await checks.Bench(job, target, "baseline", target.opened).run(tree, suite), strict=True
+    ):
         if not ran.passed:
             reason = feedback("before any patch, the check", command, ran.finished)[0]
             job.journal.event("baseline-failed", reason=reason, comparable=checks.can_judge(ran))

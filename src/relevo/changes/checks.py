@@ -21,7 +21,7 @@ from relevo.domain.text import ends, line
 from relevo.ledger import changes
 from relevo.task.commands import as_check, feedback, meets_wall, run_check
 from relevo.task.job import Job
-from relevo.tools.suite_output import Tests, read_tests
+from relevo.tools.suite_output import Tests, read_tests, without_passes
 from relevo.tools.testing import suite_command, test_command
 from relevo.workspace import Finished, Workspace
 
@@ -33,6 +33,7 @@ class Ran(Struct, frozen=True):
     finished: Finished  # with the ends of its output
     tests: Tests | None = None
     began: bool = True  # or else it is the install or the setup command that failed
+    caveats: tuple[Caveat, ...] = ()  # how its worktree fell short
 
     @property
     def passed(self) -> bool:
@@ -104,8 +105,8 @@ async def side_by_side(steps: Iterable[Awaitable[T]]) -> list[T]:
 class Bench:
     """Runs one claim's checks, each in a clean worktree, and as many at once as the run has agents."""
 
-    def __init__(self, job: Job, target: Target, use: str = "check") -> None:
-        self._job, self._target = job, target
+    def __init__(self, job: Job, target: Target, use: str = "check", since: float | None = None) -> None:
+        self._job, self._target, self._since = job, target, since
         self._known: dict[str, Ran] = {}
         self._free = asyncio.LifoQueue[str]()  # the worktrees' names
         for number in reversed(range(job.request.options.concurrency)):
@@ -155,7 +156,7 @@ class Bench:
         use = await self._free.get()
         stack.callback(self._free.put_nowait, use)
         self._job.journal.heed_stop()
-        workspace = await stack.enter_async_context(worktrees.clean(self._job, self._target, tree, use))
+        workspace = await stack.enter_async_context(worktrees.clean(self._job, self._target, tree, use, self._since))
         if (failed := await worktrees.set_up(self._job, workspace)) is None:
             return workspace, None
         output = self._job.journal.safe(f"Setting up the worktree failed first:\n{failed.output}")
@@ -168,7 +169,10 @@ class Bench:
             raise LimitReached(job.deadline.limit)
         output = job.journal.safe(finished.output)
         tests = None if finished.exit_code is None else await in_thread(read_tests, output)
-        ran = Ran(replace(finished, output=ends(output, 2000, 5900)), tests)
+        if finished.exit_code:
+            output = await in_thread(without_passes, output)
+        caveats = await in_thread(worktrees.shortfalls, workspace, command)
+        ran = Ran(replace(finished, output=ends(output, 2000, 5900)), tests, caveats=caveats)
         body, seconds = msgspec.json.encode(ran).decode(), time.monotonic() - started
         await self._target.store.write(changes.save_result, self._target.run, key, ran.passed, body, seconds)
         return ran

@@ -49,11 +49,26 @@ class Installs:
                 await approve_unconfined(job, command)
                 began = await in_thread(self._worktree.now)
                 finished = await workspace.run(command, timeout=job.check_seconds)
+                if finished.exit_code and installer.has_scripts and not workspace.allow_network:
+                    finished = await self._without_scripts(job, workspace, command, place) or finished
                 if finished.exit_code == 0:
                     await in_thread(self._keep, place, began, aimed)
                 elif had_any:
                     return replace(finished, output=f"`{installer.exactly}` failed for {path}:\n{finished.output}")
         return None
+
+    def lacking_scripts(self) -> list[str]:
+        """The lock files that this worktree changes, and whose packages were installed without their scripts."""
+        locks = self.note(self._worktree.differing)
+        return [path for path in locks if (self._place(path) / "no-scripts").exists()]
+
+    async def _without_scripts(self, job: Job, workspace: Workspace, command: str, place: Path) -> Finished | None:
+        """Many scripts download something, which none can here. The copy has what they made for the checkout."""
+        await approve_unconfined(job, command := f"{command} --ignore-scripts")
+        if (finished := await workspace.run(command, timeout=job.check_seconds)).exit_code != 0:
+            return None
+        (place / "no-scripts").touch()
+        return finished
 
     def _due(self) -> list[str]:
         self.note(self._worktree.differing)

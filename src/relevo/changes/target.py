@@ -4,9 +4,10 @@ import hashlib
 import os
 import secrets
 import textwrap
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -27,6 +28,8 @@ from relevo.workspace.git.merging import Merged, by_file, carry, reverted
 from relevo.workspace.git.program import GitError
 from relevo.workspace.git.repository import Repository
 from relevo.workspace.git.snapshots import snapshot
+
+_latest: dict[Path, tuple[float, str]] = {}  # by repository: when this process last took its files to start on
 
 
 class Host(Protocol):
@@ -65,6 +68,7 @@ class Target:
     repo: Repository
     run: str
     branch: str | None = None
+    opened: float = field(default_factory=time.monotonic)
 
     @property
     def folder(self) -> Path | None:
@@ -103,6 +107,14 @@ class Target:
         """Its tree, to merge onto: never with half a merge in it."""
         async with file_lock(self.repo.root):
             return await self.current_under_lock(also)
+
+    async def starting_tree(self) -> str:
+        """Its tree at some moment since it was opened, so that those who start together share one snapshot."""
+        async with file_lock(self.repo.root):
+            taken, tree = _latest.get(self.repo.folder, (0, ""))
+            if taken < self.opened:
+                _latest[self.repo.folder] = _, tree = time.monotonic(), await self.current_under_lock()
+            return tree
 
     async def current_under_lock(self, also: Collection[bytes] = ()) -> str:
         await self.finish_merges()
@@ -202,6 +214,9 @@ class Branch(Target):
     @property
     def folder(self) -> None:
         return None
+
+    async def starting_tree(self) -> str:
+        return await self.current()
 
     async def current_under_lock(self, also: Collection[bytes] = ()) -> str:
         await self.finish_merges()

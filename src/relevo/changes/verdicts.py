@@ -41,7 +41,7 @@ def with_suite(patch: Queued, seen: Outcome, suite: Sequence[Judgement], given: 
                 return _unjudged(judged(seen, patch.task, each.command, each.ran.finished), why)
             seen = noting(seen, [Caveat("unjudged", f"it was not judged, since with or without the patch {why}")])
         seen = noting(seen, each.caveats)
-    return Verdict(seen)
+    return Verdict(noting(seen, suite[-1].ran.caveats if suite else ()))
 
 
 def breaks(task: str, broken: Judgement) -> Verdict:

@@ -9,7 +9,7 @@ from relevo.changes.target import in_thread
 from relevo.domain.text import line
 from relevo.task.job import Job
 from relevo.workspace import Finished, Workspace
-from relevo.workspace.dependencies import NAMES_ITS_FOLDER, aim_files
+from relevo.workspace.dependencies import MOST_OTHERS, aim_files, may_name_folder
 from relevo.workspace.git.worktree import Worktree
 from relevo.workspace.paths import real
 
@@ -39,9 +39,8 @@ async def as_workspace(
 def _aim(worktree: Worktree) -> None:
     """Commands see the worktree at its own path, so what names the checkout must name that instead."""
     top, checkout = worktree.top, worktree.repo.top
-    naming = [*filter(NAMES_ITS_FOLDER.search, worktree.copied.paths()), *worktree.copied.links]
-    worktree.aimed = worktree.not_indexed(naming)
-    aim_files(top, worktree.aimed, checkout, top)
+    known, others = map(worktree.not_indexed, may_name_folder(worktree.copied))
+    worktree.aimed = aim_files(top, {*known, *others[:MOST_OTHERS]}, checkout, top)
     for path in _free(worktree):
         (top / path).symlink_to(checkout / path)
 

@@ -7,17 +7,20 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace as with_fields
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from relevo.changes import modes
+from relevo.changes.extensions import not_rebuilt
 from relevo.changes.installs import Installs
 from relevo.changes.target import Target, in_thread
 from relevo.changes.worktree_setup import as_workspace
 from relevo.domain.changes import Work
 from relevo.domain.errors import LeaseLost, RelevoError
-from relevo.domain.text import ends
+from relevo.domain.results import Caveat
+from relevo.domain.text import ends, line
 from relevo.domain.threads import to_the_end
 from relevo.ledger import changes
 from relevo.task.commands import approve_unconfined, feedback
@@ -33,7 +36,15 @@ from relevo.workspace.overlay import Overlay
 
 READERS_BYTES = 0  # a reader writes nothing, so it is lent all that can be
 _NO_WORK = Work(0, "", "")
-_failed_installs: dict[Path, Finished] = {}  # by the root of each clean worktree that is in use
+
+
+class _Clean(NamedTuple):
+    worktree: Worktree
+    installs: Installs
+    not_installed: Finished | None
+
+
+_in_use: dict[Path, _Clean] = {}  # the clean worktrees, by root
 
 
 class _Start(msgspec.Struct):
@@ -89,7 +100,7 @@ async def claimed(job: Job, target: Target) -> AsyncIterator[Job]:
                 raise LeaseLost
             await _clear(target, worktree)
             work = await _starting_work(job, target)
-            await in_thread(worktree.create, work.tree, work.base, _most_bytes(job))
+            await in_thread(worktree.create, work.tree, work.base, _most_bytes(job), target.opened)
         # Codex has a sandbox of its own, which mounts nothing.
         workspace, not_installed = await as_workspace(
             job, _installs_of(target), worktree, may_mount=job.spec.agent != "codex"
@@ -107,31 +118,42 @@ async def claimed(job: Job, target: Target) -> AsyncIterator[Job]:
 
 
 @asynccontextmanager
-async def clean(job: Job, target: Target, tree: str, use: str) -> AsyncIterator[Workspace]:
+async def clean(job: Job, target: Target, tree: str, use: str, since: float | None = None) -> AsyncIterator[Workspace]:
     """A worktree with that tree and nothing of any task's. A task has one at a time for each `use`."""
     worktree = _worktree(job, target, f"{_slug(job.claim.task)}-{use}")
     try:
         async with _guarding(target, worktree):
             await in_thread(worktree.remove)
-            await in_thread(worktree.create, tree, tree, _most_bytes(job))
+            await in_thread(worktree.create, tree, tree, _most_bytes(job), since)
         workspace, not_installed = await as_workspace(job, _installs_of(target), worktree)
-        if not_installed:
-            _failed_installs[workspace.root] = not_installed
+        _in_use[workspace.root] = _Clean(worktree, Installs(_installs_of(target), worktree), not_installed)
         yield workspace
     finally:
-        _failed_installs.pop(worktree.root, None)
+        _in_use.pop(worktree.root, None)
         await to_the_end(_leave(target, worktree))
 
 
 async def set_up(job: Job, workspace: Workspace) -> Finished | None:
     """Run the setup command, and return it, or an install before it, if that failed. Both run agents' code."""
-    if failed := _failed_installs.get(workspace.root):
-        return failed
+    if (made := _in_use.get(workspace.root)) and made.not_installed:
+        return made.not_installed
     if not (command := job.settings.setup_command) or workspace.read_only:
         return None
     await approve_unconfined(job, command)
     finished = await workspace.run(command, timeout=job.check_seconds)
     return None if finished.exit_code == 0 else finished
+
+
+def shortfalls(workspace: Workspace, command: str) -> tuple[Caveat, ...]:
+    """What a check that has just run in a clean worktree cannot have shown."""
+    made, caveats = _in_use[workspace.root], []
+    for path in made.installs.lacking_scripts():
+        text = f"an install script failed with no network, so the checks had {line(path)} installed without scripts"
+        caveats.append(Caveat("unchecked", text))
+    for module, source in not_rebuilt(made.worktree):
+        text = f"`{line(command)}` did not rebuild {line(module)}, so the change to {line(source)} may be untested"
+        caveats.append(Caveat("unchecked", f"{text}. Build it in `setup_command`"))
+    return tuple(caveats)
 
 
 async def unsaved(target: Target) -> dict[str, Work]:
@@ -179,7 +201,7 @@ async def _last_work(job: Job, target: Target) -> Work | None:
 
 async def _starting_work(job: Job, target: Target) -> Work:
     """Unmerged work goes on where it was. It moves to the current files only when the agent is told of news."""
-    current, number = await target.current(), job.claim.number
+    current, number = await target.starting_tree(), job.claim.number
     work = await _last_work(job, target)
     too_large = work.too_large if work else ()
     await target.gather()
@@ -212,17 +234,17 @@ def _start_of(worktree: Worktree) -> _Start:
     return msgspec.json.decode((worktree.folder / "start").read_bytes(), type=_Start)
 
 
-def _work_in(worktree: Worktree, start: _Start) -> Work:
-    repo, tree = worktree.repo, worktree.snapshot()
+def _work_in(worktree: Worktree, start: _Start, written: Written | None = None) -> Work:
+    repo, tree = worktree.repo, worktree.snapshot(written)
     if start.prepared != start.work.tree:
         tree = repo.tree(start.work.tree, {edit.path: edit.after for edit in repo.edits(start.prepared, tree)})
     work = progressed(repo, start.work, tree)
     return replace(work, private=modes.private_in(worktree.top, work.patch, start.work.private))
 
 
-async def _save(target: Target, worktree: Worktree) -> _Start:
+async def _save(target: Target, worktree: Worktree, written: Written | None = None) -> _Start:
     start = _start_of(worktree)
-    work = await target.within_limit(await in_thread(_work_in, worktree, start))
+    work = await target.within_limit(await in_thread(_work_in, worktree, start, written))
     await in_thread(Installs(_installs_of(target), worktree).note, [edit.path for edit in work.patch])
     await target.keep(work.tree)
     await target.store.write(changes.save_work, target.run, start.task, work)
@@ -248,10 +270,12 @@ async def _rescue(target: Target, worktree: Worktree) -> Written | None:
     """Save the work, if a task has had this worktree, and return all that was written in it."""
     if worktree.folder.name.startswith("old-") or not (worktree.folder / "start").exists():
         return None
-    return await in_thread(_set_aside, worktree, await _save(target, worktree), target)
+    written = await in_thread(worktree.written)
+    await in_thread(_set_aside, worktree, await _save(target, worktree, written), target, written)
+    return written
 
 
-def _set_aside(worktree: Worktree, start: _Start, target: Target) -> Written:
+def _set_aside(worktree: Worktree, start: _Start, target: Target, written: Written) -> None:
     """Keep what no patch holds: what the task did to ignored files, and its commits."""
     kept, given = ignored_of(target, start.task), set(start.ignored)
     kept.parent.mkdir(parents=True, exist_ok=True)
@@ -265,9 +289,8 @@ def _set_aside(worktree: Worktree, start: _Start, target: Target) -> Written:
             return True
         return 0 < start.began <= (worktree.top / path).lstat().st_ctime_ns
 
-    outside = worktree.outside_the_tree(written := worktree.written())
+    outside = worktree.outside_the_tree(written)
     Overlay(kept).take(worktree.top, outside._replace(made=list(filter(is_own, outside.made))))
-    return written
 
 
 @asynccontextmanager

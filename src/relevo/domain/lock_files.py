@@ -9,13 +9,14 @@ class Installer(NamedTuple):
     for_people: str
     exactly: str | None  # changes no lock file; None where the build itself fetches what it lacks
     folder: str = ""  # what it installs into
+    has_scripts: bool = False  # it runs packages' scripts, unless it is given --ignore-scripts
 
 
 INSTALLERS = {
-    "package-lock.json": Installer("npm install", "npm install --no-save --no-audit --no-fund", "node_modules"),
-    "pnpm-lock.yaml": Installer("pnpm install", "CI=true pnpm install --frozen-lockfile", "node_modules"),
-    "yarn.lock": Installer("yarn install", "yarn install --frozen-lockfile", "node_modules"),
-    "bun.lock": Installer("bun install", "bun install --frozen-lockfile", "node_modules"),
+    "package-lock.json": Installer("npm install", "npm install --no-save --no-audit --no-fund", "node_modules", True),
+    "pnpm-lock.yaml": Installer("pnpm install", "CI=true pnpm install --frozen-lockfile", "node_modules", True),
+    "yarn.lock": Installer("yarn install", "yarn install --frozen-lockfile", "node_modules", True),
+    "bun.lock": Installer("bun install", "bun install --frozen-lockfile", "node_modules", True),
     "uv.lock": Installer("uv sync", "uv sync --frozen --inexact --no-install-workspace", ".venv"),
     "poetry.lock": Installer("poetry install", "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install", ".venv"),
     "composer.lock": Installer("composer install", "composer install --no-interaction", "vendor"),

@@ -144,6 +144,14 @@ def error_line(output: str) -> str:
     return line(next((each for each in reversed(lines) if not _SIGN_OFF.match(each)), "".join(lines[-1:])))
 
 
+_PASSED_LINE = re.compile(r"PASSED \S|\s*(?:[✓✔] |--- PASS: |=== RUN )|.* \.\.\. ok$")
+
+
+def without_passes(output: str) -> str:
+    """A failed run's output without the line for each test that passed, as those would crowd out what failed."""
+    return "\n".join(each for each in output.split("\n") if not _PASSED_LINE.match(_plain(each)))
+
+
 def _plain(output: str) -> str:
     """Without colours, and without the ends of very long lines, on which a pattern could take minutes."""
     return "\n".join(each[:1000] for each in uncoloured(output).splitlines())

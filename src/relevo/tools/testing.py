@@ -105,7 +105,8 @@ def _compiled(root: Path) -> str | None:
 
 def _make(root: Path) -> str | None:
     rules = "\n".join(_text(root / name) for name in ("GNUmakefile", "makefile", "Makefile"))
-    return "make test" if re.search(r"(?m)^test\s*:(?!=)", rules) else None
+    targets = ("test", "check") if (root / "config.status").is_file() else ("test",)  # elsewhere `check` may only lint
+    return next((f"make {name}" for name in targets if re.search(rf"(?m)^{name}\s*:(?!=)", rules)), None)
 
 
 def _text(file: Path) -> str:

@@ -2,10 +2,12 @@
 
 import os
 import re
+import struct
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from relevo.workspace.mirror import Survey
 from relevo.workspace.paths import home, matches, real
 
 # Where tools keep Python environments that are not on PATH, under the home folder.
@@ -18,7 +20,7 @@ ENVIRONMENTS = (
     "Library/Caches/pypoetry/virtualenvs/*",
     ".pyenv/versions/*",
 )
-# The files in which installers and build systems write the folder that they ran in.
+# The files in which installers and build systems are known to write the folder that they ran in.
 NAMES_ITS_FOLDER = re.compile(
     r"""(?:^|/)(?:
         \.?bin/[^/]+ | [^/]+-packages/[^/]+(?:\.pth|\.egg-link) | [^/]+-packages/[^/]*editable[^/]*\.py
@@ -30,24 +32,72 @@ NAMES_ITS_FOLDER = re.compile(
 PNPM_RECORD = "node_modules/.modules.yaml"
 _PNPM_STORE = re.compile(r'(?m)^\s*"?storeDir"?: "?(/.+)/(v\d+)"?,?$')
 MOST_BYTES = 20_000_000
+MOST_OTHERS = 10_000  # files that are read on the chance that they name the checkout
+_PACKAGES = ("node_modules", "site-packages", "__pycache__")
+_ELF = b"\x7fELF\2\1"  # 64 bits, little-endian
+_IS_LOADED = 2
+_LONG_AGO = 86_400  # to some build tools, 0 means that a file is missing
 
 
-def aim_files(top: Path, paths: Iterable[str], old: Path, new: Path) -> None:
-    """In those links and text files below `top`, replace the folder `old` with `new`. Their times stay."""
+def may_name_folder(found: Survey) -> tuple[list[str], list[str]]:
+    """The links and files that are known to, and all others but those of packages and caches, nearest the top first."""
+    known, others, skipped = list(found.links), list[str](), {".git/"}
+    for folder in sorted(found.folders, key=lambda folder: folder.count("/")):
+        outer, _, name = folder[:-1].rpartition("/")
+        entries = found.folders[folder]
+        if f"{outer}/" in skipped or name in _PACKAGES or "CACHEDIR.TAG" in entries:
+            skipped.add(folder)
+        for path in (folder + name for name, stamp in entries.items() if stamp >= 0):
+            if NAMES_ITS_FOLDER.search(path):
+                known.append(path)
+            elif folder not in skipped:
+                others.append(path)
+    return known, others
+
+
+def aim_files(top: Path, paths: Iterable[str], old: Path, new: Path) -> list[str]:
+    """In those links and text files below `top`, replace the folder `old` with `new`. Returns the ones that changed.
+
+    Their times stay. A compiled file that would use `old` cannot be edited, so it is made old enough to be built again.
+    """
     either = b"|".join(map(re.escape, sorted(map(bytes, (old, new)), key=len, reverse=True)))  # one can hold the other
-    pattern = re.compile(rb"(?:%b)(?![\w.-])" % either)
-    for file in (top / path for path in paths):
+    pattern, changed = re.compile(rb"(?:%b)(?![\w.-])" % either), []
+    for path in paths:
         with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-            status = file.lstat()
+            status = (file := top / path).lstat()
             if file.is_symlink():
                 if (target := file.readlink()).is_relative_to(old) and real(file.parent) == file.parent:
                     file.unlink()
                     file.symlink_to(new / target.relative_to(old))
+                    changed.append(path)
                 continue
-            text = file.read_bytes() if file.is_file() and status.st_size < MOST_BYTES else b""
-            if bytes(old) in text and b"\0" not in text and real(file) == file:
-                file.write_bytes(pattern.sub(lambda _: bytes(new), text))
+            data = _text_or_program(file) if file.is_file() and status.st_size < MOST_BYTES else b""
+            if bytes(old) not in data or real(file) != file:
+                continue
+            if b"\0" not in data:
+                file.write_bytes(pattern.sub(lambda _: bytes(new), data))
                 os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+                changed.append(path)
+            elif data.startswith(_ELF) and any(map(pattern.search, _loaded_sections(data))):
+                os.utime(file, (_LONG_AGO, _LONG_AGO))
+                changed.append(path)
+    return changed
+
+
+def _text_or_program(file: Path) -> bytes:
+    with file.open("rb") as opened:
+        start = opened.read(512)
+        return start + opened.read() if b"\0" not in start or start.startswith(_ELF) else b""
+
+
+def _loaded_sections(program: bytes) -> Iterator[bytes]:
+    """Its code, data and library paths, but not what is for a debugger, which names the folder in every build."""
+    with suppress(struct.error, OverflowError):
+        table, size, count = struct.unpack_from("<Q10xHH", program, 40)
+        for number in range(count):
+            flags, start, length = struct.unpack_from("<8xQ8xQQ", program, table + number * size)
+            if flags & _IS_LOADED:
+                yield program[start : start + length]
 
 
 def pnpm_variables(top: Path, caches: Path) -> dict[str, str]:

@@ -7,11 +7,14 @@ import os
 import shutil
 import stat
 import sys
+import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 _FICLONE = 0x40049409
 _STALE = 0  # the stamp of what must be copied again
@@ -25,9 +28,6 @@ class Survey(NamedTuple):
     sizes: dict[str, int]  # of the files directly in each folder
     too_new: list[tuple[str, str]]  # a second write in the same tick of the clock would leave the same stamp
     links: list[str]
-
-    def paths(self) -> Iterator[str]:
-        return (folder + name for folder, stamps in self.folders.items() for name in stamps)
 
     def size_of(self, top: Path, path: str) -> int:
         if f"{path}/" in self.sizes:
@@ -53,6 +53,20 @@ class Written(NamedTuple):
     removed: list[str]
 
 
+@dataclass
+class _Look:
+    """One walk of a source, which the copies that are made at the same time share."""
+
+    began: float  # by time.monotonic
+    tick: int  # the same, by the file system's clock
+    found: Survey
+    changed: dict[str, int]  # when each folder's entries last did
+
+
+_looks = WeakValueDictionary[Path, _Look]()  # the last of each source, while a copy from it is in use
+_looking = threading.Lock()
+
+
 class Mirror:
     """`top` is the copy, and `folder` holds the record of it."""
 
@@ -63,6 +77,7 @@ class Mirror:
         self._surveyed = 0
         self._is_whole = False  # whether those three are as the record has them
         self._clones = True
+        self._look: _Look | None = None
 
     def load(self) -> bool:
         """False if there is no record."""
@@ -75,38 +90,48 @@ class Mirror:
         self._is_whole = True
         return True
 
-    def survey(self, skipped: Iterable[str], only: Mapping[str, str]) -> Survey:
-        """The source as it is now. Of each top folder in `only`, just that one entry is wanted."""
-        last, self._surveyed = self._surveyed, self._now()
-        found, waiting = Survey({}, {}, [], []), [("", self.source.stat().st_ctime_ns)]
+    def survey(self, skipped: Iterable[str], only: Mapping[str, str], since: float | None = None) -> Survey:
+        """The source as it is now, or was at a moment after `since`. Of each top folder in `only`, just that entry."""
+        since = time.monotonic() if since is None else since
+        with _looking:
+            look = _looks.get(self.source)
+            if look is None or look.began < since or look.tick < self._surveyed:
+                look = _looks[self.source] = self._walk(skipped, only)
+        self._look, last, self._surveyed = look, self._surveyed, look.tick
+        for folder, changed in look.changed.items():
+            if changed >= last and (was := self._theirs.get(folder)):  # it may have a new file that looks alike
+                for name, status in _statuses(f"{self.source}/{folder}"):
+                    if status.st_ctime_ns >= last and was.get(name, 0) > 0:
+                        was[name] = _STALE
+        return look.found._replace(folders={folder: dict(stamps) for folder, stamps in look.found.folders.items()})
+
+    def _walk(self, skipped: Iterable[str], only: Mapping[str, str]) -> _Look:
+        found = Survey({}, {}, [], [])
+        look = _Look(time.monotonic(), tick := self._now(), found, {"": self.source.stat().st_ctime_ns})
         left_out: dict[str, set[str]] = {}
         needless = (name for name in only if not (self.source / name / only[name]).is_dir())
         for folder, name in map(_split, (*skipped, *needless)):
             left_out.setdefault(folder, set()).add(name)
+        waiting = [""]
         while waiting:
-            folder, changed = waiting.pop()
+            folder = waiting.pop()
             stamps, size, unwanted, kept = {}, 0, left_out.get(folder, ()), only.get(folder[:-1])
             for name, status in _statuses(f"{self.source}/{folder}"):
                 if name in unwanted or (kept and name != kept):
                     continue
                 if not stat.S_ISREG(mode := status.st_mode):
                     if stat.S_ISDIR(mode):
-                        stamps[name] = -mode
-                        waiting.append((f"{folder}{name}/", status.st_ctime_ns))
+                        stamps[name], look.changed[f"{folder}{name}/"] = -mode, status.st_ctime_ns
+                        waiting.append(f"{folder}{name}/")
                         continue
                     found.links.append(folder + name)
                 # Not the time of change, which a new hard link also sets, as those do that are made for undo.
                 stamps[name] = abs(hash((status.st_mtime_ns, status.st_ino, status.st_size, mode)))
                 size += status.st_size
-                if status.st_ctime_ns >= last:
-                    if changed >= last and name in self._theirs.get(
-                        folder, ()
-                    ):  # it may be a new file that looks alike
-                        self._theirs[folder][name] = _STALE
-                    if status.st_ctime_ns >= self._surveyed:
-                        found.too_new.append((folder, name))
+                if status.st_ctime_ns >= tick:
+                    found.too_new.append((folder, name))
             found.folders[folder], found.sizes[folder] = stamps, size
-        return found
+        return look
 
     def can_clone(self) -> bool:
         """Whether a copy of the source's files takes no space."""
@@ -117,15 +142,15 @@ class Mirror:
         finally:
             trial.unlink(missing_ok=True)
 
-    def update(self, found: Survey) -> int:
-        """Make the copy, which nothing has written since `reset`, hold what was found. Returns the files copied."""
+    def update(self, found: Survey) -> Written:
+        """Make the copy, which nothing has written since `reset`, hold what was found. Returns what that took."""
         self.top.mkdir(parents=True, exist_ok=True)
         self._record.unlink(missing_ok=True)
         self._is_whole = False
-        copied = 0
+        done = Written([], [])
         changed = [folder for folder, stamps in found.folders.items() if stamps != self._theirs.get(folder)]
         for folder in changed:  # outer ones come first
-            copied += self._update_folder(folder, found.folders[folder])
+            self._update_folder(folder, found.folders[folder], done)
         for folder in changed:
             with suppress(OSError):
                 status = (self.source / folder).stat()
@@ -136,7 +161,7 @@ class Mirror:
         self._theirs, self._ours = found.folders, {folder: self._ours[folder] for folder in found.folders}
         self._save()
         self.next_tick()  # so that the next write to any of them shows
-        return copied
+        return done
 
     def next_tick(self) -> int:
         last = self._now()
@@ -177,12 +202,13 @@ class Mirror:
             self._theirs[folder][""] = _STALE  # the folder's own time has changed
         self._save()
 
-    def _update_folder(self, folder: str, wanted: dict[str, int]) -> int:
-        was, ours, copied = self._theirs.setdefault(folder, {}), self._ours.setdefault(folder, {}), 0
+    def _update_folder(self, folder: str, wanted: dict[str, int], done: Written) -> None:
+        was, ours = self._theirs.setdefault(folder, {}), self._ours.setdefault(folder, {})
         for name in [name for name, stamp in ours.items() if wanted.get(name) != was.get(name)]:
             if not (ours[name] < 0 and wanted.get(name, 0) < 0):
                 remove(self.top / folder / name)
                 self._forget(folder, name)
+                done.removed.append(folder + name)
         for name, stamp in wanted.items():
             if stamp == was.get(name):
                 continue
@@ -193,8 +219,8 @@ class Mirror:
                 ours[name] = -os.lstat(copy).st_mode
             elif self._copy(source, copy):
                 status = os.lstat(copy)
-                ours[name], copied = status.st_ctime_ns + status.st_ino, copied + 1
-        return copied
+                ours[name] = status.st_ctime_ns + status.st_ino
+                done.made.append(folder + name)
 
     def _copy(self, source: str, copy: str) -> bool:
         """False for what has gone, cannot be read, or is a socket or the like."""
@@ -222,7 +248,8 @@ class Mirror:
                 del self._ours[inner], self._theirs[inner]
 
     def _save(self) -> None:
-        self._record.write_bytes(marshal.dumps((self._theirs, self._ours, self._surveyed)))
+        record = self._theirs, self._ours, self._surveyed
+        self._record.write_bytes(marshal.dumps(record, 2))  # later versions take time to look for repeats
         self._is_whole = True
 
     def _now(self) -> int:
@@ -231,20 +258,21 @@ class Mirror:
         return self._clock.stat().st_ctime_ns
 
 
-def _statuses(folder: str) -> Iterator[tuple[str, os.stat_result]]:
+def _statuses(folder: str) -> list[tuple[str, os.stat_result]]:
     try:
         handle = os.open(folder.rstrip("/"), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError:
-        return
+        return []
+    found = []
     try:
-        with os.scandir(handle) as entries:
-            for entry in entries:
-                try:  # noqa: SIM105 (suppress would slow the walk by a third)
-                    yield entry.name, entry.stat(follow_symlinks=False)
-                except OSError:
-                    pass
+        for name in os.listdir(handle):  # noqa: PTH208
+            try:  # noqa: SIM105 (suppress would slow the walk by a third)
+                found.append((name, os.lstat(name, dir_fd=handle)))
+            except OSError:
+                pass
     finally:
         os.close(handle)
+    return found
 
 
 def _split(path: str) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -31,19 +32,30 @@ OFFLINE = {
 
 
 def toolchain_variables(env: Mapping[str, str], cache: Path, temp: Path, network: bool) -> dict[str, str]:
-    go_path = env.get("GOPATH", "").split(os.pathsep)[0] or home(env) / "go"
-    go_modules = real(env.get("GOMODCACHE") or Path(go_path, "pkg/mod"))
+    go = _go_settings(env)
+    go_path = go.get("GOPATH", "").split(os.pathsep)[0] or home(env) / "go"
+    go_modules = real(go.get("GOMODCACHE") or Path(go_path, "pkg/mod"))
     return {
         **{name: str(cache / folder) for name, folder in CACHES.items()},
         **({} if network else OFFLINE),
         # After a comma, Go would give up at a folder that it cannot read.
-        "GOPROXY": f"{go_modules.as_uri()}/cache/download|{env.get('GOPROXY') or 'https://proxy.golang.org,direct'}",
+        "GOPROXY": f"{go_modules.as_uri()}/cache/download|{go.get('GOPROXY') or 'https://proxy.golang.org,direct'}",
         "UV_LINK_MODE": "copy",  # a hard link would let a later command change .venv through the cache
         "CHROME_CONFIG_HOME": str(temp / ".chromium"),  # it does not start without a profile that it can write
         "GOPATH": str(cache / "go"),
-        "GOFLAGS": f"{env.get('GOFLAGS', '')} -modcacherw".strip(),
+        "GOFLAGS": f"{go.get('GOFLAGS', '')} -modcacherw".strip(),
         "npm_config_userconfig": str(_npm_settings(home(env) / ".npmrc", temp / ".npmrc")),
     }
+
+
+def _go_settings(env: Mapping[str, str]) -> dict[str, str]:
+    """The variables, over what `go env -w` has stored. Ours would hide that, and so pass over a private proxy."""
+    usual = "Library/Application Support" if sys.platform == "darwin" else env.get("XDG_CONFIG_HOME") or ".config"
+    stored = {}
+    with suppress(OSError):
+        lines = os.fsdecode(Path(env.get("GOENV") or home(env) / usual / "go/env").read_bytes()).splitlines()
+        stored = dict(line.partition("=")[::2] for line in lines)
+    return stored | {name: value for name, value in env.items() if value}
 
 
 def _npm_settings(source: Path, copy: Path) -> Path:

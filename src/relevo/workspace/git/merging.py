@@ -44,7 +44,7 @@ def carry(repo: Repository, edit: Edit, current: Version) -> tuple[Version, bool
 
 def merge(repo: Repository, patch: Sequence[Edit], current: str) -> Merged:
     """Apply a patch to the tree `current`."""
-    now = repo.files(current)
+    now = repo.files(current, [edit.path for edit in patch])
     carried = {edit.path: carry(repo, edit, now.get(edit.path)) for edit in patch}
     files = {path: version for path, (version, _) in carried.items()}
     conflicts = [path for path, (_, clean) in carried.items() if not clean]

@@ -8,7 +8,7 @@ import shutil
 import stat
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ from relevo.workspace.paths import home as home_folder
 from relevo.workspace.sandbox.policy import Access, system_rules
 
 FILE, PROGRAM, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+MOST_NAMED = 100  # paths on a command line of git's, which tries each on every file
 _EXACT_BYTES = "* -text -filter -ident -working-tree-encoding\n"
 
 
@@ -123,8 +124,11 @@ class Repository:
             found[version] = data[start : place - 1]
         return found
 
-    def files(self, tree: str) -> dict[bytes, Version]:
-        entries = (record.split(b"\t", 1) for record in self.git.records("ls-tree", "-r", "-z", tree))
+    def files(self, tree: str, among: Collection[bytes]) -> dict[bytes, Version]:
+        """The tree's files, or at least those that are among these."""
+        only = map(os.fsdecode, among if len(among) <= MOST_NAMED else ())
+        records = self.git.using(GIT_LITERAL_PATHSPECS="1").records("ls-tree", "-r", "-z", tree, "--", *only)
+        entries = (record.split(b"\t", 1) for record in records)
         return {path: b" ".join(facts.split()[::2]).decode() for facts, path in entries}
 
     def edits(self, before: str, after: str) -> tuple[Edit, ...]:

@@ -79,10 +79,11 @@ def _snapshot(repo: Repository, limits: _Limits, also: Collection[bytes] = ()) -
     return taken
 
 
-def worktree_snapshot(repo: Repository, git: Git, also: Collection[bytes]) -> str:
-    """The files of its index, those that are new and not ignored, and the paths in `also`."""
-    known, unchanged = _indexed(git)
-    new = _listed(repo, git, "--others")
+def worktree_snapshot(repo: Repository, git: Git, also: Collection[bytes], suspects: Collection[str]) -> str:
+    """The files of its index, the new ones that are not ignored, and those in `also`. Only `suspects` have changed."""
+    git = git.using(GIT_LITERAL_PATHSPECS="1")
+    known, unchanged = _indexed(git, suspects)
+    new = _listed(repo, git, "--others", within=suspects) if suspects else {}
     for path in left_out(repo, new):  # an edit to .gitignore must not put the user's ignored files in a patch
         del new[path]
     if also := [path for path in also if path not in known and path not in new]:
@@ -138,16 +139,17 @@ def excluding(repo: Repository) -> list[str]:
     return ["--exclude-standard", *files, *(f"--exclude={pattern}" for pattern in patterns)]
 
 
-def _listed(repo: Repository, git: Git, *kinds: str) -> dict[bytes, bool]:
+def _listed(repo: Repository, git: Git, *kinds: str, within: Iterable[str] = ()) -> dict[bytes, bool]:
     """Each path, and whether git tracks it."""
-    records = git.records("ls-files", "-z", "-t", *(kinds or ("--cached", "--others")), *excluding(repo))
+    records = git.records("ls-files", "-z", "-t", *(kinds or ("--cached", "--others")), *excluding(repo), "--", *within)
     return {record[2:].rstrip(b"/"): not record.startswith(b"?") for record in records}
 
 
-def _indexed(git: Git) -> tuple[set[bytes], set[bytes]]:
+def _indexed(git: Git, suspects: Collection[str] = (".",)) -> tuple[set[bytes], set[bytes]]:
     """The paths in the index, and those of them that have not been written since."""
     known = set(git.records("ls-files", "-z"))
-    return known, known.difference(git.records("diff-files", "-z", "--name-only", "--ignore-submodules"))
+    written = git.records("diff-files", "-z", "--name-only", "--ignore-submodules", "--", *suspects) if suspects else ()
+    return known, known.difference(written)
 
 
 def _existing(

@@ -11,13 +11,14 @@ from pathlib import Path
 
 from relevo.workspace.git import branches, conversions, pool
 from relevo.workspace.git.program import Git, terminated
-from relevo.workspace.git.repository import Repository
+from relevo.workspace.git.repository import MOST_NAMED, Repository
 from relevo.workspace.git.snapshots import CACHES, excluded, excluding, folders_of, ignored, left_out, worktree_snapshot
 from relevo.workspace.mirror import Mirror, Survey, Written, remove
 
 SMALL_BYTES = 1_000_000  # what is smaller is always copied
 MANY_FILES = 100  # git reads each newly copied file whenever it looks, until its index is refreshed
 _POOLED = ("files", "index", "copied")
+_RULES = (b".gitignore", b".gitattributes")
 
 
 class Worktree:
@@ -29,13 +30,15 @@ class Worktree:
         self.root = self.top / repo.root.relative_to(repo.top)
         self.lent: list[str] = []  # too large to copy, so shown read-only
         self.emptied: list[str] = []  # caches that are too large to copy
-        self.aimed: list[str] = []  # the files that may have been made to name the worktree
+        self.aimed: list[str] = []  # the files that were made to name the worktree
         self.differing: list[bytes] = []  # the tree's files that are not as the checkout has them
         self.copied = Survey({}, {}, [], [])
         self._mirror, self._written = Mirror(repo.top, self.top, folder), folder / "written"
         kind = ("-branch" if branch else "") + ("-readers" if for_reader else "")  # so that they do not undo each other
         self._pool = pool.pool_of(repo.home, repo.folder.name + kind)
         self._held: int | None = None
+        self._is_made = self._has_first_index = False
+        self._unsettled = folder / "unsettled"  # in the pool: the only paths at which the index and the files differ
 
     @cached_property
     def _git(self) -> Git:
@@ -43,8 +46,8 @@ class Worktree:
         git = conversions.converting(self.repo, self.folder / "git") if self.branch else self.repo.git
         return git.at(self.top, self.folder / "index")
 
-    def create(self, tree: str, base: str, most_bytes: float) -> None:
-        """Git in the worktree shows `tree` as uncommitted work on `base`."""
+    def create(self, tree: str, base: str, most_bytes: float, since: float | None = None) -> None:
+        """Git in the worktree shows `tree` as uncommitted work on `base`. The rest is no older than `since`."""
         vars(self).pop("_git", None)  # its folder went with the worktree that a kill left here
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         if not (pool.take(self._pool, self.folder) and self._mirror.load()):
@@ -53,11 +56,12 @@ class Worktree:
         # A child process that is just starting may still have the last task's lock. Without ours, no work is saved.
         self._held = os.open(self.folder, os.O_RDONLY)
         fcntl.flock(self._held, fcntl.LOCK_EX)
-        self.copied = self._mirror.survey(map(os.fsdecode, self.repo.closed), only={".git": "modules"})
+        self.copied = self._mirror.survey(map(os.fsdecode, self.repo.closed), {".git": "modules"}, since)
         self._make_room(most_bytes)
-        self._check_out(tree, refresh=self._mirror.update(self.copied) > MANY_FILES)
+        self._check_out(tree, self._mirror.update(self.copied))
         self.root.mkdir(parents=True, exist_ok=True)
         self._add_history(tree, base)
+        self._is_made, self._has_first_index = True, not self.branch
 
     def _make_room(self, most_bytes: float) -> None:
         """Leave out the largest of what git ignores, until the rest fits."""
@@ -74,15 +78,16 @@ class Worktree:
             (self.emptied if is_cache else self.lent).append(path)
             total -= sizes[path]
 
-    def _check_out(self, tree: str, *, refresh: bool) -> None:
+    def _check_out(self, tree: str, updated: Written) -> None:
         """Turn the checkout's files into the tree's. Only those that differ are written, and get the present time."""
         git = self._git
-        git("read-tree", "-i", "--reset", tree)
+        suspects = self._read_tree(tree, updated)
         if self.branch:
             self._mark_sparse()
-        if refresh:
+        if len(updated.made) > MANY_FILES:
             git.attempt("update-index", "-q", "--ignore-submodules", "--refresh")
-        found = git.records("ls-files", "-z", "-t", "--modified", "--others", *excluding(self.repo))
+        listing = "ls-files", "-z", "-t", "--modified", "--others", *excluding(self.repo), "--"
+        found = git.using(GIT_LITERAL_PATHSPECS="1").records(*listing, *suspects) if suspects else []
         self.differing = [record[2:] for record in found if record.startswith(b"C")]
         extra = {record[2:].rstrip(b"/") for record in found if record.startswith(b"?")}
         forced = self.repo.refs.records("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
@@ -93,6 +98,29 @@ class Worktree:
             if self.branch:
                 self._fetch(self.differing)
             git("checkout-index", "-f", "-u", "-z", "--stdin", stdin=terminated(self.differing))
+
+    def _read_tree(self, tree: str, updated: Written) -> list[str]:
+        """Put the tree in the index, and return where the files may differ from it: "." if that is not known."""
+        known = self._unsettled.exists() and not self.branch and len(updated.made) <= MANY_FILES
+        earlier = self._unsettled.read_bytes().split(b"\0")[:-1] if known else []
+        self._unsettled.unlink(missing_ok=True)
+        compared = self._git.attempt("diff-index", "--cached", "-z", "--name-only", tree) if known else None
+        if compared is None or compared.returncode or compared.stdout:
+            self._git("read-tree", "-i", "--reset", tree)
+        if compared is None or compared.returncode:  # git may have pruned what the index named
+            return ["."]
+        return self._suspects([*earlier, *compared.stdout.split(b"\0")[:-1]], updated)
+
+    def _suspects(self, others: Iterable[bytes], written: Written) -> list[str]:
+        """Those paths, for git to look at. It must look at "." if they are many, or could change what it sees."""
+        paths = {*others, *map(os.fsencode, (*written.made, *written.removed))}
+        paths = {path for path in paths if path.partition(b"/")[0] != b".git"}
+        if len(paths) > MOST_NAMED or any(path.endswith(_RULES) for path in paths):
+            return ["."]
+        # Git does not look inside another repository, such as a submodule, for a path that it is given.
+        if self._present(folder + b"/.git" for path in paths for folder in folders_of(path)):
+            return ["."]
+        return list(map(os.fsdecode, paths))
 
     def _delete(self, path: bytes) -> None:
         remove(self.top / os.fsdecode(path))
@@ -175,12 +203,15 @@ class Worktree:
         with self._written.open("ab") as written:
             written.write(terminated([os.fsencode(file.relative_to(self.top))]))
 
-    def snapshot(self) -> str:
+    def snapshot(self, written: Written | None = None) -> str:
+        """It is quicker if told all that has been `written`."""
         (self.folder / "index.lock").unlink(missing_ok=True)  # left by a kill
         if self.branch:
             self._mark("--no-skip-worktree", self._present(_skipped(self._git)))
-        written = self._written.read_bytes().split(b"\0")[:-1] if self._written.exists() else []
-        return worktree_snapshot(self.repo, self._git, written)
+        named = self._written.read_bytes().split(b"\0")[:-1] if self._written.exists() else []
+        suspects = self._suspects(self.differing, written) if written and self._has_first_index else ["."]
+        self._has_first_index = False
+        return worktree_snapshot(self.repo, self._git, named, suspects)
 
     def now(self) -> int:
         """A time that is after every write so far, and no later than the next."""
@@ -223,10 +254,13 @@ class Worktree:
         (self.folder / "start").unlink(missing_ok=True)
         with suppress(OSError):  # what cannot be cleaned is removed
             if self._mirror.load():
-                self._mirror.reset(written or self._mirror.written())
+                self._mirror.reset(written := written or self._mirror.written())
                 for path in (*self.folder.iterdir(), *self.top.parent.iterdir()):
                     if path != self.top and not (path.parent == self.folder and path.name in _POOLED):
                         remove(path)
+                if self._is_made:
+                    paths = map(os.fsencode, (*written.made, *written.removed))
+                    self._unsettled.write_bytes(terminated({*paths, *self.differing}))
                 self.let_go()
                 pool.give(self._pool, self.folder, self.repo.top)
         self.remove()
