@@ -124,8 +124,8 @@ class Repository:
             found[version] = data[start : place - 1]
         return found
 
-    def files(self, tree: str, among: Collection[bytes]) -> dict[bytes, Version]:
-        """The tree's files, or at least those that are among these."""
+    def files(self, tree: str, among: Collection[bytes] = ()) -> dict[bytes, Version]:
+        """The tree's files, or if some are named, at least those."""
         only = map(os.fsdecode, among if len(among) <= MOST_NAMED else ())
         records = self.git.using(GIT_LITERAL_PATHSPECS="1").records("ls-tree", "-r", "-z", tree, "--", *only)
         entries = (record.split(b"\t", 1) for record in records)
