@@ -4,6 +4,7 @@ import asyncio
 import shutil
 
 import pytest
+from support.provider import call
 from support.repos import commit, git
 from support.site import task
 
@@ -20,6 +21,7 @@ async def notice_of(run):
 
 
 def clone(site, theirs):
+    site.workspace.mkdir(exist_ok=True)
     git(site, "clone", "-q", str(theirs), str(site.workspace))
 
 
@@ -84,3 +86,16 @@ async def test_a_repository_is_shared_by_workers_with_homes_of_their_own(fleet, 
         async with fleet.relevo() as other:
             await other.worker()
             assert (await client.run(plan=[task("job")], detach=True)).status == "complete"
+
+
+@pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
+async def test_a_run_keeps_its_checkout_when_another_machine_detaches_it(fleet, provider):
+    commit(fleet, {"a.txt": "a"})
+    provider.on("", call("ask_human", question="Which?"), "Done.")
+    (question,) = (await fleet.run()).questions
+    clone(fleet, fleet.workspace.rename(fleet.folder / "theirs"))
+    async with fleet.relevo() as relevo:
+        await relevo.worker()
+        run = await relevo.answer(question.id, "That.", detach=True)
+        await run.resume(detach=True)
+        assert "another folder" in await notice_of(run)

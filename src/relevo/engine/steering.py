@@ -34,7 +34,7 @@ async def reopen(
 
 
 async def _place(runtime: Runtime, run: str, request: Request, detach: bool) -> Place | None:
-    """A run gets its place when it first goes to workers. This process may work on it if it has that one's objects."""
+    """A run with no place gets one when it goes to workers. To work on it here takes that place's objects."""
     place = await runtime.store.read(routes.place_of, run)
     if detach:
         return place or await in_thread(routing.place_for, runtime, request)

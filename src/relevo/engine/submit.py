@@ -91,7 +91,8 @@ async def submit(
     if session := session and await runtime.store.read(views.resolve_session, session, root):
         request = await limits.in_session(runtime, request, session)
     new = secrets.token_hex(6)
-    place = await in_thread(routing.place_for, runtime, request) if detach else None
+    is_shared = detach or runtime.settings.database_url  # another machine may go on with it
+    place = await in_thread(routing.place_for, runtime, request) if is_shared else None
 
     async def create(tx: Tx) -> str:
         run = await runs.create(

@@ -238,7 +238,7 @@ async def _route(run: LockedRun, place: Place | None) -> None:
     if place and not run.row.place:
         run.row.place = routes.stored(place)
         await run.tx.execute("UPDATE runs SET place = $2 WHERE id = $1", run.id, run.row.place)
-    if run.row.place:
+    if run.row.place and run.row.queue:
         run.tx.topics.add(ROUTES)
 
 
