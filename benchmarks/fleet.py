@@ -74,7 +74,7 @@ async def plan(site):
     figures = []
     async with site.relevo(runners={"nothing": nothing}) as relevo:
         await relevo.worker()
-        for size in (50, 400, 4000):  # the first warms up
+        for size in (50, 200, 2000):  # the first warms up
             tasks = [task(f"t{n}", agent="nothing", depends_on=[f"t{n // 2}"] if n else []) for n in range(size)]
             began = time.perf_counter()
             result = await relevo.run(plan=tasks, detach=True, concurrency=8)
