@@ -106,7 +106,8 @@ def _open(data, *caps):
     cap = next((body[name] for name in caps if name in body), None)
     if "client_metadata" in body:  # Codex may send no cap, and lists its tools among the input
         offered = [tool for item in body["input"] for tool in item.get("tools", ())]
-        cap, body["tools"] = cap or 32_000, [tool for tool in body.get("tools") or offered if "name" in tool]
+        cap, named = cap or 32_000, [tool for tool in body.get("tools") or offered if "name" in tool]
+        body |= {"tools": named} if named else {}
     _need(type(cap) is int and cap > 0, f"{caps[0]} must be a positive integer")
     _need(body.get("stream") is True, "only streamed requests are served")
     _need(body.get("tools") or not {"tools", "tool_choice"} & set(body), "tools is empty, or tool_choice has no tools")
