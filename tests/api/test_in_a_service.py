@@ -53,6 +53,19 @@ async def test_a_tool_sees_the_context_of_the_request_that_started_its_run(site,
         assert (await (await later.answer(waiting[2].questions[0].id, "yes")).result()).answer == "None"
 
 
+async def test_a_key_that_is_used_again_leaves_the_run_its_own_context(site):
+    @tool(needs_approval=True)
+    def whose() -> str:
+        """Name the customer."""
+        return str(customer.get())
+
+    async with site.relevo(model=calling("whose"), tools=[whose]) as relevo:
+        for name in "ab":
+            customer.set(name)
+            (question,) = (await relevo.run("Who?", key="same")).questions
+        assert (await (await relevo.answer(question.id, "yes")).result()).answer == "a"
+
+
 async def test_a_runs_own_tools_and_deps_are_its_alone_and_are_given_again_in_another_process(site):
     @tool(needs_approval=True)
     def plan_of(context: ToolContext) -> int:

@@ -45,6 +45,17 @@ async def test_many_runs_share_a_small_budget_and_each_name_of_a_pattern_has_its
             await relevo.run("Hi.", budget="team")
 
 
+async def test_going_on_where_a_budget_is_not_defined_does_not_bring_back_its_old_limit(site, provider):
+    provider.on("", "Done.")
+    runs = []
+    for most in (1_000_000, 0):
+        async with site.relevo(budgets={"team": {"max_tokens": most}}) as relevo:
+            runs.append(await relevo.start("Go.", budget="team", detach=True))
+    async with site.relevo() as relevo:
+        result = await (await (await relevo.get(runs[0].id)).resume()).result()
+    assert (result.status, result.gaps[0].limit, provider.billed) == ("partial", "budget", 0)
+
+
 async def test_a_budget_in_dollars_needs_prices_and_a_budget_needs_a_limit(site):
     with pytest.raises(UsageError, match=r"budgets\.team has no limit"):
         site.relevo(budgets={"team": {"period": "day"}})

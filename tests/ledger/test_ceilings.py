@@ -9,7 +9,7 @@ from relevo.domain.budget import Amount
 from relevo.domain.reasons import Limit
 from relevo.domain.spending import NamedBudget, Spend, first_day
 from relevo.domain.usage import Tokens, Usage
-from relevo.ledger import claims, questions, runs, steps, totals
+from relevo.ledger import ceilings, claims, questions, runs, steps, totals
 
 DAY = 86_400
 
@@ -72,6 +72,20 @@ async def test_a_sessions_new_limit_covers_its_runs_that_are_at_work(ledger):
     await pay(ledger, first, 100)
     assert (await ledger.reserve(second, 400)).call
     assert (await ledger.reserve(first, 1000)).exhausted == Limit("session")
+
+
+async def test_a_new_run_locks_its_budget_before_its_session_as_a_turn_does(ledger, monkeypatch):
+    asked = replace(request(budget="team", session_max_tokens=1000), budget=NamedBudget(max_tokens=1000))
+    await ledger.write(runs.create, RUN, asked)
+    lock, order = ceilings.lock, []
+
+    async def noted(tx, *keys):
+        order.extend(sorted(keys))
+        return await lock(tx, *keys)
+
+    monkeypatch.setattr(ceilings, "lock", noted)
+    await ledger.write(runs.create, "b1", asked, session=RUN)
+    assert list(dict.fromkeys(order)) == ["budget team", f"session {RUN}"]
 
 
 async def test_totals_hold_runs_at_work_and_each_day_apart(ledger):

@@ -346,7 +346,8 @@ class Relevo:
     ) -> Run:
         given = self._options | {name: value for name, value in options.items() if value is not None}
         run = await submit(self.runtime, _folder(workspace) or self.workspace, text, given, caller=caller, **how)
-        self.runtime.attach(run, caller)  # its key may have named an earlier run
+        if not self.runtime.has_caller(run):  # a key may have named an earlier run, which keeps its own
+            self.runtime.attach(run, caller)
         handle = Run(self._foreground, run)
         if not how["detach"]:
             await self._foreground.work_on(run)

@@ -36,16 +36,19 @@ async def with_models(runtime: Runtime, site: Site, request: Request) -> Request
     return replace(request, options=options, facts=facts, reading_chain=reading, writing_chain=writing)
 
 
-def with_budget(runtime: Runtime, site: Site, request: Request) -> Request:
-    """The request with the present terms of its named budget. A name that ends in `*` stands for many budgets."""
+def with_budget(runtime: Runtime, site: Site, request: Request, *, must_exist: bool = False) -> Request:
+    """The request with this process's terms for its named budget. A name that ends in `*` stands for many budgets.
+
+    With none, the ledger's terms stand: those that the run began with may have been lowered since.
+    """
     if (name := request.options.budget) is None:
         return request
     known = {**site.settings.budgets, **runtime.budgets}
     patterns = sorted((each for each in known if covers(each, name)), key=lambda each: (each == name, len(each)))
-    if not patterns and request.budget is None:
+    if not patterns and must_exist:
         fix = f"Choose from: {', '.join(known)}" if known else f'Add [budgets."{name}"] with a max_cost to config.toml.'
         raise UsageError(f"There is no budget named {name!r}. {fix}")
-    return replace(request, budget=known[patterns[-1]]) if patterns else request
+    return replace(request, budget=known[patterns[-1]] if patterns else None)
 
 
 def limited(request: Request) -> Request:

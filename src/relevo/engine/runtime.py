@@ -61,6 +61,9 @@ class Runtime:
     def caller(self, run: str) -> Caller:
         return self._callers.get(run, self._nobody)
 
+    def has_caller(self, run: str) -> bool:
+        return run in self._callers
+
     def attach(self, run: str, caller: Caller) -> None:
         if caller is not self._nobody:
             self._callers[run] = caller

@@ -83,7 +83,7 @@ async def submit(
         await _check_branch(runtime, site.root, options)
     if request.has_root_agent or options.review or any(task.agent == OWN_AGENT for task in tasks):
         request = await limits.with_models(runtime, site, request)
-    request = limits.limited(limits.with_budget(runtime, site, request))
+    request = limits.limited(limits.with_budget(runtime, site, request, must_exist=True))
     asked = [text, request.workspace, tasks, options, schema, session, *([] if deps is None else [request.deps])]
     fingerprint = hashlib.sha256(msgspec.json.encode(asked))
     if attached:

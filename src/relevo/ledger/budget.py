@@ -124,7 +124,7 @@ async def limit_session(tx: Tx, session: str, options: Options) -> Amount:
     return limit(row[0], row[1])
 
 
-async def share_session(tx: Tx, session: str, run_id: str, most: Amount) -> None:
+async def share_session(tx: Tx, session: str, run_id: str, most: Amount, budget: str | None) -> None:
     """Put the run under its session's ceiling. A new ceiling covers the session's other runs too."""
     if most == UNLIMITED:
         return
@@ -133,6 +133,8 @@ async def share_session(tx: Tx, session: str, run_id: str, most: Amount) -> None
     sql = "SELECT id FROM runs WHERE session = $1 ORDER BY id"
     for (each,) in await tx.all(sql, session) if is_new else [(run_id,)]:
         async with locked(tx, each) as run:
+            if budget:  # first, as every turn of the session's other runs does
+                await ceilings.lock(tx, ceilings.of_budget(budget))
             ceiling, _ = await ceilings.lock_or_make(tx, key, Limit("session"))
             ceiling.limit = most
             if key not in run.state.shared:

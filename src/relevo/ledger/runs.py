@@ -47,7 +47,7 @@ async def create(
     await tx.execute(sql, run_id, fingerprint, to_json(request))
     words = search.words_of(run_id, request.options.branch, request.text, (spec.name for spec in plan))
     await search.add(tx, run_id, request.workspace, words)
-    await budget.share_session(tx, session, run_id, of_session)
+    await budget.share_session(tx, session, run_id, of_session, request.options.budget)
     async with locked(tx, run_id) as run:
         await _set_limits(run, request)
         run.event("run-queued")
@@ -74,7 +74,7 @@ async def reopen(
     await tx.execute("SELECT 1 FROM sessions WHERE id = $1 FOR UPDATE", session)  # the request changes under this lock
     before = await views.request(tx, run_id)
     options = (request or before).options
-    await budget.share_session(tx, session, run_id, await budget.limit_session(tx, session, options))
+    await budget.share_session(tx, session, run_id, await budget.limit_session(tx, session, options), options.budget)
     async with locked(tx, run_id) as run:
         if request is not None:
             await tx.execute("UPDATE requests SET body = $2 WHERE run = $1", run_id, to_json(request))
