@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from relevo import Relevo, ToolContext, tool
 
 ORDERS = {"c1": {7: "delivered"}, "c2": {8: "shipped"}}
-INSTRUCTIONS = "You are a shop's support desk. Look up an order before you speak of it."
+INSTRUCTIONS = "You are a shop's support desk. Look up an order before you speak of it. Ask the customer in your reply."
 
 
 class Reply(BaseModel):
@@ -66,7 +66,9 @@ def make_app(**options) -> FastAPI:
 
 
 def shown(result):
-    approvals = [{"id": each.id, "tool": each.tool, "arguments": each.arguments} for each in result.questions]
+    approvals = [
+        {"id": each.id, "text": each.text, "tool": each.tool, "arguments": each.arguments} for each in result.questions
+    ]
     return {"status": result.status, "reply": result.output, "approvals": approvals}
 
 

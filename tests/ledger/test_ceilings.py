@@ -10,6 +10,7 @@ from relevo.domain.reasons import Limit
 from relevo.domain.spending import NamedBudget, Spend, first_day
 from relevo.domain.usage import Tokens, Usage
 from relevo.ledger import ceilings, claims, questions, runs, steps, totals
+from relevo.ledger.path_locks import Lock
 
 DAY = 86_400
 
@@ -55,6 +56,15 @@ async def test_what_others_hold_back_delays_a_new_run_only_while_they_work(ledge
     await ledger.write(questions.ask, first, "call", "Which?", ())
     await ledger.write(claims.suspend, first)
     assert (await ledger.reserve(second, 500)).call
+
+
+async def test_a_task_with_a_lock_does_not_wait_for_the_run_that_waits_for_that_lock(ledger):
+    first, second = [await begin(ledger, run, max_tokens=1000) for run in ("a1", "a2")]
+    assert await ledger.write(steps.begin, second, steps.Step(), Lock("/project"), None)
+    await ledger.reserve(first, 100, hold=Amount(800, 0))
+    await pay(ledger, first, 10)
+    assert not await ledger.write(steps.begin, first, steps.Step(), Lock("/project"), None)
+    assert (await ledger.reserve(second, 100)).call
 
 
 async def test_a_killed_runs_call_is_charged_to_the_budget(ledger):

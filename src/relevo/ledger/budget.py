@@ -31,7 +31,8 @@ def reserve(run: LockedRun, task: TaskRow, reservation: str, quote: Quote) -> Ca
     if quote.call.rates is None and _is_past_unpriced_limit(run.state):
         return Limit("unpriced-tokens", DEFAULT_TOKENS)
     room, hold = room_of(run.state, task.state), task.state.hold if quote.hold is None else quote.hold
-    if run.state.crowded and run.state.held.within(ceilings.NOISE) == run.state.held:
+    has_begun = task.state.locked or run.state.held.within(ceilings.NOISE) != run.state.held
+    if run.state.crowded and not has_begun:  # with a path lock it must not wait: the others may be waiting for that
         return None
     call = quote.call.shrunk_to(room.now - hold)
     if call.output > MODEST_OUTPUT and (run.state.cost_bound_by or run.state.tokens_bound_by):
