@@ -30,6 +30,7 @@ def test_a_url_is_parted_from_its_login(given, url, login):
         *("ext::true", "fd::3", "--upload-pack=true", "-a:b", "ssh://-oX=y/a", "git@-a:b", "a:-b", "", "../a", "a"),
         *("https://example.com/ours/../theirs", "https://example.com/a/%2e%2e/b", "https://example.com/a?key=hunter2"),
         *("ssh://ann:hunter2@example.com/a", "ann:hunter2@example.com:a", "https://ann:hunter2/x@example.com/a"),
+        *("https://ann:42/hunter2@example.com/a", "https://ann:p@ss/hunter2@example.com/a", "ssh://a:1/hunter2@b/c"),
         *("https://example.com/a\nb", "https://ann:hunter2%0Ax@example.com/a", "gopher://example.com/a"),
     ],
 )

@@ -20,6 +20,7 @@ _URL = (
     rf"(?:https?|ssh|git)://{_USER}{_HOST}(?::\d+)?/{_PATH}+|file:///(?:{_PATH}| )+|{_USER}{_HOST}:(?![-:]|//){_PATH}+"
 )
 _LOGIN = r"(?s)(https?://)([^/]*)@(.*)"
+_HOLDS_PASSWORD = r"[^/]*:[^/]*@|(?!file:)\w+://[^/]*/.*@"  # the second has a slash in it, so its start reads as a host
 
 
 class RemoteDown(RelevoError):
@@ -62,10 +63,10 @@ def parse_url(text: str) -> tuple[str, Login | None]:
         login = Login(url, user, password)
     climbs = ".." in re.split(r"[/:]", unquote(url))
     # It is never shown: what could not be read may hold a password.
-    if climbs or not (re.fullmatch(_URL, url) and unquote(text).isprintable()) or re.match(r"[^/]*:[^/]*@", url):
+    if climbs or not (re.fullmatch(_URL, url) and unquote(text).isprintable()) or re.match(_HOLDS_PASSWORD, url):
         raise UsageError(
             "--repo must be a git URL such as https://HOST/PATH, ssh://HOST/PATH, USER@HOST:PATH or file:///PATH,"
-            " with no `..`, `?` or `#`. In a password, write such signs as %XX."
+            " with no `..`, `?` or `#`. Write such signs and `/` in a password, or `@` in a path, as %XX."
         )
     return url.rstrip("/"), login
 
