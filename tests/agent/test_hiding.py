@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pytest
 from support.caching_provider import CachingProvider
@@ -73,6 +74,16 @@ async def test_a_follow_up_keeps_the_cache_and_can_read_what_was_hidden(site, pr
         await relevo.run("And the first page?", session=(await relevo.run("[root]")).session_id)
     assert "Page 0: word word" in provider.requests[-1].results[-1]
     assert provider.bills[-2].read == provider.bills[-3].input
+
+
+async def test_a_follow_up_gives_no_call_the_address_of_an_earlier_one(site, provider):
+    site.env["RELEVO_HIDE_OUTPUT_ABOVE"] = "6000"
+    steps = [replace(each, ids=("same",)) for each in pages(50)]
+    provider.on("[root]", *steps[:44], "Done.", *steps[44:], "Done again.")
+    async with site.relevo(tools=[page]) as relevo:
+        run = await relevo.start("Go on.", session=(await relevo.run("[root]")).session_id)
+        assert (await run.result()).answer == "Done again."
+    assert len(provider.requests[-1].results) == 50 and not provider.refused  # it refuses a repeated id
 
 
 async def test_a_hidden_image_can_be_seen_again(site, provider):

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import msgspec
@@ -198,8 +199,9 @@ class History:
         """Providers leave ids out and repeat them. A result, a question and an idempotency key each need one."""
         calls = []
         for number, call in enumerate(reply.calls):
-            if not call.id or call.id in self.call_ids:
-                call = replace(call, id=f"relevo_{len(self.entries)}_{number}")
+            spare = count(number)  # a follow-up has fewer entries than the run whose ids it inherits
+            while not call.id or call.id in self.call_ids:
+                call = replace(call, id=f"relevo_{len(self.entries)}_{next(spare)}")
             self.call_ids.add(call.id)
             calls.append(call)
         return replace(reply, calls=tuple(calls))
