@@ -72,6 +72,15 @@ async def test_a_tier_that_stays_full_or_is_not_offered_gives_way_to_the_standar
     assert tiers(provider) == ["flex"] * tries + [None, None]
 
 
+async def test_a_request_that_both_tiers_refuse_does_not_take_others_off_the_flex_tier(site, provider):
+    provider.on("[bad]", Answer(status=400, message="This prompt is not allowed."))
+    provider.on("[good]", "Done.")
+    async with site.relevo() as relevo:
+        for text in "[bad]", "[good]":
+            await relevo.run(text, model=MODELS[0], economy=True)
+    assert tiers(provider) == ["flex", None, "flex"]
+
+
 async def test_a_last_call_stands_in_no_queue(site, provider):
     provider.on("[root]", call("list_files"))
     await site.run(model=MODELS[0], economy=True, max_turns=1)

@@ -19,6 +19,7 @@ class Flex:
         self._job, self._model, self._tries = job, model, 0
         self._cooldown = job.models.cooldowns[provider := provider_of(model)]
         self._is_wanted = job.request.options.economy and may_queue and provider in FLEX_PROVIDERS
+        self._was_refused = False
 
     @property
     def queue_seconds(self) -> float:
@@ -36,9 +37,13 @@ class Flex:
         if is_full and not error.billed and self._tries < TRIES and seconds < min(FULL_SECONDS, self.queue_seconds):
             job.journal.event("model-retry", model=self._model, reason=f"flex: {error}", seconds=round(seconds, 2))
             return await job.journal.rest(seconds)
-        self._is_wanted = False
-        self._cooldown.no_flex_until[self._model] = time.monotonic() + (
-            FULL_SECONDS if is_full else NOT_OFFERED_SECONDS
-        )
+        self._is_wanted, self._was_refused = False, not is_full
+        if is_full:
+            self._cooldown.no_flex_until[self._model] = time.monotonic() + FULL_SECONDS
         job.journal.event("model-retry", model=self._model, reason=f"on the standard tier, since: {error}", seconds=0)
         return None
+
+    def answered(self) -> None:
+        """Only an answer from the standard tier shows that a refusal was of the tier, and not of the request."""
+        if self._was_refused:
+            self._cooldown.no_flex_until[self._model] = time.monotonic() + NOT_OFFERED_SECONDS

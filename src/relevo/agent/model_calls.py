@@ -79,6 +79,7 @@ async def call_model(
             tries += error.billed or cooldown.successes == successes  # a provider that serves others is only busy
         else:
             cooldown.successes += 1
+            flex.answered()
             if use_tools:
                 _keep_warm(job, model, conversation, reply, sent)
             return replace(reply, text=without_thinking(reply.text))
