@@ -32,6 +32,19 @@ async def test_gits_settings_are_read_through_links_and_includes(machine):
 
 
 @sandboxes
+async def test_gits_credentials_are_closed_outside_the_home_folder_too_and_git_still_works(machine):
+    machine.commit({"a": "a"})
+    header, etc = "[http]\n\textraHeader = egret\n", machine.folder / "etc"
+    system = f"{header}[credential]\n\thelper = store --file={etc}/logins\n"
+    machine.write({"gitconfig": system, "logins": "egret\n", "key": "egret\n", "other": "heron\n"}, etc)
+    machine.write({".gitconfig": header}, machine.home)
+    machine.env |= {"GIT_CONFIG_SYSTEM": f"{etc}/gitconfig", "GIT_SSH_COMMAND": f"ssh -i '{etc}/key'"}
+    files = f"{etc}/{{gitconfig,logins,key,other}}"
+    done = await machine.run(f"cat {files} 2>/dev/null; git config -l | grep egret; git log --format=%s")
+    assert done.output == "heron\nStart\n"
+
+
+@sandboxes
 async def test_a_declared_package_is_opened_but_not_any_folder_that_a_manifest_names(machine):
     manifest = '{"dependencies": {"a": "file:../a", "b": "file:../private"}}'
     packages = {"a/package.json": '{"dependencies": {"c": "link:../c"}}', "c/package.json": "{}", "c/x": "heron\n"}

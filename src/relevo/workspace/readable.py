@@ -36,6 +36,7 @@ MEMBERS = "packages/*", "apps/*", "crates/*"  # where a monorepo usually keeps i
 
 _PASSWORD = re.compile(r"(?i)://[^/\s]*@|password|token|_auth")
 _GIT_FILE = re.compile(r'(?im)^\s*(?:path|excludesfile|attributesfile)\s*=\s*"?([^"#;\r\n]+)')
+_STORE_OR_KEY = re.compile(r"""(?:\bstore\s+--file[=\s]|\bssh\b.*?\s-i)\s*[\\"']*(/[^\s"'\\]+)""")
 _DEPENDENCY = re.compile(r"""(?:^|[\s"':])(\.\./[^\s"',#\[]+|/[^\s"',#\[]+)""")
 _MOST_LINKS = 40
 
@@ -57,6 +58,14 @@ def readable(env: Mapping[str, str], root: Path, top: Path) -> list[Path]:
     ]
     found = [path for path in dict.fromkeys(found) if path.is_absolute() and os.access(path, os.F_OK)]
     return [path for path in found if not own.is_relative_to(real(path))]
+
+
+def git_credentials(env: Mapping[str, str]) -> tuple[list[Path], list[Path]]:
+    """Git's settings files that hold a password or a header, and the stores and keys that its settings name."""
+    texts = {real(file): _text(file) for file in _git_settings(env) if file.is_absolute()}
+    given = [value for name, value in env.items() if name.startswith(("GIT_SSH_COMMAND", "GIT_CONFIG_"))]
+    named = [real(name) for text in (*texts.values(), *given) for name in _STORE_OR_KEY.findall(text)]
+    return [file for file, text in texts.items() if GIT_CREDENTIAL.search(text)], list(filter(os.path.isfile, named))
 
 
 def links_to(path: Path, depth: int = 0) -> Iterator[Path]:
@@ -89,9 +98,10 @@ def _install_of(folder: Path, own: Path) -> Path:
 
 
 def _git_settings(env: Mapping[str, str]) -> list[Path]:
-    """The user's, with the files that they include or name."""
+    """The user's and the machine's, with the files that they include or name."""
     own = home(env)
     files = [own / name for name in GIT_SETTINGS] + [Path(env.get("GIT_CONFIG_GLOBAL", ""))]
+    files.append(Path(env.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig")))
     files += [Path(env.get("XDG_CONFIG_HOME", ""), "git", name) for name in ("config", "ignore", "attributes")]
     for file in files:
         for name in map(str.strip, _GIT_FILE.findall(_text(file) if file.is_absolute() else "")):

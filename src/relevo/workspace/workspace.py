@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
 
@@ -23,7 +24,7 @@ from relevo.workspace.git.conversions import lfs_scratch
 from relevo.workspace.ignored import kept_ignored
 from relevo.workspace.paths import git_folder, home, real, repository
 from relevo.workspace.protection import Protection
-from relevo.workspace.readable import links_to, readable
+from relevo.workspace.readable import git_credentials, links_to, readable
 from relevo.workspace.sandbox import hints
 from relevo.workspace.sandbox.checkout_path import at_checkout
 from relevo.workspace.sandbox.command import Command
@@ -237,6 +238,8 @@ class Workspace:
         policy.rules[lasting.logs] = Access.READ
         if sandbox.name == "landlock" and not sandbox.namespaces:  # it cannot keep a part of a folder read-only
             policy.protected.clear()
+        if not sandbox.namespaces and any(policy.access_to(file) is Access.NONE for file in self._git_credentials[0]):
+            env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}  # git dies of a file that is refused
         return Launch(argv, cwd, env | self._sandbox_variables(temp, policy)), policy
 
     def _environment(self, command: str, temp: Path, *, mounted: bool) -> dict[str, str]:
@@ -284,6 +287,9 @@ class Workspace:
         for path in paths:
             if policy.deciding(path) in closed and policy.access_to(path) is Access.NONE:
                 rules[path] = Access.READ
+        for path in chain(*self._git_credentials):
+            if policy.deciding(path) == Path("/"):  # it is outside the home folder
+                rules[path] = Access.NONE
         rules |= {path: Access.READ for path in shown if policy.access_to(path) is Access.NONE}
         if not (mounted and self._checkout_top):
             return policy
@@ -296,6 +302,10 @@ class Workspace:
         paths = readable(self.env, root, repository(root))
         named = [*paths, *(self.root / path for path in (*self.allow_read, *self.allow_write))]
         return sorted(set(map(real, paths))), sorted({link for path in named for link in links_to(path)})
+
+    @cached_property
+    def _git_credentials(self) -> tuple[list[Path], list[Path]]:
+        return git_credentials(self.env)
 
     @cached_property
     def _checkout_top(self) -> Path | None:
