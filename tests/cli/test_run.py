@@ -86,8 +86,15 @@ def test_an_approval_given_with_no_worker_is_asked_once_and_its_call_runs_once(c
     assert cli(*suggested(recorded, "resume")).out == "Done.\n" and site.read("log") == "once\n"
 
 
-def test_no_resume_is_suggested_for_a_task_at_its_own_limit(cli, provider):
-    provider.on("[root]", delegate(task("deps", max_tokens=10)), "Half.")
+def test_the_suggested_top_up_lifts_a_cap_that_the_root_gave(cli, provider):
+    provider.on("[root]", delegate(task("deps", max_tokens=10)), "Half.", "Whole.")
+    provider.on("[deps]", "Found.")
+    assert cli(*suggested(cli("run", "[root]", status=3).err, "resume")).out == "Whole.\n"
+
+
+def test_no_resume_is_suggested_for_a_task_at_its_roles_limit(cli, site, provider):
+    site.write(".relevo/roles/brief.md", "---\ndescription: Looks.\nmax_tokens: 10\n---\nLook.")
+    provider.on("[root]", delegate(task("deps", "brief")), "Half.")
     done = cli("run", "[root]", status=3)
     assert "its limit of 10 tokens" in done.out and "resume" not in done.err and "relevo run --session" in done.err
 

@@ -10,7 +10,8 @@ from relevo.domain.lifecycle import RUN_ACTIVE, RUN_ENDED
 from relevo.domain.options import DEFAULT_TOKENS
 from relevo.domain.reasons import OWN_LIMITS
 from relevo.domain.results import Result
-from relevo.ledger import changes
+from relevo.engine.steering import site_from_afar
+from relevo.ledger import changes, views
 
 LEAST_COST, LEAST_TOKENS, LEAST_TURNS, LEAST_SECONDS = 0.5, 50_000, 20, 60
 
@@ -75,6 +76,9 @@ async def _about_changes(relevo: Relevo, run: Run, result: Result) -> list[Step]
 async def _higher_limits(relevo: Relevo, result: Result) -> tuple[Raise, ...]:
     """Twice each limit that stopped an agent, or a useful size for a tiny one."""
     reached, given, found = {gap.limit for gap in result.gaps}, result.limits, []
+    with suppress(RelevoError):  # such as a role's file that cannot be read
+        if await _has_roots_cap(relevo, result):
+            reached.add("share")
     if given.max_cost is not None and reached & {"cost", "share"}:
         found.append(("max_cost", given.max_cost, LEAST_COST))
     if reached & {"tokens", "unpriced-tokens"} or ("share" in reached and given.max_tokens is not None):
@@ -90,3 +94,16 @@ async def _higher_limits(relevo: Relevo, result: Result) -> tuple[Raise, ...]:
         if session.max_tokens is not None:
             found.append(("session_max_tokens", max(session.max_tokens, session.usage.total_tokens), LEAST_TOKENS))
     return tuple(Raise(option, value, max(2 * value, least)) for option, value, least in found)
+
+
+async def _has_roots_cap(relevo: Relevo, result: Result) -> bool:
+    """Whether a task stopped at a `max_tokens` that the root gave, which a higher limit lifts."""
+    if not (capped := [gap.task for gap in result.gaps if gap.limit == "own-tokens"]):
+        return False
+    store = relevo.runtime.store
+    roles = site_from_afar(relevo.runtime, await store.read(views.request, result.run_id)).roles
+    for part in await store.read(views.parts, result.run_id, capped):
+        role, limit = roles.get(part.spec.role or ""), part.reason and part.reason.limit
+        if part.batch is not None and limit and limit.value != (role and role.max_tokens):
+            return True
+    return False

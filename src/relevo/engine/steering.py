@@ -1,6 +1,7 @@
 """Changing a run that exists: reopening it with new options, and taking a person's text for it."""
 
 from collections.abc import Mapping
+from dataclasses import replace as with_fields
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -47,8 +48,7 @@ async def _amended(runtime: Runtime, run: str, changes: Mapping[str, object], *,
     """The run's request with the user's changes. `here` means that this process will do the work."""
     request = await runtime.store.read(views.request, run)
     options = amended(request.options, changes, runtime.env)
-    root = Path(request.workspace) if request.workspace else None
-    site = runtime.site_of(run, request) if here else runtime.site(root if root and root.is_dir() else None)
+    site = runtime.site_of(run, request) if here else site_from_afar(runtime, request)
     cost_given = request.cost_given or any(changes.get(name) is not None for name in ("max_cost", "session_max_cost"))
     request = limits.with_budget(runtime, site, request)
     cost_given |= request.budget is not None and request.budget.max_cost is not None
@@ -58,6 +58,13 @@ async def _amended(runtime: Runtime, run: str, changes: Mapping[str, object], *,
     if cost_given or options.max_tokens is None:
         limits.need_prices(request)
     return request, site
+
+
+def site_from_afar(runtime: Runtime, request: Request) -> Site:
+    """What can be known of a run's site by a process that does not work on it."""
+    root = Path(request.workspace) if request.workspace else None
+    site = runtime.site(root if root and root.is_dir() else None)
+    return with_fields(site, roles=request.remote.roles) if request.remote else site
 
 
 async def safe_text(runtime: Runtime, run: str, text: str) -> str:
