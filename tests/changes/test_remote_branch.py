@@ -11,7 +11,7 @@ from support.provider import call
 from support.remotes import PASSWORD, USER, GitServer, Origin, machine
 from support.repos import LINES, edit, files, git, later, meanwhile, shell, writer
 from support.server import served
-from support.site import PROGRAM, delegate, named, wait_until
+from support.site import PROGRAM, delegate, named, task, wait_until
 
 from relevo.domain.errors import UsageError
 from relevo.models.providers import PROVIDERS
@@ -240,6 +240,26 @@ async def test_a_server_takes_only_the_repositories_that_its_settings_name(site,
         assert PASSWORD not in str(refused)
         await client.until(await client.start(**body), "complete")
     assert "b.txt" in origin.files("relevo/night")
+
+
+async def test_a_server_neither_fetches_from_nor_pushes_to_another_repository(site, provider, origin):
+    provider.on("[fix]", write("b.txt"), "Done.")
+    run = (await site.run("", plan=[writer("fix", check="false", max_attempts=1)], **on(origin))).run_id
+    async with served(site) as client:
+        assert "does not take the repository" in str(await client.do(f"/runs/{run}/apply", 403, task="fix"))
+        assert (await client.get(f"/runs/{run}/diff?task=fix")).status_code == 403
+    assert not origin.git("branch", "--list", "night")
+
+
+async def test_a_top_up_from_afar_leaves_the_cap_of_a_role_that_was_stored(site, provider, origin):
+    (site.home / "roles").mkdir()
+    (role := site.home / "roles/brief.md").write_text("---\ndescription: Looks.\nmax_tokens: 10\n---\nLook.")
+    provider.on("[root]", delegate(task("deps", "brief")), "Half.")
+    await site.run(max_tokens=100_000, **on(origin))
+    role.unlink()
+    async with site.relevo() as relevo:
+        run = await (await relevo.get("last")).resume(detach=True, max_tokens=200_000)
+        assert (await run.show()).status == "partial"
 
 
 async def test_an_idle_mirror_is_removed_and_made_again_when_needed(site, provider, origin):

@@ -128,10 +128,17 @@ class Scope:
                 found[name] = min(value, most)
         return found
 
+    async def diff(self, run: Run, task: str | None) -> bytes:
+        """That of a run on `--repo` is fetched with the server's own git credentials."""
+        request = await run.request()
+        self._check_repo(request.options.repo, self.own(str(request.workspace)))
+        return await run.diff(task or None)
+
     async def to_write(self, run: Run, *, unchecked: bool = False) -> None:
         """Applying and undoing write files, which the server's own restrictions may rule out."""
         request = await run.request()
         own = self.own(str(request.workspace))
+        self._check_repo(request.options.repo, own)
         if own.read_only or (own.branch and not request.options.branch):
             held_by = "--read-only" if own.read_only else "--branch"
             raise ForbiddenError(f"This server has {held_by}, so it leaves your files alone. Do this in a terminal.")

@@ -92,7 +92,7 @@ class _Tools:
     async def diff(self, run: RunId = "last", task: str | None = None, offset: Offset = 0) -> str:
         """What a run, or one of its tasks, has changed, as a patch."""
         with _told():
-            patch = await (await self._scope.run(run)).diff(task or None)
+            patch = await self._scope.diff(await self._scope.run(run), task)
         return _page(patch.decode(errors="backslashreplace"), offset) or "No file has been changed."
 
     async def tell(self, run: RunId, text: str, task: str = ROOT) -> str:

@@ -107,8 +107,8 @@ async def transcript(run: TheRun, task: str = ROOT) -> Response:
 
 
 @router.get("/runs/{run_id}/diff", **route(Diff))
-async def diff(run: TheRun, task: str | None = None) -> Response:
-    return reply(Diff((await run.diff(task or None)).decode(errors="backslashreplace")))
+async def diff(scope: Within, run: TheRun, task: str | None = None) -> Response:
+    return reply(Diff((await scope.diff(run, task)).decode(errors="backslashreplace")))
 
 
 @router.post("/runs/{run_id}/resume", **route(Result, Budget))
