@@ -21,7 +21,8 @@ def test_a_refund_waits_for_staff_and_covers_only_the_customers_own_orders(tmp_p
         (approval,) = client.post("/customers/c1/messages", json={"text": "Refund me."}).json()["approvals"]
         assert (approval["tool"], approval["arguments"]) == ("refund", {"order": 7})
         assert client.post(f"/approvals/{approval['id']}").json()["reply"] == SOLVED
-    assert [message.text for message in model.requests[-1].messages[2::2]] == ['{"7":"delivered"}', "Refunded."]
+    results = [message.text.splitlines()[-1] for message in model.requests[-1].messages[2::2]]  # after any remark
+    assert results == ['{"7":"delivered"}', "Refunded."]
 
 
 def test_one_customers_spent_budget_stops_nobody_else(tmp_path):
