@@ -75,6 +75,7 @@ async def test_a_follow_up_keeps_the_restrictions_until_it_lifts_them(site, prov
             "max_turns": 7,
         }
         assert "write_file" in str(provider.requests[-1].tools)
+        assert (await detail(client, run))["follow_up"] == await follow_up() != tight
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A run or a session as a remote reviewer sees it, with the steps that this server would take."""
 
 from collections.abc import Awaitable
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -8,6 +9,7 @@ from relevo.api.advice import next_steps
 from relevo.api.run import Run
 from relevo.api.scope import ForbiddenError, Scope, ceiling
 from relevo.domain.advice import SPENDING, Raise, Step
+from relevo.domain.errors import NotFoundError
 from relevo.domain.options import Options
 from relevo.domain.overview import Detail, SessionDetail
 from relevo.domain.spending import spend_of
@@ -26,7 +28,8 @@ async def of_run(scope: Scope, run: Run) -> Detail:
         steps = [step for step in steps if step.kind not in ("undo", "redo")]
     may_apply = not await _refusal(scope.to_write(run, unchecked=True))
     steps = [_within(step, own, request.options) for step in steps]
-    return replace(found, steps=tuple(steps), locked=locked, may_apply=may_apply, follow_up=scope.kept(request, own))
+    follow_up = await _follow_up(scope, found.session_id)
+    return replace(found, steps=tuple(steps), locked=locked, may_apply=may_apply, follow_up=follow_up)
 
 
 async def of_session(scope: Scope, given: str) -> SessionDetail:
@@ -45,6 +48,16 @@ async def _read(tx: Tx, run: str) -> Detail:
         task_details=await details.tasks(tx, run),
         patches=tuple(await details.patches(tx, run)),
     )
+
+
+async def _follow_up(scope: Scope, session: str) -> dict[str, Any]:
+    """A follow-up keeps the options of the session's last run, whichever run is being looked at."""
+    try:
+        last = await scope.run((await scope.session(session)).last_run)
+    except NotFoundError:  # part of the session is in another workspace, so it cannot be followed up here
+        return {}
+    request = await last.request()
+    return scope.kept(request, scope.own(str(request.workspace)))
 
 
 async def _refusal(asking: Awaitable[object]) -> str | None:
