@@ -1,13 +1,17 @@
 """No click or key does what the person did not mean."""
 
+import asyncio
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 from support.browser import PRICES, Dashboard, follow, held, lane, press, region, status
 from support.provider import Answer, call
 from support.redis import redis_server
 from support.site import delegate, task, wait_until
+
+from relevo import tool
 
 
 def needing_approval(provider, *names):
@@ -71,6 +75,49 @@ def test_an_approval_that_arrives_takes_no_click_that_was_meant_for_something_el
     assert dashboard.api(f"/runs/{run}")["status"] == "waiting"
     page.mouse.click(*spot)
     expect(region(page, "Approval for a")).to_contain_text("Approved")
+
+
+def test_always_allow_covers_the_same_command_and_no_other(dashboard, provider, site):
+    commands = "touch a", "touch a b", "mkdir c"
+    provider.on("[root]", *(call("shell", command=command, network=True) for command in commands), "Done.")
+    page = dashboard.open(f"#/runs/{dashboard.start()}")
+    press(page, "Always allow shell touch a in this run")
+    expect(region(page, "Approval for root")).to_contain_text(["Approved", "mkdir c"])
+    assert sorted(path.name for path in site.workspace.glob("[abc]")) == ["a", "b"]
+
+
+def test_an_approval_shows_a_long_number_exactly(dashboard, provider, site):
+    @tool(needs_approval=True)
+    def ban(users: list[int]) -> str:
+        """Ban users."""
+        return "Banned."
+
+    provider.on("[root]", call("ban", users=[1234567890123456789]))
+    with ThreadPoolExecutor() as thread:  # the browser's event loop has this one
+        thread.submit(asyncio.run, site.run(tools=[ban])).result()
+    expect(region(dashboard.open("#/inbox"), "Approval for root")).to_contain_text("1234567890123456789")
+
+
+def test_a_message_whose_answer_was_lost_does_not_become_a_follow_up(dashboard, provider):
+    gate = threading.Event()
+    provider.on("[root]", held(gate, "Done."))
+    run = dashboard.start()
+    page = dashboard.open(f"#/sessions/{run}")
+    box = page.locator("textarea")
+    page.route("**/tell", lambda route: route.fetch() and route.abort(), times=1)
+    dashboard.provoked = ("net::ERR_FAILED",)
+    box.fill("Be brief.")
+    box.press("Control+Enter")
+    expect(page.get_by_role("alert").filter(has_text="not answering")).to_be_visible()
+    gate.set()
+    expect(page.get_by_role("button", name="Follow up")).to_be_visible()
+    box.press("Control+Enter")
+    expect(page.get_by_role("alert").filter(has_text="moved on while you wrote")).to_be_visible()
+    assert len(dashboard.api("/runs")) == 1
+
+    dashboard.api(f"/sessions/{run}/runs", {"task": "From elsewhere."})
+    expect(page.get_by_role("link", name="From elsewhere.")).to_be_visible()
+    expect(box).to_have_value("Be brief.")
 
 
 def test_a_follow_up_keeps_the_restrictions_and_mistakes_are_named_by_their_field(dashboard, provider):

@@ -94,15 +94,16 @@ export function Reply({ run, task }) {
 
   async function send(values) {
     const meant = writtenFor.current ?? label;
-    writtenFor.current = null;
+    writtenFor.current = label; // the text stays if its answer is lost, and the work may move on before the next try
     if (meant !== label && !values.pressed)
       throw new Error(`The work moved on while you wrote. Send it again to: ${label.toLowerCase()}.`);
     if (ended) await start(`/sessions/${run.session_id}/runs`, values);
     else await postOnce(`/runs/${run.run_id}/tell`, { text: written(values), task });
+    writtenFor.current = null;
   }
   const noteReader = ({ target }) => (writtenFor.current = target.value ? (writtenFor.current ?? label) : null);
   return html`
-    <${Form} class="card composer" draft=${run.run_id} send=${send}>
+    <${Form} class="card composer" draft=${run.session_id} send=${send}>
       <textarea name="text" rows="2" aria-label=${label} placeholder=${label} onInput=${noteReader} />
       <${Deliberate} key=${label} class="primary" name="pressed" value="yes">${ended ? "Follow up" : `Tell ${middle(task ?? ROOT, 24)}`}<//>
       ${ended && html`<${Options} key=${run.run_id} server=${server} kept=${run.follow_up} />`}

@@ -48,8 +48,12 @@ function inWords({ answer, approved }) {
   return approved ? "Approved, so the call has run or is about to." : "Refused, so the call was not made.";
 }
 
+/** A browser rounds a whole number of more than 15 digits, such as an id. The question's text has it exactly. */
+const isRounded = (value) =>
+  typeof value === "object" ? Object.values(value ?? {}).some(isRounded) : Number.isInteger(value) && !Number.isSafeInteger(value);
+
 function Call({ text, tool, arguments: values, why }) {
-  if (!Object.keys(values ?? {}).length) return html`<pre>${revealed(text)}</pre>`;
+  if (!Object.keys(values ?? {}).length || isRounded(values)) return html`<pre>${revealed(text)}</pre>`;
   return html`<p><code><strong>${revealed(tool)}</strong></code>: ${revealed(why)}.</p><${Arguments} values=${values} />`;
 }
 
