@@ -1,6 +1,7 @@
 """Reviewing what runs changed and spent."""
 
 import re
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -87,3 +88,21 @@ def test_spend_is_the_same_on_every_screen_and_its_rows_add_up(dashboard, provid
     expect(region(page, "By day").locator("rect")).to_have_accessible_name(re.compile(re.escape(shown)))
     models = region(page, "By model").locator("tbody tr")
     expect(models).to_contain_text(["openai/scripted", "openai/unpriced", "Total"])
+
+
+def test_undo_spares_what_may_be_yours_until_you_undo_all(dashboard, provider, site):
+    commit(site, {".gitignore": "out/\n", "slow": "Old.\n"})
+    site.write("out/data", "Precious.\n")
+    long_command = shell("rm out/data; echo New. > slow; sleep 1.1")
+    provider.on("[root]", call("write_file", path="sure", content="New.\n"), long_command, "Done.")
+    page = dashboard.open(f"#/runs/{dashboard.start(until='complete')}?tab=changes")
+    page.on("dialog", lambda dialog: dialog.accept())
+    patches = region(page, "Patches")
+    expect(patches).to_contain_text("It deleted 1 ignored or large file")
+    press(page, "Undo")
+    expect(patches).to_contain_text(re.compile("during a long command: .*slow"))
+    assert site.read("slow") == "New.\n" and not (site.workspace / "sure").exists()
+    press(page, "Undo all")
+    expect(page.get_by_role("button", name="Undo")).to_have_count(0)
+    assert (site.read("slow"), site.read("out/data")) == ("Old.\n", "Precious.\n")
+    assert (Path(patches.locator("p > code").inner_text()) / "slow").read_text() == "New.\n"

@@ -16,18 +16,18 @@ const STATES = {
   unmerged: ["busy", "Not merged yet"],
   held: ["warn", "Held back"],
 };
+const UNDO = "Take this run's changes out of your files?";
+const UNDO_ALL = "Undo all of it? That includes what changed during its long commands, which may be your own work.";
 const names = (files) => revealed(files.join(", "));
 
 export function Changes({ run, tasks }) {
   const [undone, setUndone] = useState();
   const path = `/runs/${run.run_id}`;
   const [undo, redo, lost] = ["undo", "redo", "see-lost"].map((kind) => stepOf(run, kind));
-  const all = Boolean(undone?.unsure.length || undo?.deleted);
-  const warning = all
-    ? "Undo all of it? That includes what changed during its long commands, which may be your own work."
-    : "Take this run's changes out of your files?";
+  const hasUnsure = undone?.unsure.length > 0 || undo?.deleted > 0;
   const actions = html`<div class="row">
-    ${undo && html`<${Action} key="undo ${all}" path="${path}/undo" body=${{ all }} warning=${warning} then=${setUndone}>${all ? "Undo all" : "Undo"}<//>`}
+    ${undo && html`<${Action} key="undo" path="${path}/undo" warning=${UNDO} then=${setUndone}>Undo<//>`}
+    ${hasUnsure && html`<${Action} key="undo all" path="${path}/undo" body=${{ all: true }} warning=${UNDO_ALL} then=${setUndone}>Undo all<//>`}
     ${redo && html`<${Action} key="redo" path="${path}/apply" then=${() => setUndone()}>Redo<//>`}
   </div>`;
   const ended = new Set(tasks.filter((task) => hasEnded(task.status)).map((task) => task.name));
@@ -37,7 +37,7 @@ export function Changes({ run, tasks }) {
   <//>`;
   return html`
     ${
-      (patches.length > 0 || undo || redo || run.branch) &&
+      (patches.length > 0 || undo || undone || redo || run.branch) &&
       html`<${Card} key="patches" title="Patches" aside=${actions}>
         ${run.branch && html`<p class="muted">On the branch <code>${run.branch}</code>${run.commit && `, at ${run.commit.slice(0, 10)}`}. Your files are untouched.</p>`}
         ${redo && html`<p class="note idle">${undo ? "Some of these changes were" : "These changes were"} undone. The diff shows what the run had made.</p>`}
@@ -45,6 +45,8 @@ export function Changes({ run, tasks }) {
         ${lost && html`<p class="note bad">Changed while a command ran, with no copy: ${names(lost.files)}</p>`}
         ${undone?.clashes.length > 0 && html`<p class="note warn">Left alone, since you changed the same lines: ${names(undone.clashes)}</p>`}
         ${undone?.unsure.length > 0 && html`<p class="note warn">Left alone, since you may have changed them during a long command: ${names(undone.unsure)}</p>`}
+        ${undone?.restored.length === 0 && html`<p class="note idle">Nothing was undone.</p>`}
+        ${undone?.saved && html`<p class="muted">Copies of what this overwrote are in <code>${undone.saved}</code></p>`}
         <${Some} items=${patches} step=${20}>${(some) => html`<ul class="rows">${some.map(row)}</ul>`}<//>
       <//>`
     }
