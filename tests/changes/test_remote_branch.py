@@ -262,6 +262,19 @@ async def test_a_top_up_from_afar_leaves_the_cap_of_a_role_that_was_stored(site,
         assert (await run.show()).status == "partial"
 
 
+async def test_a_server_pushes_a_held_back_patch_only_to_a_repository_that_it_takes(site, provider, origin):
+    provider.on("[fix]", write("b.txt"), "Done.")
+    result = await site.run("", plan=[writer("fix", check="false", max_attempts=1)], **on(origin))
+    run = f"/runs/{result.run_id}"
+    async with served(site, worker=False) as client:
+        assert "does not take the repository" in str(await client.do(f"{run}/apply", 403, task="fix"))
+        assert not (await client.json(run, detail=True))["may_apply"]
+    site.configure(f'repos = ["file://{site.folder}/"]')
+    async with served(site, worker=False) as client:
+        await client.do(f"{run}/apply", task="fix")
+    assert "b.txt" in origin.files("night")
+
+
 async def test_an_idle_mirror_is_removed_and_made_again_when_needed(site, provider, origin):
     provider.on("[root]", write("b.txt"), "Done.")
     await site.run(**on(origin))

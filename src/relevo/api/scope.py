@@ -142,6 +142,7 @@ class Scope:
         if own.read_only or (own.branch and not request.options.branch):
             held_by = "--read-only" if own.read_only else "--branch"
             raise ForbiddenError(f"This server has {held_by}, so it leaves your files alone. Do this in a terminal.")
+        self._check_repo(request.options.repo, own)  # applying pushes to it
         if unchecked and own.flow:
             raise ForbiddenError(f"This server is held to the flow {own.flow!r}. Apply the patch in a terminal.")
 
