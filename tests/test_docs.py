@@ -24,7 +24,7 @@ def blocks(*languages):
         pytest.param(code, id=f"{page.stem}-{number}")
         for page in PAGES
         for number, (language, code) in enumerate(re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.S | re.M))
-        if language in languages
+        if language in languages and not code.startswith("on:")  # a GitHub workflow: see test_remote_branch.py
     ]
 
 
