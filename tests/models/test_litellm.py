@@ -22,7 +22,8 @@ async def test_a_tool_round_trip_through_the_library(provider, models, model, ca
     assert reply.tokens.input + reply.tokens.output == provider.billed
     last = await begin(models, model, reply, ToolResult(reply.calls[0].id, "alpha")).send(100, use_tools=False)
     assert (last.text, provider.requests[1].results, provider.requests[1].max_output) == (NO_TOOLS_TEXT, ["alpha"], 100)
-    assert ("cache_control" in str(provider.requests[1].body["messages"][-1])) == ("claude" in model)
+    marked = ["cache_control" in str(request.body["messages"][-1]) for request in provider.requests]
+    assert marked == ["claude" in model, False]  # nothing would read what the last call wrote to the cache
     assert capfd.readouterr().out == ""
 
 
