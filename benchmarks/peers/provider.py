@@ -76,8 +76,9 @@ class Provider:
         await self._all_finishing.wait()
 
     def _whole_results(self, body):
-        """A contestant that dropped or shortened its history gets the wrong answer."""
-        return sum(m["role"] == "tool" and m["content"] in self._pages for m in json.loads(body)["messages"])
+        """A contestant that dropped or shortened its history gets the wrong answer. It may say more before a page."""
+        pages = tuple(self._pages)
+        return sum(m["role"] == "tool" and m["content"].endswith(pages) for m in json.loads(body)["messages"])
 
 
 def _call(turn, tool, number):

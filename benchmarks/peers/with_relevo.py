@@ -1,6 +1,7 @@
 """Relevo through its public interface, with its default durability. It always streams."""
 
 import asyncio
+import os
 from contextlib import asynccontextmanager
 
 import relevo
@@ -10,7 +11,9 @@ from benchmarks.peers import work
 @asynccontextmanager
 async def opened(tool):
     tools = [relevo.tool(work.awaitable(tool), read_only=tool is work.read_page)]
-    async with relevo.Relevo(model=f"openai/{work.MODEL}", tools=tools, max_turns=work.MOST_TURNS, max_cost=100) as api:
+    env = {**os.environ, "RELEVO_HIDE_OUTPUT_ABOVE": "1000000000"}  # it sends the whole history, as the peers do
+    limits = {"max_turns": work.MOST_TURNS, "max_cost": 100}
+    async with relevo.Relevo(model=f"openai/{work.MODEL}", tools=tools, env=env, **limits) as api:
         yield Contestant(api)
 
 
