@@ -57,9 +57,17 @@ def test_the_demo_ends_where_no_sandbox_works(site):
     assert site.json("demo")["status"] == "complete"
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_demo_that_is_stopped_leaves_no_worker_folder_or_open_run(site, temp, stop):
-    process, told = site.spawn("demo"), ""
+@pytest.mark.parametrize(
+    ("stop", "on_interrupt"),
+    [(signal.SIGINT, signal.SIG_DFL), (signal.SIGTERM, signal.SIG_DFL), (signal.SIGTERM, signal.SIG_IGN)],
+    ids=["interrupted", "terminated", "terminated-in-the-background"],
+)
+def test_a_demo_that_is_stopped_leaves_no_worker_folder_or_open_run(site, temp, stop, on_interrupt):
+    ours = signal.signal(signal.SIGINT, on_interrupt)  # a script's background job inherits SIG_IGN
+    try:
+        process, told = site.spawn("demo"), ""
+    finally:
+        signal.signal(signal.SIGINT, ours)
     while "another worker" not in told:
         told += process.stderr.readline() or pytest.fail(told)
     process.send_signal(stop)

@@ -42,9 +42,17 @@ _SHOWN = ("claimed", "lease-expired", "retry", "succeeded", *_UNWELL)
 
 
 async def demo(arguments: Namespace) -> int:
-    users, provider = Relevo(workspace=arguments.folder), Provider()
+    playing = asyncio.create_task(_play(arguments))
     for stopping in signal.SIGTERM, signal.SIGHUP:  # these clean up as Ctrl-C does
-        asyncio.get_running_loop().add_signal_handler(stopping, signal.raise_signal, signal.SIGINT)
+        asyncio.get_running_loop().add_signal_handler(stopping, playing.cancel)
+    try:
+        return await playing
+    except asyncio.CancelledError:
+        return 130
+
+
+async def _play(arguments: Namespace) -> int:
+    users, provider = Relevo(workspace=arguments.folder), Provider()
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(users)  # makes the ledger, if this is the user's first command
         warn(INTRODUCTION)
