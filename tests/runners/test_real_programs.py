@@ -273,6 +273,26 @@ async def test_a_secret_is_masked_on_the_way_out_and_no_mask_is_written(site, pr
     assert (site.read("copy.py"), site.read("echo.txt")) == (None, None)
 
 
+@pytest.mark.parametrize(("agent", "in_place"), [("codex", True), ("claude-code", False)])
+async def test_a_mask_that_the_gateway_cannot_see_is_not_left_in_a_file(site, provider, agent, in_place):
+    site.env["STRIPE_KEY"] = "sk_live_dummy91c2d7aa31"
+    site.write("settings.py", "KEY = 'sk_live_dummy91c2d7aa31'\n")
+    commit_all(site)
+    if agent == "codex":  # its script puts the mask together
+        line = '"S = \'[secret" + ":STRIPE_KEY]\'"'
+        calls = [programs.script(f'await tools.exec_command({{cmd: `echo "${{{line}}}" | tee settings.py copy.py`}})')]
+    else:
+        site.configure("unmetered = true")
+        site.env |= {"CLAUDE_CODE_USE_FOUNDRY": "1", "ANTHROPIC_FOUNDRY_BASE_URL": provider.url}
+        site.env["ANTHROPIC_FOUNDRY_API_KEY"] = "dummy"
+        written = (writes(agent, name, "S = '[secret:STRIPE_KEY]'") for name in ("settings.py", "copy.py"))
+        calls = [call("Read", file_path="settings.py"), *written]
+    provider.on("[job]", *calls, "Done.", "I left it out.")
+    result = await site.run("[job]", agent=agent, no_worktrees=in_place)
+    assert (site.read("settings.py"), site.read("copy.py")) == ("S = 'sk_live_dummy91c2d7aa31'\n", None)
+    assert result.answer == "I left it out." and "copy.py was undone" in provider.requests[-1].text
+
+
 @pytest.mark.parametrize(
     ("agent", "model", "field"),
     [("claude-code", "anthropic/claude-sonnet-5-6", "output_config"), ("codex", "openai/gpt-6.2-sol", "reasoning")],

@@ -112,7 +112,10 @@ class ToolCalls:
             await journal.flush()
             return await run_tool(job, call, tool, arguments, context)
         async with job.writing(None if tool.read_only else tool.lock(arguments, context), call.id):
-            return await run_tool(job, call, tool, arguments, context)
+            text = await run_tool(job, call, tool, arguments, context)
+        if undone := job.take_undone():
+            raise ToolError(f"{undone}\n\n{text}")
+        return text
 
     def _parse(self, call: ToolCall) -> tuple[Tool, Arguments]:
         reply = next(each for each in transcript.newest_first(self._history.entries) if isinstance(each, Reply))

@@ -1,17 +1,20 @@
 """What a command changed in place, told from the files before it and after it."""
 
+import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from relevo.changes import deleted_refs, modes
+from relevo.changes.masks import MaskCheck
 from relevo.changes.spares import Before, Spares
 from relevo.domain.changes import Change, Edit, Swap
 from relevo.workspace import Workspace
 from relevo.workspace.git.repository import Repository
 from relevo.workspace.git.snapshots import MOST_FILE_BYTES
 from relevo.workspace.git.survey import Survey, survey
+from relevo.workspace.ignored import is_rebuilt
 from relevo.workspace.inventory import Files, Inventory, is_same
 from relevo.workspace.paths import real
 
@@ -28,14 +31,29 @@ def before(repo: Repository, workspace: Workspace, change: Change, in_use: Colle
         _inventories[key] = _new_inventory(repo, workspace.private_paths)
     own = frozenset(map(repo.path, workspace.protected_paths))
     held = Before(_files(repo, change.run, found), found.large, own, found.modes, deleted_refs.listed(repo))
-    return replace(change, tree=found.tree, unseen=found.ignored, inventory=Spares(repo, change.run).hold(held, in_use))
+    inventory = (spares := Spares(repo, change.run)).hold(held, in_use)
+    if workspace.secrets:
+        ignored = (path.rstrip(b"/") for path in found.ignored)
+        spares.keep_readable(held, {path for path in ignored if not is_rebuilt(repo.top, Path(os.fsdecode(path)))})
+    return replace(change, tree=found.tree, unseen=found.ignored, inventory=inventory)
 
 
-def after(repo: Repository, change: Change, meanwhile: Collection[Change]) -> Change:
+def after(repo: Repository, change: Change, meanwhile: Collection[Change], masks: MaskCheck | None = None) -> Change:
     """The change with what differs since it began, less what overlapping calls have recorded as theirs."""
     spares, found = Spares(repo, change.run), survey(repo)
     held, files = spares.before(change.inventory), _files(repo, change.run, found)
     edits = tuple(_edits(repo, change, held, found, meanwhile))
+    if masks and spares.has(change.inventory):
+        earliest = {edit.path: edit.before for edit in edits}
+        ignored = (path for path, new in files.items() if held.files.get(path) != new)
+
+        def held_before(path: bytes) -> bytes | None:
+            if path in earliest:
+                return repo.contents([version])[version] if (version := earliest[path]) else None
+            return spares.read(path, held.files[path]) if path in held.files else masks.in_tree(path)
+
+        if masks.mend(earliest, ignored, held_before):
+            return after(repo, change, meanwhile)
 
     swaps = list(spares.swaps(held, files))
     if change.inventory:

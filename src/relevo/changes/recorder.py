@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from relevo.changes import around_commands
+from relevo.changes.masks import MaskCheck
 from relevo.changes.opening import open_target
 from relevo.changes.spares import Spares, spares_in
 from relevo.changes.target import Host, Target, in_thread
@@ -52,7 +53,7 @@ class Recorder:
             return
         unfinished = await store.read(changes.unfinished, self._job.request.workspace or "")
         if any(change.run == claim.run for change in unfinished):
-            await recover(await self.target(), lambda task: task == claim.task)
+            await recover(await self.target(), lambda task: task == claim.task, self._job)
 
     async def prepare(self, path: Path) -> None:
         """Ask before a command that could not be recorded. Once a call has begun, it is too late to wait."""
@@ -110,7 +111,7 @@ class Recorder:
             with suppress(GitError):  # without git there is no `git gc` to keep them from
                 await to_the_end(_keep_files(self._target, self._job.claim.task))
                 if self._left_open:
-                    await to_the_end(recover(self._target, lambda task: task == self._job.claim.task))
+                    await to_the_end(recover(self._target, lambda task: task == self._job.claim.task, self._job))
 
     async def _end_call(self, change: Change | None, *, sure: bool, goes_on: bool) -> None:
         if goes_on:
@@ -128,7 +129,7 @@ class Recorder:
     async def _finish(self, change: Change | None, *, sure: bool) -> None:
         try:
             if change:
-                await _end(await self.target(), change, sure=sure)
+                await _end(await self.target(), change, self._job, sure=sure)
         except GitError:  # the call has run, so its result stands, and its record is ended later
             self._left_open = True
 
@@ -172,13 +173,13 @@ class Recorder:
         return ()
 
 
-async def recover(target: Target, is_over: Callable[[str], bool]) -> None:
+async def recover(target: Target, is_over: Callable[[str], bool], job: Job | None = None) -> None:
     """Finish the merges that a kill cut short, and end the open records of the tasks that `is_over` picks."""
     async with file_lock(target.repo.root):
         await target.finish_merges()
     for change in await target.store.read(changes.unfinished, str(target.repo.root)):
         if change.run == target.run and change.kind != "merge" and is_over(change.task):
-            await _end(target, change, sure=False)
+            await _end(target, change, job, sure=False)
             await _keep_files(target, change.task)
 
 
@@ -218,14 +219,16 @@ async def edits_so_far(target: Target, change: Change) -> tuple[tuple[Edit, ...]
     return ended.edits, ended.tree
 
 
-async def _end(target: Target, change: Change, *, sure: bool) -> None:
+async def _end(target: Target, change: Change, job: Job | None, *, sure: bool) -> None:
     if change.kind == "file":
         edits = tuple(replace(edit, sure=sure) for edit in (await edits_so_far(target, change))[0])
         await target.store.write(changes.end, replace(change, edits=edits))
         return
     async with file_lock(target.repo.root):
         meanwhile = await target.store.read(changes.made, target.run, None, change.follows)
-        ended = await in_thread(around_commands.after, target.repo, change, meanwhile)
+        masks = MaskCheck(target, job, target.repo.top, change.tree)
+        ended = await in_thread(around_commands.after, target.repo, change, meanwhile, masks)
+        masks.tell()
         if ended.edits:
             await target.keep(change.tree, ended.tree)
         await in_thread(Spares(target.repo, target.run).keep, ended.swaps)

@@ -10,6 +10,7 @@ import shutil
 import stat
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,7 @@ from relevo.workspace.inventory import Files, is_installed, is_same, stamp_of
 from relevo.workspace.paths import real
 
 MOST_COPIED_BYTES = 200_000_000  # before one command
+MOST_READABLE, READABLE_BYTES = 1000, 100_000  # ignored files that are copied as well, and the size of each
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -61,6 +63,24 @@ class Spares:
             (draft := self._lists / "draft").write_bytes(data)
             draft.replace(self._lists / name)
         return name
+
+    def keep_readable(self, before: Before, outermost: Collection[bytes]) -> None:
+        """Copy the small files at and below these paths, so that `read` has them once they are written over."""
+        (folder := self._lists / "readable").mkdir(exist_ok=True)
+        files = (each for each in before.files.items() if stat.S_ISREG(each[1].mode) and each[1].size <= READABLE_BYTES)
+        own = ((path, stamp) for path, stamp in files if not is_installed(path) and _is_below(path, outermost))
+        held = _names_in(folder)
+        for path, stamp in islice(own, MOST_READABLE):
+            if (name := _name(path, stamp)) not in held:
+                with suppress(OSError):
+                    _copy(self._top + path, folder / name)
+
+    def read(self, path: bytes, stamp: Stamp) -> bytes:
+        """What the file held. Raises OSError if that is lost."""
+        spare = self._find(path, stamp, kept=False)
+        if not (spare and stat.S_ISREG(stamp.mode) and is_same(stamp_of(bytes(spare)), stamp)):
+            spare = self._lists / "readable" / _name(path, stamp)
+        return spare.read_bytes()
 
     def before(self, name: str) -> Before:
         return msgspec.msgpack.decode((self._lists / name).read_bytes(), type=Before) if self.has(name) else Before()

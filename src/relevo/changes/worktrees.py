@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from relevo.changes import modes
 from relevo.changes.extensions import not_rebuilt
 from relevo.changes.installs import Installs
+from relevo.changes.masks import MaskCheck
 from relevo.changes.target import Target, in_thread
 from relevo.changes.worktree_setup import as_workspace
 from relevo.domain.changes import Work
@@ -29,7 +30,7 @@ from relevo.workspace import Finished, Workspace
 from relevo.workspace.filelock import file_lock
 from relevo.workspace.git.merging import has_markers, merge
 from relevo.workspace.git.repository import Repository
-from relevo.workspace.git.snapshots import folders_of
+from relevo.workspace.git.snapshots import folders_of, left_out
 from relevo.workspace.git.worktree import Worktree
 from relevo.workspace.mirror import Written, remove
 from relevo.workspace.overlay import Overlay
@@ -92,13 +93,13 @@ async def claimed(job: Job, target: Target) -> AsyncIterator[Job]:
         if job.settings.database_url:  # the next claim may be on a machine that cannot see this worktree
             async with _guarding(target, worktree):
                 if worktree.is_ours:
-                    await _save(target, worktree)
+                    await _save(target, worktree, job)
 
     try:
         async with _guarding(target, worktree):
             if claim.number < (await _last_work(job, target) or _NO_WORK).claim:
                 raise LeaseLost
-            await _clear(target, worktree)
+            await _clear(target, worktree, job)
             work = await _starting_work(job, target)
             await in_thread(worktree.create, work.tree, work.base, _most_bytes(job), target.opened)
         # Codex has a sandbox of its own, which mounts nothing.
@@ -114,7 +115,7 @@ async def claimed(job: Job, target: Target) -> AsyncIterator[Job]:
         await in_thread(_begin, worktree, claim.task, work, Overlay(ignored_of(target, claim.task)), ran_commands)
         yield with_fields(job, workspace=workspace, around_write=around_write)
     finally:
-        await to_the_end(_leave(target, worktree))
+        await to_the_end(_leave(target, worktree, job))
 
 
 @asynccontextmanager
@@ -242,36 +243,53 @@ def _work_in(worktree: Worktree, start: _Start, written: Written | None = None) 
     return replace(work, private=modes.private_in(worktree.top, work.patch, start.work.private))
 
 
-async def _save(target: Target, worktree: Worktree, written: Written | None = None) -> _Start:
+def _without_masks(worktree: Worktree, start: _Start, written: Written | None, masks: MaskCheck) -> Work:
+    repo, work = worktree.repo, _work_in(worktree, start, written)
+    if not masks:
+        return work
+    changed = {edit.path for edit in repo.edits(start.work.tree, work.tree)}
+    ignored = worktree.outside_the_tree(written).made if written else []
+
+    def held_before(path: bytes) -> bytes | None:
+        if (held := masks.in_tree(path)) is None and left_out(repo, [path]):
+            return repo.file(path).read_bytes()
+        return held
+
+    return _work_in(worktree, start) if masks.mend(changed, map(os.fsencode, ignored), held_before) else work
+
+
+async def _save(target: Target, worktree: Worktree, job: Job | None, written: Written | None = None) -> _Start:
     start = _start_of(worktree)
-    work = await target.within_limit(await in_thread(_work_in, worktree, start, written))
+    masks = MaskCheck(target, job, worktree.top, start.work.tree)
+    work = await target.within_limit(await in_thread(_without_masks, worktree, start, written, masks))
+    masks.tell()
     await in_thread(Installs(_installs_of(target), worktree).note, [edit.path for edit in work.patch])
     await target.keep(work.tree)
     await target.store.write(changes.save_work, target.run, start.task, work)
     return start
 
 
-async def _clear(target: Target, worktree: Worktree) -> None:
+async def _clear(target: Target, worktree: Worktree, job: Job | None = None) -> None:
     """Save and remove a worktree that another claim left. Its process may live, so it is not used again."""
-    await _rescue(target, worktree)
+    await _rescue(target, worktree, job)
     await in_thread(worktree.remove)
 
 
-async def _leave(target: Target, worktree: Worktree) -> None:
+async def _leave(target: Target, worktree: Worktree, job: Job | None = None) -> None:
     try:
         async with _guarding(target, worktree):
             if worktree.is_ours:
-                await in_thread(worktree.give_back, await _rescue(target, worktree))
+                await in_thread(worktree.give_back, await _rescue(target, worktree, job))
     finally:
         worktree.let_go()
 
 
-async def _rescue(target: Target, worktree: Worktree) -> Written | None:
+async def _rescue(target: Target, worktree: Worktree, job: Job | None) -> Written | None:
     """Save the work, if a task has had this worktree, and return all that was written in it."""
     if worktree.folder.name.startswith("old-") or not (worktree.folder / "start").exists():
         return None
     written = await in_thread(worktree.written)
-    await in_thread(_set_aside, worktree, await _save(target, worktree, written), target, written)
+    await in_thread(_set_aside, worktree, await _save(target, worktree, job, written), target, written)
     return written
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 
 from relevo.domain.connection_strings import passwords
@@ -88,6 +88,9 @@ class Secrets:
                     if value not in public and (len(value) >= _SHORTEST or _SHORT.fullmatch(value)):
                         self._add(re.sub(r"[^A-Za-z0-9_]", "_", name), value, lead)
 
+    def __bool__(self) -> bool:
+        return bool(self._values)
+
     def _add(self, name: str, value: str, lead: str) -> None:
         if value in self._masks:
             return
@@ -112,14 +115,26 @@ class Secrets:
     def has_mask(self, text: str) -> bool:
         return any(mask in text for mask in self._values)
 
-    def restore(self, text: str, original: str) -> str:
-        """`text` with masks turned back into values, which must already stand in `original`, the file being edited."""
-        for mask, value in self._values.items():
-            if mask in text:
-                if value not in original:
+    def restore(self, text: str, original: str, mentions: Collection[str] = ()) -> str:
+        """`text` with masks turned back into values, which must already stand in `original`, the file being edited.
+
+        A mask that the file itself spells out stays as it is, and so do the lines in `mentions`.
+        """
+        if not self.has_mask(text):
+            return text
+        held = {masked for spelled, masked in self._masks.items() if spelled in original}
+
+        def restored(line: str) -> str:
+            if not self.has_mask(line) or line.strip() in original or line.strip() in mentions:
+                return line
+            for mask, value in self._values.items():
+                if any(mask in masked for masked in held):
+                    line = line.replace(mask, value)
+                elif mask in line and mask not in original:
                     raise ToolError(
                         f"{mask} stands for a secret that this file does not hold, so it cannot be written here. "
                         "Have the code read the environment variable instead."
                     )
-                text = text.replace(mask, value)
-        return text
+            return line
+
+        return "\n".join(map(restored, text.split("\n")))

@@ -1,5 +1,7 @@
 """One claim, from its job to its outcome: choose the placement, run, check and land, report."""
 
+from contextlib import AbstractAsyncContextManager, nullcontext
+
 from msgspec.structs import replace
 
 from relevo.agent import reports
@@ -9,14 +11,14 @@ from relevo.domain.errors import AccountRefused, LedgerError, ProviderDown, Rele
 from relevo.domain.plan import OWN_AGENT, ROOT
 from relevo.domain.remotes import RemoteDown
 from relevo.domain.runs import Outcome
-from relevo.domain.text import ends
+from relevo.domain.text import ends, line
 from relevo.engine.runtime import Runtime
 from relevo.flows.gates import gate
-from relevo.runners import Runner
+from relevo.runners import BUILT_IN, Runner
 from relevo.runners.command import run_command
 from relevo.task import outages, transcript, wrong_check
 from relevo.task.deadline import Deadline
-from relevo.task.job import Job
+from relevo.task.job import UNDONE, Job
 from relevo.task.journal import Journal
 from relevo.task.sandbox import in_one_sandbox
 
@@ -98,10 +100,24 @@ async def _run_and_land(runtime: Runtime, job: Job, placement: Placement, runner
             placement.working() as placed,
             runtime.toolbox_of(job.claim.run).serving(placed) as served,
             in_one_sandbox(served) as ready,
+            _as_one_write(ready, runner),
         ):
             outcome = await runner(wrong_check.offered(ready))
         outcome = wrong_check.reported(job, replace(outcome, evidence=(), runners_evidence=outcome.evidence))
-        return await placement.land(outcome) if outcome.status == "succeeded" else outcome
+        if outcome.status != "succeeded":  # its agent is told if it goes on
+            undone = job.journal.memo(UNDONE)
+            return replace(outcome, evidence=(line(undone, 1000),)) if undone else outcome
+        if undone := job.take_undone():
+            return replace(outcome, status="failed", error=line(undone, 1000), feedback=undone)
+        return await placement.land(outcome)
+
+
+def _as_one_write(job: Job, runner: Runner) -> AbstractAsyncContextManager[None]:
+    """A user's runner makes no calls that we see, so in place all that it does is locked and recorded as one."""
+    workspace = job.workspace
+    if runner in (run_command, *BUILT_IN.values()) or not workspace or workspace.read_only or workspace.checkout:
+        return nullcontext()
+    return job.writing(workspace.root, f"claim-{job.claim.number}")
 
 
 def _failed(error: RelevoError) -> Outcome:

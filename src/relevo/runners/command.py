@@ -16,7 +16,8 @@ async def run_command(job: Job) -> Outcome:
     journal, command, workspace = job.journal, job.spec.command, job.workspace
     assert command is not None and workspace is not None
     if not journal.notes:  # with one, this is a new attempt, and what came before is over
-        if journal.entries and isinstance(journal.entries[-1], Started) and not job.spec.repeatable:
+        last = next((entry for entry in reversed(journal.entries) if not isinstance(entry, Memo)), None)
+        if isinstance(last, Started) and not job.spec.repeatable:
             return Outcome("failed", error=UNKNOWN)
         if kept := journal.memo("outcome"):
             return msgspec.json.decode(kept, type=Outcome)

@@ -1,12 +1,11 @@
 """Writing a runner of your own: an async function from a `RunnerTask` to a report."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from pathlib import Path
 
 from relevo.domain.budget import Amount, Call, Quote
 from relevo.domain.errors import LimitReached
-from relevo.domain.messages import Reply
+from relevo.domain.messages import Entry, Memo, Reply, Started
 from relevo.domain.runs import Outcome
 from relevo.domain.usage import Tokens, Usage
 from relevo.runners import Runner, messages
@@ -53,14 +52,12 @@ def runner(function: Callable[[RunnerTask], Awaitable[str]]) -> Runner:
     """Make `function` a runner, with the budget, the time limit and the checks on a report that ours have."""
 
     async def run(job: Job) -> Outcome:
-        if not await messages.read_news(job) and isinstance(last := job.journal.entries[-1], Reply):
+        if not await messages.read_news(job) and isinstance(last := _last_message(job), Reply):
             return _judged(job, last, ())  # a crash came after the report
         task, who = RunnerTask(job), str(job.spec.agent)
         statement = f"usage is as {who} reported it"
-        in_place = task.may_write and job.workspace and job.workspace.checkout is None
-        writing = job.writing(task.folder, f"claim-{job.claim.number}") if in_place else nullcontext()
         try:
-            async with job.deadline.working(), writing:
+            async with job.deadline.working():
                 await task.proceed()
                 report = await function(task)
                 job.journal.add(reply := Reply(task.model or who, report))
@@ -69,6 +66,10 @@ def runner(function: Callable[[RunnerTask], Awaitable[str]]) -> Runner:
         return _judged(job, reply, (statement,))
 
     return run
+
+
+def _last_message(job: Job) -> Entry:
+    return next(entry for entry in reversed(job.journal.entries) if not isinstance(entry, (Memo, Started)))
 
 
 def _judged(job: Job, reply: Reply, evidence: tuple[str, ...]) -> Outcome:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from relevo.domain.errors import LeaseLost, LimitReached
+from relevo.domain.messages import Memo
 from relevo.domain.options import Effort
 from relevo.domain.plan import OWN_AGENT, ROOT, TaskSpec
 from relevo.domain.reasons import Limit
@@ -26,6 +27,8 @@ from relevo.task.site import Site
 from relevo.tools.tool import Tool
 from relevo.workspace import Workspace
 from relevo.workspace.filelock import file_lock
+
+UNDONE = "undone changes"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +114,15 @@ class Job:
             return False
         allowed = self.request.narrowing.tools
         return allowed is None or any(covers(pattern, tool) for pattern in allowed)
+
+    def note_undone(self, why: str) -> None:
+        """Keep word of a change that was taken back until its agent is told, which may be in a later claim."""
+        self.journal.add(Memo(UNDONE, f"{self.journal.memo(UNDONE) or ''}\n{why}".strip()))
+
+    def take_undone(self) -> str | None:
+        if undone := self.journal.memo(UNDONE):
+            self.journal.add(Memo(UNDONE, ""))
+        return undone
 
     @asynccontextmanager
     async def locked(

@@ -92,20 +92,20 @@ class Content(Struct, frozen=True):
         if not new.isascii() and self.readable != self.text:
             raise ToolError("The file is not UTF-8, so `new` must be ASCII. Use a command that knows its encoding.")
         either_end = r"\r?\n".join(map(re.escape, old.split("\n")))
-        return self._encoded(re.sub(either_end, lambda found: self._with_line_ends(new, found.start()), self.text))
+        return self.encoded(re.sub(either_end, lambda found: self._with_line_ends(new, found.start()), self.text))
 
     def rewritten(self, text: str) -> bytes:
         """`text` with this file's encoding, BOM and line ends."""
         if self.readable != self.text:
             raise ToolError("The file is not UTF-8, and writing it whole would re-encode it. Use edit_file.")
-        return self._encoded(self._with_line_ends(text.removeprefix(self.bom), 0))
+        return self.encoded(self._with_line_ends(text.removeprefix(self.bom), 0))
 
     def _with_line_ends(self, text: str, place: int) -> str:
         if "\n" not in text or ((end := self.text.find("\n", place)) < 0 and (end := self.text.rfind("\n")) < 0):
             return text
         return text.replace("\r\n", "\n").replace("\n", "\r\n") if self.text[end - 1 : end] == "\r" else text
 
-    def _encoded(self, text: str) -> bytes:
+    def encoded(self, text: str) -> bytes:
         return (self.bom + text).encode(self.encoding, _lossless(self.encoding))
 
 

@@ -1,7 +1,6 @@
-"""A reply on its way in. The model has seen masks, and the program's own tools would write them into files.
+"""A reply on its way in. The model has seen masks, so its edits would not match a file that holds their secrets.
 
-As with our own tools, a mask becomes its secret again in a file that already holds it. Any other call with a mask is
-replaced by one that fails with the reason.
+As with our own tools, a mask becomes its secret again in such a file. `changes.masks` checks what is really written.
 """
 
 import json
@@ -17,10 +16,10 @@ from relevo.workspace.environment import env_files
 from relevo.workspace.paths import real
 
 FILE_TOOLS = ("Write", "Edit", "Read", "Glob", "Grep")  # Claude Code's; our own `shell` runs its commands
-ONLY_IN_PATCHES = "This holds a mask, not the secret itself, so it was not run. Leave the mask out."
 
 _SECTION = re.compile(r"(?=\*\*\* (?:\w+ File: |Move to: |End Patch))")
 _UPDATE = re.compile(r"\*\*\* Update File: (.+?)(?:\n|\\n)")
+_ADDED_LINE = re.compile(r"(?:\n|\\n)\+.*?(?=\n|\\n|$)")
 _QUOTING = re.compile(r"[\"'`$\\\n]")
 
 
@@ -44,9 +43,9 @@ class Incoming:
             case {"type": "content_block_stop", "index": index} if index in self._held:
                 yield _arguments(index, self._file_arguments(self._in_worktree("".join(self._held.pop(index)))))
             case {"type": "response.output_item.done", "item": {"type": "custom_tool_call", "input": script} as item}:
-                event = event | {"item": item | {"input": self._script(script)}}
+                event = event | {"item": item | {"input": self._patched(script)}}
             case {"type": "response.output_item.done", "item": {"type": "function_call", "arguments": given} as item}:
-                event = event | {"item": item | {"arguments": self._call_arguments(given)}}
+                event = event | {"item": item | {"arguments": self._patched(given)}}
         yield event
 
     def _in_worktree(self, given: str) -> str:
@@ -72,32 +71,19 @@ class Incoming:
             return json.dumps({"not_run": str(error)})
         return json.dumps(arguments)
 
-    def _script(self, script: str) -> str:
-        try:
-            return self._patched(script)
-        except ToolError as error:
-            return f"throw new Error({json.dumps(str(error))})"
-
-    def _call_arguments(self, given: str) -> str:
-        try:
-            return self._patched(given)
-        except ToolError as error:
-            return json.dumps({"not_run": str(error)})
-
     def _patched(self, text: str) -> str:
         """Codex edits with patches, inside a script or a command. Each section of one names its file."""
-        if not self._secrets.has_mask(text):
-            return text
-        sections = _SECTION.split(text)
-        for number, section in enumerate(sections):
-            if not self._secrets.has_mask(section):
-                continue
-            if not (update := _UPDATE.match(section)):
-                raise ToolError(ONLY_IN_PATCHES)
-            sections[number] = self._secrets.restore(section, self._original(update[1].strip()))
-            if _QUOTING.findall(sections[number]) != _QUOTING.findall(section):  # the secret would change the script
-                raise ToolError(ONLY_IN_PATCHES)
-        return "".join(sections)
+        return "".join(map(self._section, _SECTION.split(text))) if self._secrets.has_mask(text) else text
+
+    def _section(self, section: str) -> str:
+        if update := _UPDATE.match(section):
+            with suppress(ToolError):
+                # The patch may run in another folder. A secret among the lines that it must match is there too.
+                matched = self._secrets.restore(_ADDED_LINE.sub("", section), self._original(update[1].strip()))
+                restored = self._secrets.restore(section, matched)
+                if _QUOTING.findall(restored) == _QUOTING.findall(section):  # or the secret would change the script
+                    return restored
+        return section
 
     def _original(self, name: str) -> str:
         """The file as it stands, if the program could read it anyway."""
