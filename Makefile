@@ -16,7 +16,8 @@ demo: .venv/core
 run: .venv/core
 	@test -n "$$TASK" || { echo 'Say what to do: make run DIR=../your-project TASK="explain this repository"' >&2; exit 2; }
 	@$(WHERE)
-	@$(BIN)/relevo run -C "$$DIR" -- "$$TASK"
+	@echo "Give flags here as ARGS='--max-cost 1'. Run any relevo command below in $$DIR." >&2
+	@$(BIN)/relevo run -C "$$DIR" $(ARGS) -- "$$TASK"
 
 test: .venv/all
 	@sh tests/programs/install.sh

@@ -9,6 +9,7 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from relevo import Event, Result, Text, ToolContext, UsageError, tool
+from relevo.engine import runtime
 from relevo.testing import ScriptedModel, call
 
 customer = ContextVar("customer", default=None)
@@ -83,6 +84,34 @@ async def test_a_runs_own_tools_and_deps_are_its_alone_and_are_given_again_in_an
         run = await (await later.get(question.run_id, tools=[plan_of], output=int)).resume()
         assert (await run.result()).output == 4
     assert "gold" not in repr(model.requests)
+
+
+async def test_a_waiting_run_keeps_its_tools_and_context_however_many_follow_it(site, monkeypatch):
+    @tool(needs_approval=True)
+    def whose() -> str:
+        """Name the customer."""
+        return str(customer.get())
+
+    monkeypatch.setattr(runtime, "REMEMBERED_CALLERS", 2)
+    async with site.relevo(model=calling("whose")) as relevo:
+        customer.set("ann")
+        (question,) = (await relevo.run("Who?", tools=[whose])).questions
+        customer.set("bob")
+        ended = [(await relevo.run("Who?", max_tokens=0)).run_id for _ in range(8)]
+        assert not relevo.runtime.has_caller(ended[0]) and relevo.runtime.has_caller(ended[-1])
+        assert (await (await relevo.answer(question.id, "yes")).result()).answer == "ann"
+
+
+async def test_an_empty_filter_or_name_never_stands_for_all(site):
+    async with site.relevo(model=ScriptedModel(["Hi."])) as relevo:
+        run = await relevo.get((await relevo.run("Go.")).run_id)
+        assert await relevo.cost(workspaces=[]) == await relevo.runs(statuses=[]) == []
+        assert await relevo.cost(workspaces=[site.workspace]) == await relevo.cost() != []
+        assert len(await relevo.runs(statuses=["complete"])) == 1
+        empty = relevo.run("Go.", workspace=""), relevo.run("Go.", session=""), run.diff(""), run.cancel("")
+        for asking in *empty, relevo.runs(statuses="complete"):
+            with pytest.raises(UsageError):
+                await asking
 
 
 async def test_instructions_replace_the_opening_but_not_the_rules_and_no_tasks_means_no_delegation(site):

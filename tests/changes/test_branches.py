@@ -84,7 +84,6 @@ async def test_what_cannot_work_is_refused_before_anything_is_spent(site, provid
         await refused("cannot name a git branch", name)
     await refused("is checked out", "main")
     await refused("cannot have both", "main/more")
-    await refused("--read-only", read_only=True)
     await refused("--no-worktrees", no_worktrees=True)
     assert not provider.requests and git(site, "branch") == "* main"
 

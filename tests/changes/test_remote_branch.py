@@ -219,7 +219,7 @@ async def test_a_remote_that_is_down_is_a_wait_at_no_attempt(site, provider, ori
         ({"branch": None}, "--repo needs --branch"),
         ({"branch": "a..b"}, "cannot name a git branch"),
         ({"branch": "main/x"}, "cannot have both"),
-        ({"read_only": True}, "cannot go with --read-only"),
+        ({"no_worktrees": True}, "cannot go with --no-worktrees"),
         ({"repo": "ext::true"}, "must be a git URL"),
     ],
 )

@@ -3,10 +3,12 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 from support.ledger import LEASE, RUN, request, spec, worker
 
 from relevo.domain.errors import LedgerError
 from relevo.domain.routes import Route
+from relevo.domain.spending import NamedBudget
 from relevo.ledger import claims, jobs, open_store, runs, workers
 from relevo.ledger.stores import postgres_connection, postgres_queue
 from relevo.ledger.stores.postgres_connection import Connection
@@ -131,6 +133,30 @@ async def test_a_deadlock_is_tried_again(ledger):
     ids = [await ledger.create(run=run) for run in (RUN, "b1")]
     await asyncio.gather(*(ledger.write(cross, order, iter([True])) for order in (ids, ids[::-1])))
     assert len(await ledger.events("told")) == 2
+
+
+async def test_a_sessions_first_limit_waits_for_a_busy_run_with_no_deadlock(ledger):
+    on_budget = replace(request(budget="team"), budget=NamedBudget(max_tokens=1000))
+    await ledger.write(runs.create, RUN, on_budget)
+    await ledger.write(runs.create, "b1", on_budget, session=RUN)
+    tries, has_run = [], asyncio.Event()
+
+    async def turn(tx):
+        tries.append("turn")
+        await tx.execute("SELECT 1 FROM runs WHERE id = 'b1' FOR UPDATE")
+        has_run.set()
+        while len(tries) < 3 and not await tx.one("SELECT 1 FROM pg_locks WHERE NOT granted"):
+            await asyncio.sleep(0.01)
+        await runs.tell(tx, "b1", "Hello.")
+
+    async def limit(tx):
+        tries.append("limit")
+        await runs.create(tx, "c1", request(session_max_tokens=1000), session=RUN)
+
+    busy = asyncio.create_task(ledger.write(turn))
+    await has_run.wait()
+    await asyncio.gather(busy, ledger.write(limit))
+    assert tries == ["turn", "limit"]
 
 
 async def test_a_frozen_transaction_does_not_keep_its_run_locked(ledger, database_url, monkeypatch):

@@ -36,8 +36,9 @@ def embedded(site, provider):
 def finish(site, provider):
     """Ends a run with this answer, and gives its id."""
 
-    async def finish(answer, **options):
+    async def finish(answer, shared_memory=True, **options):
         provider.on("[past]", answer)
-        return (await site.run("[past]", **options)).run_id
+        async with site.relevo(shared_memory=shared_memory) as relevo:
+            return (await relevo.run("[past]", **options)).run_id
 
     return finish

@@ -126,8 +126,18 @@ async def test_a_run_with_wider_permissions_can_be_cancelled_but_not_steered(sit
     async with served(site) as client:
         for path, body in ((answer, {"text": "x"}), (f"{run}/tell", {"text": "x"}), (f"{run}/resume", {})):
             assert "allow_network" in (await client.do(path, 403, **body))["detail"]
+        assert "allow_network" in (await client.do(f"{run}/discard", 403, task="root"))["detail"]
         assert (await client.json(run))["last_event"] == waiting.last_event
         assert (await client.do(f"{run}/cancel"))["status"] == "cancelled"
+
+
+async def test_a_server_discards_only_where_it_could_apply_and_go_on(site):
+    run = f"/runs/{(await site.run('', plan=[{'name': 'bad', 'command': 'false', 'max_attempts': 1}])).run_id}"
+    for held_by, status in ({"read_only": True}, 403), ({"branch": "night"}, 403), ({"flow": "audit"}, 403), ({}, 200):
+        async with served(site, worker=False, **held_by) as client:
+            assert (await client.json(run, detail=True))["may_discard"] == (status == 200)
+            await client.do(f"{run}/discard", status, task="bad")
+            assert bool(await client.json("/runs", dead=True)) == (status == 403)
 
 
 async def test_the_runs_of_another_workspace_do_not_exist(fleet, provider):
@@ -154,4 +164,4 @@ async def test_only_options_that_say_so_are_taken_from_a_remote_caller(site, mon
         scope = Scope(relevo, {}, [site.workspace], ["default"])
         for name in ("review", "database_url"):
             with pytest.raises(ForbiddenError, match=name):
-                await scope.to_start({name: True}, workspace=None, session=None, has_plan=False)
+                await scope.to_start({name: True}, workspace=None, session=None, key=None, has_plan=False)

@@ -14,6 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from relevo.agent.roles import ignored_roles
+from relevo.api import follow_ups
 from relevo.api.output import Output
 from relevo.api.run import Run
 from relevo.domain.errors import UsageError
@@ -23,6 +24,7 @@ from relevo.domain.options import Limits
 from relevo.domain.overview import Queue, Serving
 from relevo.domain.results import Event, Question, Result, Session, Text
 from relevo.domain.roles import Role
+from relevo.domain.runs import PRIVATE, SHARED, owner_of
 from relevo.domain.spending import Grouping, Spend
 from relevo.domain.text import clean
 from relevo.domain.watcher import Watcher
@@ -32,7 +34,7 @@ from relevo.engine.foreground import Foreground
 from relevo.engine.limits import default_limits
 from relevo.engine.runtime import Runtime
 from relevo.engine.steering import safe_text
-from relevo.engine.submit import Plan, submit
+from relevo.engine.submit import Plan, storable, submit
 from relevo.engine.toolbox import Toolbox, by_name
 from relevo.engine.worker import Worker
 from relevo.flows import Flow, load_flows, narrow
@@ -74,6 +76,7 @@ class Relevo:
         runners: Mapping[str, Runner] = {},
         watcher: Watcher | None = None,
         budgets: Mapping[str, Mapping[str, object]] = {},
+        shared_memory: bool = False,
         env: Mapping[str, str] | None = None,
         **options: Any,
     ) -> None:
@@ -84,7 +87,7 @@ class Relevo:
             self._models, options["model"] = model, model.default_model()
         self.settings = load_settings(self.workspace, self.env, options)
         self._options, self._runners, self._watcher = options, {**BUILT_IN, **runners}, watcher
-        self._budgets = named_budgets(budgets)
+        self._budgets, self._owner = named_budgets(budgets), SHARED if shared_memory else PRIVATE
         self._toolbox = Toolbox(tools, self.env)
         self._open: Foreground | None = None
         self._workers: list[Worker] = []
@@ -107,6 +110,7 @@ class Relevo:
             toolbox=self._toolbox,
             runners=self._runners,
             budgets=self._budgets,
+            owner=self._owner,
             watcher=Streams(watching(settings, self.env, store, self._watcher)),
         )
         self._open = Foreground(runtime)
@@ -198,13 +202,22 @@ class Relevo:
         return Run(self._foreground, run)
 
     async def runs(
-        self, *, limit: int = 20, before: str | None = None, dead: bool = False, statuses: Collection[RunStatus] = ()
+        self,
+        *,
+        limit: int = 20,
+        before: str | None = None,
+        dead: bool = False,
+        statuses: Collection[RunStatus] | None = None,
     ) -> list[Result]:
         """Runs, newest first, from just after the run `before`. `dead` gives the dead-letter queue."""
         if not 0 < limit <= 10_000:
             raise UsageError(f"The limit is {limit}. Give a number from 1 to 10,000.")
         before = before and (await self.get(before)).id
-        return await self.runtime.store.read(views.results, limit, before, dead, statuses)
+        if unknown := set(statuses or ()) - set(get_args(RunStatus)):
+            raise UsageError(f"{min(unknown)!r} is no status. Give a list of: {', '.join(get_args(RunStatus))}")
+        if statuses is not None and not statuses:
+            return []
+        return await self.runtime.store.read(views.results, limit, before, dead, statuses or ())
 
     async def session(self, session: str) -> Session:
         return await self.runtime.store.read(views.session, session)
@@ -233,23 +246,24 @@ class Relevo:
         await worker.start()
         return worker
 
-    async def recall(self, text: str, *, limit: int = 5) -> "list[Hit]":
-        """The passages of this workspace's earlier results that are nearest in meaning to `text`."""
+    async def recall(self, text: str, *, limit: int = 5, deps: object = None) -> "list[Hit]":
+        """The passages nearest in meaning to `text`, of this workspace's runs that had these `deps`, or none."""
         from relevo.memory.search import MOST_HITS
 
         if not text.strip():
             raise UsageError('There is nothing to search for. Give some text: relevo recall "why was the build slow?"')
         if not 0 < limit <= MOST_HITS:
             raise UsageError(f"The limit is {limit}. Give a number from 1 to {MOST_HITS}.")
-        memory = await self._memory(afresh=False)
+        owner = owner_of(storable(deps))
+        memory = await self._memory([SHARED, PRIVATE] if deps is None else [owner] if owner else [])
         return await memory.search(text, limit)
 
     async def rebuild_memory(self) -> None:
         """Make the index that `recall` searches again from the ledger."""
-        await self._memory(afresh=True)
+        await self._memory([SHARED, PRIVATE], afresh=True)
 
     async def cost(
-        self, by: Grouping = "day", since: date | str | None = None, *, workspaces: Collection[str] | None = None
+        self, by: Grouping = "day", since: date | str | None = None, *, workspaces: Iterable[str | Path] | None = None
     ) -> list[Spend]:
         """What all runs have spent, from the day `since` on, in UTC. Those that `gc` has removed count too."""
         if by not in get_args(Grouping):
@@ -258,7 +272,10 @@ class Relevo:
             first = date.fromisoformat(str(since or date.min)[:10])
         except ValueError:
             raise UsageError(f"{since!r} is not a date. Write it as YYYY-MM-DD.") from None
-        return await self.runtime.store.read(totals.spend, by, first, workspaces)
+        if isinstance(workspaces, str | Path):
+            workspaces = [workspaces]
+        folders = None if workspaces is None else [str(_folder(each)) for each in workspaces]
+        return [] if folders == [] else await self.runtime.store.read(totals.spend, by, first, folders)
 
     async def gc(self, days: float | None = None, *, dry_run: bool = False) -> "Collected":
         """Remove the sessions whose runs all ended over `days` ago, but none that holds an unmerged patch."""
@@ -344,8 +361,13 @@ class Relevo:
     async def _start(
         self, text: str, caller: Caller, workspace: str | Path | None, options: Mapping[str, Any], **how: Any
     ) -> Run:
-        given = self._options | {name: value for name, value in options.items() if value is not None}
-        run = await submit(self.runtime, _folder(workspace) or self.workspace, text, given, caller=caller, **how)
+        root = _folder(workspace) or self.workspace
+        given = {name: value for name, value in options.items() if value is not None}
+        if (session := how.get("session")) is not None:
+            own = load_settings(root, self.env, self._options).options
+            kept = await self.runtime.store.read(follow_ups.kept, session, own, how["key"] and clean(how["key"]), root)
+            given |= follow_ups.applied(kept, given, own)
+        run = await submit(self.runtime, root, text, self._options | given, caller=caller, **how)
         if not self.runtime.has_caller(run):  # a key may have named an earlier run, which keeps its own
             self.runtime.attach(run, caller)
         handle = Run(self._foreground, run)
@@ -364,11 +386,11 @@ class Relevo:
     def _flows(self) -> Mapping[str, Flow]:
         return load_flows(self.workspace, self.settings, self.runtime.toolbox.names)
 
-    async def _memory(self, *, afresh: bool) -> "Memory":
-        from relevo.memory.search import Memory
+    async def _memory(self, owners: Sequence[str], *, afresh: bool = False) -> "Memory":
+        from relevo.memory.search import Memory, Reader
 
-        workspace = str(self.workspace) if self.workspace else None
-        memory = await Memory.open(self.runtime.store, self.settings, self.env, workspace)
+        reader = Reader(str(self.workspace) if self.workspace else None, owners)
+        memory = await Memory.open(self.runtime.store, self.settings, self.env, reader)
         if afresh:
             await memory.clear()
         while await memory.catch_up():
@@ -377,4 +399,6 @@ class Relevo:
 
 
 def _folder(workspace: str | Path | None) -> Path | None:
+    if workspace == "":  # as from a variable that is not set. It must not stand for this process's folder
+        raise UsageError("The workspace's path is empty. Name a folder, or . for this one.")
     return None if workspace is None else Path(workspace).expanduser().resolve()

@@ -6,8 +6,9 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from relevo.api.advice import next_steps
+from relevo.api.follow_ups import ceiling
 from relevo.api.run import Run
-from relevo.api.scope import ForbiddenError, Scope, ceiling
+from relevo.api.scope import ForbiddenError, Scope
 from relevo.domain.advice import SPENDING, Raise, Step
 from relevo.domain.errors import NotFoundError
 from relevo.domain.options import Options
@@ -29,7 +30,8 @@ async def of_run(scope: Scope, run: Run) -> Detail:
     may_apply = not await _refusal(scope.to_write(run, unchecked=True))
     steps = [_within(step, own, request.options) for step in steps]
     follow_up = await _follow_up(scope, found.session_id)
-    return replace(found, steps=tuple(steps), locked=locked, may_apply=may_apply, follow_up=follow_up)
+    may = {"may_apply": may_apply, "may_discard": not await _refusal(scope.to_discard(run))}
+    return replace(found, steps=tuple(steps), locked=locked, follow_up=follow_up, **may)
 
 
 async def of_session(scope: Scope, given: str) -> SessionDetail:
@@ -53,11 +55,10 @@ async def _read(tx: Tx, run: str) -> Detail:
 async def _follow_up(scope: Scope, session: str) -> dict[str, Any]:
     """A follow-up keeps the options of the session's last run, whichever run is being looked at."""
     try:
-        last = await scope.run((await scope.session(session)).last_run)
+        workspace = (await scope.session(session)).workspaces[-1]
     except NotFoundError:  # part of the session is in another workspace, so it cannot be followed up here
         return {}
-    request = await last.request()
-    return scope.kept(request, scope.own(str(request.workspace)))
+    return await scope.kept(session, scope.own(str(workspace)))
 
 
 async def _refusal(asking: Awaitable[object]) -> str | None:

@@ -1,27 +1,58 @@
-"""What a remote follow-up keeps of the run before it, unless it says otherwise."""
+"""What a follow-up keeps of the run before it, unless it says otherwise, however it is started."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from relevo.domain.options import DEFAULT_TOKENS, OPTIONS, Limits, Options
+from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, OPTIONS, Limits, Options
 from relevo.domain.runs import Request
+from relevo.ledger import overview, sessions, views
+from relevo.ledger.store import Tx
 
-_NARROWING = ("unattended", "review", "flow")  # beside the options whose kind is `restriction`
+STEP = {"max_cost": DEFAULT_COST, "max_tokens": DEFAULT_TOKENS}  # what may be added where the caller has no limit
+_NARROWING = ("unattended", "review", "flow", "repo")  # beside the options whose kind is `restriction`
 
 
-def kept(earlier: Request, own: Options) -> dict[str, Any]:
-    """The options by which `earlier` was held tighter than the server's `own` hold a run."""
+async def kept(tx: Tx, given: str, own: Options, key: str | None = None, here: Path | None = None) -> dict[str, Any]:
+    """The options by which the session is held tighter, or elsewhere, than a new run with the caller's `own`."""
+    session = await overview.session(tx, await views.resolve_session(tx, given, here))
+    last = await sessions.run_before(tx, session.id, key)
+    found = _of_run(await views.request(tx, last), own) if last else {}
+    for name, limit in session.limits.items():  # or the caller's would replace a lower one
+        if limit is not None and (most := getattr(own, name)) is not None:
+            found[name] = min(limit, most)
+    return found
+
+
+def applied(found: Mapping[str, Any], asked: Mapping[str, Any], own: Options) -> dict[str, Any]:
+    """Those that the follow-up leaves as they are. Its checks come after the caller's own."""
+    left = {name: value for name, value in found.items() if asked.get(name) is None}
+    return left | {"check": own.check + left["check"]} if "check" in left else left
+
+
+def ceiling(name: str, own: Options, has: Options | None) -> float | None:
+    """The most that a limit may be, for a new run or for one that `has` these options."""
+    most: float | None = getattr(own, name)
+    so_far: float | None = getattr(has, name) if has else 0
+    if most is not None:
+        return max(most, so_far or 0)
+    step = STEP.get(name)
+    if step is None or so_far is None or (own.max_cost is not None and has is None):
+        return None  # the run has no such limit, so any value narrows it
+    return so_far + step
+
+
+def _of_run(earlier: Request, own: Options) -> dict[str, Any]:
     has = earlier.options
     names = [name for name, option in OPTIONS.items() if option.kind == "restriction" or name in _NARROWING]
-    found = {name: getattr(has, name) for name in names if getattr(has, name) and not getattr(own, name)}
-    if has.repo not in (None, own.repo):  # or its branch would be made in another repository
-        found["repo"] = has.repo
+    found = {name: value for name in names if (value := getattr(has, name)) and value != getattr(own, name)}
     if checks := tuple(check for check in has.check if check not in own.check):
         found["check"] = checks
-    # A default depends on the model, which may change, and a flow sets its own limits.
-    not_chosen = {*earlier.narrowing.limits, *([] if earlier.cost_given else ["max_cost"])}
-    not_chosen |= {"max_tokens"} if has.max_tokens == DEFAULT_TOKENS else set()
     for name in Limits.__struct_fields__:
         value, most = getattr(has, name), getattr(own, name)
-        if name not in not_chosen and value is not None and (most is None or value < most):
-            found[name] = value
+        # A default depends on the model, which may change, and a flow sets its own limits.
+        is_default = value == STEP.get(name) and not (name == "max_cost" and earlier.cost_given)
+        was_chosen = value is not None and not is_default and value != earlier.narrowing.limits.get(name)
+        if was_chosen and (most is None or value < most):
+            found[name] = min(value, ceiling(name, own, None) or value)
     return found

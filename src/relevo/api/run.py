@@ -147,7 +147,7 @@ class Run:
 
     async def diff(self, task: str | None = None) -> bytes:
         """What the run's agents changed, as a git patch with secrets masked. A task's has what was held back too."""
-        return await changes.diff(self._runtime, self.id, task and await self._require(task))
+        return await changes.diff(self._runtime, self.id, None if task is None else await self._require(task))
 
     async def has_changes(self) -> bool:
         return await changes.has_changes(self._runtime, self.id)

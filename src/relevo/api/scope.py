@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from relevo.api import follow_ups
 from relevo.api.client import Relevo
+from relevo.api.follow_ups import ceiling
 from relevo.api.run import Run
 from relevo.domain.errors import NotFoundError, UsageError, no_such_run
 from relevo.domain.lifecycle import RUN_ENDED
-from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, OPTIONS, Options, flag
+from relevo.domain.options import OPTIONS, Options, flag
 from relevo.domain.overview import SessionScope, Sums, Wanted
 from relevo.domain.remotes import parse_url
 from relevo.domain.results import Question, Result
-from relevo.domain.runs import Request
 from relevo.domain.spending import added, start_of
 from relevo.domain.text import clean
 from relevo.ledger import overview, views
@@ -25,7 +25,7 @@ from relevo.ledger.store import Tx
 from relevo.models.providers import locate
 from relevo.settings import load_settings
 
-STEP = {"max_cost": DEFAULT_COST, "max_tokens": DEFAULT_TOKENS}  # what may be added where the server has no limit
+FIXED = ("flow", "budget")  # where the server has one, no run has another
 BRANCHES = "relevo/"
 
 
@@ -90,7 +90,7 @@ class Scope:
         return await self.relevo.runtime.store.read(overview.answer_to, question.id)
 
     async def to_start(
-        self, asked: Mapping[str, Any], *, workspace: str | None, session: str | None, has_plan: bool
+        self, asked: Mapping[str, Any], *, workspace: str | None, session: str | None, key: str | None, has_plan: bool
     ) -> dict[str, Any]:
         """The workspace, session and options of a new run, as arguments for `Relevo.start`."""
         earlier = await self.session(session) if session else None
@@ -105,28 +105,18 @@ class Scope:
         _check_limits(given, own, None)
         if wider := _wider(wanted, own):
             raise ForbiddenError(f"{wider[0]} goes beyond this server's own. Start the server with {flag(wider[0])}.")
-        for name, limit in earlier.limits.items() if earlier else ():  # or the server's would replace a lower one
-            if limit is not None and getattr(own, name) is not None:
-                given.setdefault(name, min(limit, getattr(own, name)))
         if "check" in given:
             given["check"] = own.check + tuple(filter(None, wanted.check))
-        if earlier:
-            kept = self.kept(await (await self.run(earlier.last_run)).request(), own)
-            if given.get("read_only") or given.get("no_worktrees"):
-                kept.pop("branch", None)  # which cannot go with either
-            if "check" in kept:
-                kept["check"] = own.check + kept["check"]
-            given |= {name: value for name, value in kept.items() if asked.get(name) is None}
+        if earlier:  # each is named, so that what the caller lifts gives way to the server's own
+            kept = await self.kept(earlier.id, own, key)
+            given = {name: getattr(own, name) for name in kept} | given | follow_ups.applied(kept, asked, own)
         self._check_repo(given.get("repo"), own)
         return {"workspace": folder, "session": earlier and earlier.id, "queue": self.queues[0]} | given
 
-    def kept(self, earlier: Request, own: Options) -> dict[str, Any]:
-        """What a follow-up keeps, as far as a new run may have it."""
-        found = follow_ups.kept(earlier, own)
-        for name, value in found.items():
-            if OPTIONS[name].kind == "limit" and (most := ceiling(name, own, None)) is not None:
-                found[name] = min(value, most)
-        return found
+    async def kept(self, session: str, own: Options, key: str | None = None) -> dict[str, Any]:
+        """What a follow-up keeps. The server's flow and budget stand."""
+        found = await self.relevo.runtime.store.read(follow_ups.kept, session, own, key and clean(key))
+        return found | {name: value for name in found.keys() & FIXED if (value := getattr(own, name))}
 
     async def diff(self, run: Run, task: str | None) -> bytes:
         """That of a run on `--repo` is fetched with the server's own git credentials."""
@@ -141,10 +131,16 @@ class Scope:
         self._check_repo(request.options.repo, own)
         if own.read_only or (own.branch and not request.options.branch):
             held_by = "--read-only" if own.read_only else "--branch"
-            raise ForbiddenError(f"This server has {held_by}, so it leaves your files alone. Do this in a terminal.")
-        self._check_repo(request.options.repo, own)  # applying pushes to it
+            raise ForbiddenError(
+                f"This server has {held_by}, so it leaves your files and their patches alone. Do this in a terminal."
+            )
         if unchecked and own.flow:
             raise ForbiddenError(f"This server is held to the flow {own.flow!r}. Apply the patch in a terminal.")
+
+    async def to_discard(self, run: Run) -> None:
+        """It drops work for good, and changes what the run goes on with."""
+        await self.to_write(run)
+        await self.to_go_on(run)
 
     async def to_go_on(self, run: Run, limits: Mapping[str, float] = {}) -> dict[str, Any]:
         """The changes that hand a run to workers. Steering a run uses its permissions, so they must be the server's."""
@@ -223,18 +219,6 @@ def _check_limits(given: Mapping[str, Any], own: Options, has: Options | None) -
             )
 
 
-def ceiling(name: str, own: Options, has: Options | None) -> float | None:
-    """The most that a limit may be, for a new run or for one that `has` these options."""
-    most: float | None = getattr(own, name)
-    so_far: float | None = getattr(has, name) if has else 0
-    if most is not None:
-        return max(most, so_far or 0)
-    step = STEP.get(name)
-    if step is None or so_far is None or (own.max_cost is not None and has is None):
-        return None  # the run has no such limit, so any value narrows it
-    return so_far + step
-
-
 def _wider(has: Options, own: Options) -> list[str]:
     """The options by which a run may do more than one that this server starts."""
     wider = []
@@ -244,5 +228,5 @@ def _wider(has: Options, own: Options) -> list[str]:
             wider.append(name)
         if option.kind == "restriction" and ours and not theirs:
             wider.append(name)
-    chosen = [name for name in ("flow", "budget") if getattr(own, name) not in (None, getattr(has, name))]
+    chosen = [name for name in FIXED if getattr(own, name) not in (None, getattr(has, name))]
     return list(dict.fromkeys(wider + chosen))

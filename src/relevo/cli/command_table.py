@@ -57,6 +57,12 @@ RUN = _value("run", "RUN", "a run's id, a unique prefix of one, or `last`")
 FOLDER = _value("-C", "DIR", "the workspace (this folder)", dest="folder", default=".")
 JSON = _switch("--json", "print JSON alone")
 SESSION = _value("--session", "ID", "follow up in this session, or in that of a run, such as `last`")
+LIFT = _values(
+    "--lift",
+    "NAME",
+    "drop what the session keeps: read-only, unattended, review or check",
+    choices=("read-only", "unattended", "review", "check"),
+)
 DETACHING = (_switch("--detach", "queue the run for workers"), _option("queue"))
 WORKING = (
     _value("--slots", "N", "tasks at once (8)", type=int, default=8),
@@ -70,7 +76,7 @@ GROUPS = {
 }
 GOING_ON = ("models and limits", "sandbox")  # a run takes these when it starts, and again when it goes on
 
-CHAT = Command("chat:chat", "An orchestrator for AI agents that you can leave running.", (SESSION,), tuple(GROUPS))
+CHAT = Command("chat:chat", "An orchestrator for AI agents that you can leave running.", (SESSION, LIFT), tuple(GROUPS))
 COMMANDS = {
     "run": Command(
         "run:run",
@@ -80,6 +86,7 @@ COMMANDS = {
             _value("--plan", "FILE", "run the tasks of this plan file"),
             _values("--attach", "FILE", "an image, PDF or text file to go with the request"),
             SESSION,
+            LIFT,
             _value("--key", "KEY", "the same key gives the same run"),
             *DETACHING,
         ),

@@ -4,9 +4,11 @@ import os
 import sys
 import termios
 from argparse import Namespace
+from typing import Any
 
-from relevo.api import Relevo
+from relevo.api import Relevo, follow_ups
 from relevo.cli.arguments import options
+from relevo.cli.output import wording
 from relevo.cli.output.printing import warn
 from relevo.domain.errors import UsageError
 from relevo.domain.watcher import Watcher
@@ -14,10 +16,24 @@ from relevo.domain.watcher import Watcher
 
 def here(arguments: Namespace, watcher: Watcher | None = None) -> Relevo:
     """For new work in this workspace, with a word on what of it is ignored."""
-    relevo = Relevo(workspace=arguments.folder, watcher=watcher, **options(arguments))
+    relevo = Relevo(workspace=arguments.folder, watcher=watcher, shared_memory=True, **options(arguments))
     for ignored in relevo.ignored():
         warn(f"relevo: {ignored}")
     return relevo
+
+
+async def follow_up(relevo: Relevo, arguments: Namespace) -> dict[str, Any]:
+    """What the flags change of a session's restrictions, with a word on those that stay."""
+    own, lifted = relevo.settings.options, [name.replace("-", "_") for name in arguments.lift or ()]
+    if arguments.session is None:
+        if lifted:
+            raise UsageError("--lift is for what a follow-up keeps. Add --session ID, or leave it out.")
+        return {}
+    given = {name: getattr(own, name) for name in lifted} | options(arguments)
+    kept = await relevo.runtime.store.read(follow_ups.kept, arguments.session, own, None, relevo.workspace)
+    if left := {name: value for name, value in kept.items() if name not in given and value != getattr(own, name)}:
+        warn(f"relevo: kept from the session: {wording.flags(left)}. To change one, give it again, or use --lift.")
+    return given
 
 
 def anywhere(arguments: Namespace, watcher: Watcher | None = None) -> Relevo:

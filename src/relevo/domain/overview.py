@@ -45,6 +45,7 @@ class Detail(Result, frozen=True, kw_only=True):
     steps: tuple[Step, ...] = ()
     locked: str | None = None
     may_apply: bool = False  # a held-back patch
+    may_discard: bool = False
     follow_up: dict[str, Any] = field(default_factory=dict)  # the options that a follow-up would keep
 
 
@@ -100,6 +101,5 @@ class Queue(Struct):
 
 class SessionScope(Struct, frozen=True):
     id: str
-    last_run: str
     workspaces: list[str | None]  # of its runs, oldest first
     limits: dict[str, float | None]  # by the names of their options

@@ -1,8 +1,9 @@
 """A run as the engine sees it: what was asked, a worker's claim on one task, and how a task ended."""
 
+import hashlib
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from relevo.domain.flows import Narrowing
 from relevo.domain.messages import Attachment
@@ -14,6 +15,13 @@ from relevo.domain.results import Caveat, Check
 from relevo.domain.spending import NamedBudget
 from relevo.domain.text import line
 from relevo.domain.usage import ModelFacts
+
+SHARED, PRIVATE = "", "private"  # the owners of runs with no `deps`: everyone in the workspace, and nobody
+
+
+def owner_of(deps: Any) -> str | None:
+    """Whose memory a run is part of. Empty `deps` name nobody."""
+    return hashlib.sha256(json.encode(deps, order="sorted")).hexdigest() if deps else None
 
 
 class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -28,6 +36,7 @@ class Request(Struct, frozen=True, kw_only=True, omit_defaults=True):
     model_given: bool = False  # likewise the model
     budget: NamedBudget | None = None  # the terms of the one that its options name
     deps: Any = None  # for the user's tools. No model sees it
+    owner: str = SHARED  # only runs of its owner or its session can recall it
     maps: bool = False  # its tasks are the items of a list, and its output is theirs
     own_tools: tuple[str, ...] = ()  # the user's Python tools, which whoever works on the run must have
     facts: dict[str, ModelFacts] = {}

@@ -18,7 +18,7 @@ from relevo.domain.threads import in_thread
 from relevo.engine.caller import Caller
 from relevo.engine.courier import Courier
 from relevo.engine.toolbox import Toolbox
-from relevo.ledger import Store, views
+from relevo.ledger import Store, sessions, views
 from relevo.models import Models
 from relevo.runners import Runner
 from relevo.settings import Settings, load_settings
@@ -31,7 +31,7 @@ from relevo.workspace import Workspace, read_secrets
 from relevo.workspace.git import pool
 
 REMEMBERED_RUNS = 256
-REMEMBERED_CALLERS = 20_000  # of runs that have not been seen to be complete
+REMEMBERED_CALLERS = 20_000  # of runs that have ended and can be retried. The others' are all kept
 
 
 @dataclass(kw_only=True)
@@ -44,7 +44,9 @@ class Runtime:
     runners: Mapping[str, Runner]
     watcher: Streams
     budgets: Mapping[str, NamedBudget]  # the program's own, beside those of the settings
+    owner: str  # of the runs that are started here with no `deps`
     _callers: OrderedDict[str, Caller] = field(default_factory=OrderedDict)
+    _callers_kept: int = 0  # by the last `forget_ended`
     _nobody: Caller = field(default_factory=Caller)  # has the context in which this process opened Relevo
     _runs: OrderedDict[tuple[str, int], tuple[Request, Site]] = field(default_factory=OrderedDict)
 
@@ -67,8 +69,16 @@ class Runtime:
     def attach(self, run: str, caller: Caller) -> None:
         if caller is not self._nobody:
             self._callers[run] = caller
-        if len(self._callers) > REMEMBERED_CALLERS:
-            self._callers.popitem(last=False)
+            self._callers.move_to_end(run)
+
+    async def forget_ended(self) -> None:
+        """Drop the callers of older runs that have ended or are gone. The ledger is asked only now and then."""
+        if len(self._callers) > max(REMEMBERED_CALLERS, self._callers_kept) * 1.25:
+            self._callers_kept = len(self._callers)
+            unended = await self.store.read(sessions.unended_runs)
+            for run in set(list(self._callers)[:-REMEMBERED_CALLERS]) - unended:
+                self.detach(run)
+            self._callers_kept = len(self._callers)
 
     def detach(self, run: str) -> None:
         self._callers.pop(run, None)

@@ -15,7 +15,7 @@ from relevo.domain.errors import UsageError
 from relevo.domain.options import Options
 from relevo.domain.plan import OWN_AGENT, TaskSpec
 from relevo.domain.results import plain
-from relevo.domain.runs import Request
+from relevo.domain.runs import Request, owner_of
 from relevo.domain.text import clean, line
 from relevo.engine import attachments, limits, routing
 from relevo.engine.caller import Caller
@@ -68,7 +68,8 @@ async def submit(
         has_root_agent=bool(text) and (plan is not None or not tasks),
         model_given=options.model is not None,
         own_tools=toolbox.own_names,
-        deps=_storable(deps),
+        deps=(deps := storable(deps)),
+        owner=owner_of(deps) or runtime.owner,
         maps=maps,
         task_models=tuple({task.model: None for task in tasks if task.model and task.agent == OWN_AGENT}),
         narrowing=narrow(load_flows(site.root, site.settings, toolbox.names), text, options.flow),
@@ -84,11 +85,12 @@ async def submit(
     if request.has_root_agent or options.review or any(task.agent == OWN_AGENT for task in tasks):
         request = await limits.with_models(runtime, site, request)
     request = limits.limited(limits.with_budget(runtime, site, request, must_exist=True))
-    asked = [text, request.workspace, tasks, options, schema, session, *([] if deps is None else [request.deps])]
+    asked = [text, request.workspace, tasks, options, schema, session, *([] if deps is None else [deps])]
     fingerprint = hashlib.sha256(msgspec.json.encode(asked))
     if attached:
         fingerprint.update(msgspec.json.encode(attached))
-    if session := session and await runtime.store.read(views.resolve_session, session, root):
+    if session is not None:
+        session = await runtime.store.read(views.resolve_session, session, root)
         request = await limits.in_session(runtime, request, session)
     new = secrets.token_hex(6)
     is_shared = detach or runtime.settings.database_url  # another machine may go on with it
@@ -114,6 +116,7 @@ async def submit(
             await stalls.subscribe(tx, run, digest(*site.settings.notify))
         return run
 
+    await runtime.forget_ended()
     runtime.attach(new, caller)  # first, since a worker of this process may claim it at once
     run = None
     try:
@@ -126,7 +129,7 @@ async def submit(
     return run
 
 
-def _storable(deps: object) -> Any:
+def storable(deps: object) -> Any:
     try:
         body = msgspec.json.encode(plain(deps))
     except (TypeError, ValueError, RecursionError) as error:
@@ -183,9 +186,11 @@ def _check_request(request: Request, tasks: Sequence[TaskSpec]) -> None:
 
 
 async def _check_branch(runtime: Runtime, root: Path | None, options: Options) -> None:
-    if options.read_only or options.no_worktrees:
-        flag = "--read-only" if options.read_only else "--no-worktrees"
-        raise UsageError(f"--branch commits what agents write in worktrees, so it cannot go with {flag}. Drop one.")
+    if options.no_worktrees:
+        raise UsageError(
+            "--branch commits what agents write in worktrees, so it cannot go with --no-worktrees."
+            " Drop one. A session leaves its branch only for another."
+        )
     if root is None:
         raise UsageError("A branch needs a workspace. Give one, as in Relevo(workspace='.').")
     if not options.repo:

@@ -131,11 +131,13 @@ async def share_session(tx: Tx, session: str, run_id: str, most: Amount, budget:
         return
     key = ceilings.of_session(session)
     is_new = await tx.one("SELECT 1 FROM ceilings WHERE key = $1", key) is None
-    sql = "SELECT id FROM runs WHERE session = $1 ORDER BY id"
-    for (each,) in await tx.all(sql, session) if is_new else [(run_id,)]:
+    # Every run, then every budget, then the session's ceiling: the order in which each of their turns takes them.
+    sql = f"SELECT id, state FROM runs WHERE {'session' if is_new else 'id'} = $1 ORDER BY id FOR UPDATE"
+    rows = await tx.all(sql, session if is_new else run_id)
+    if budgets := set(filter(None, [budget, *(read_run_state(state).budget for _, state in rows)])):
+        await ceilings.lock(tx, *map(ceilings.of_budget, budgets))
+    for each, _ in rows:
         async with locked(tx, each) as run:
-            if budget:  # first, as every turn of the session's other runs does
-                await ceilings.lock(tx, ceilings.of_budget(budget))
             ceiling, _ = await ceilings.lock_or_make(tx, key, Limit("session"))
             ceiling.limit = most
             if key not in run.state.shared:

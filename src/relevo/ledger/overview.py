@@ -46,9 +46,9 @@ async def standing(tx: Tx, run: str) -> Standing:
 async def session(tx: Tx, given: str) -> SessionScope:
     found = await views.resolve_session(tx, given)
     ((cost, tokens),) = await tx.all("SELECT max_cost, max_tokens FROM sessions WHERE id = $1", found)
-    rows = await tx.all("SELECT id, workspace FROM runs WHERE session = $1 ORDER BY created, id", found)
+    rows = await tx.all("SELECT workspace FROM runs WHERE session = $1 ORDER BY created, id", found)
     limits = {"session_max_cost": cost, "session_max_tokens": tokens}
-    return SessionScope(found, rows[-1][0] if rows else "", [workspace for _, workspace in rows], limits)
+    return SessionScope(found, [workspace for (workspace,) in rows], limits)
 
 
 async def page(tx: Tx, workspaces: Collection[str], limit: int, before: str | None, wanted: Wanted) -> list[str]:

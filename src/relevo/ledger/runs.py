@@ -39,9 +39,10 @@ async def create(
     last = await tx.one("SELECT id FROM runs WHERE session = $1 ORDER BY created DESC LIMIT 1", session)
     state = RunState(_limits(request.options), follows=last[0] if last else None, begun=tx.now)
     await tx.execute(
-        "INSERT INTO runs (id, session, key, workspace, created, status, queue, state)"
-        " VALUES ($1, $2, $3, $4, $5, 'queued', $6, $7)",
+        "INSERT INTO runs (id, session, key, workspace, created, status, queue, state, owner)"
+        " VALUES ($1, $2, $3, $4, $5, 'queued', $6, $7, $8)",
         *(run_id, session, key, request.workspace, tx.now, request.options.queue if detach else None, to_json(state)),
+        request.owner,
     )
     sql = "INSERT INTO requests (run, fingerprint, body) VALUES ($1, $2, $3)"
     await tx.execute(sql, run_id, fingerprint, to_json(request))

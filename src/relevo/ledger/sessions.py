@@ -26,6 +26,18 @@ async def previous_run(tx: Tx, run: str) -> str | None:
     return read_run_state(row[0]).follows if row else None
 
 
+async def run_before(tx: Tx, session: str, key: str | None) -> str | None:
+    """The run that a new one would follow. If `key` names a run already, the one which that followed."""
+    if row := await tx.one("SELECT id FROM runs WHERE key = $1 AND session = $2", key, session):
+        return await previous_run(tx, row[0])
+    row = await tx.one("SELECT id FROM runs WHERE session = $1 ORDER BY created DESC LIMIT 1", session)
+    return row[0] if row else None
+
+
+async def unended_runs(tx: Tx) -> set[str]:
+    return {run for (run,) in await tx.all("SELECT id FROM runs WHERE ended IS NULL")}
+
+
 async def has_cost_limit(tx: Tx, session: str) -> bool:
     return await tx.one("SELECT 1 FROM sessions WHERE id = $1 AND max_cost IS NOT NULL", session) is not None
 

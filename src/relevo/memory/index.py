@@ -132,13 +132,18 @@ class Index:
 
         await self._qdrant.use(work)
 
-    async def nearest(self, vector: Vector, limit: int, without: Collection[str]) -> list[tuple[Point, float]]:
-        """The best passage of each of the nearest reports, leaving out some versions of runs."""
+    async def nearest(
+        self, vector: Vector, limit: int, wanted: Collection[str], others: Collection[str]
+    ) -> list[tuple[Point, float]]:
+        """The best passage of each of the nearest reports, among some versions of runs and not the others."""
 
         def work(client: QdrantClient) -> list[tuple[Point, float]]:
-            stale = models.Filter(must_not=[_among("version", without)]) if without else None
+            if len(wanted) < len(others):  # the shorter list is quicker to match
+                only = models.Filter(must=[_among("version", wanted)])
+            else:
+                only = models.Filter(must_not=[_among("version", others)] if others else None)
             found = client.query_points_groups(
-                self._name, "report", query=vector, query_filter=stale, limit=limit, group_size=1
+                self._name, "report", query=vector, query_filter=only, limit=limit, group_size=1
             )
             return [(_point(group.hits[0].payload), group.hits[0].score) for group in found.groups]
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
@@ -26,6 +26,14 @@ BATCH = 128  # passages indexed in one step
 MOST_QUERY = 2000  # characters
 MOST_HITS = 50
 Embed = Callable[[Embeddings, Sequence[str]], Awaitable[list[Vector]]]
+
+
+class Reader(NamedTuple):
+    """Who searches. It sees the workspace's runs that have one of these owners, or are in the session of `run`."""
+
+    workspace: str | None
+    owners: Sequence[str]
+    run: str = ""
 
 
 class Hit(Struct, frozen=True, kw_only=True):
@@ -56,13 +64,13 @@ async def load() -> None:
 
 
 class Memory:
-    def __init__(self, store: Store, workspace: str | None, index: "Index", embeddings: Embeddings, embed: Embed):
-        self._store, self._workspace, self._index = store, workspace, index
+    def __init__(self, store: Store, reader: Reader, index: "Index", embeddings: Embeddings, embed: Embed):
+        self._store, self._reader, self._index = store, reader, index
         self._embeddings, self._embed = embeddings, embed
 
     @classmethod
     async def open(
-        cls, store: Store, settings: Settings, env: Mapping[str, str], workspace: str | None, embed: Embed = _embed
+        cls, store: Store, settings: Settings, env: Mapping[str, str], reader: Reader, embed: Embed = _embed
     ) -> "Memory":
         if settings.memory.store == "off":
             how = 'Set RELEVO_MEMORY=embedded, or store = "embedded" under [memory] in config.toml.'
@@ -71,8 +79,8 @@ class Memory:
         from relevo.memory.index import Index
 
         embeddings = Embeddings(settings, env)
-        index = Index(settings.memory.store, settings.home, env, workspace, embeddings.model)
-        return cls(store, workspace, index, embeddings, embed)
+        index = Index(settings.memory.store, settings.home, env, reader.workspace, embeddings.model)
+        return cls(store, reader, index, embeddings, embed)
 
     async def clear(self) -> None:
         await self._index.clear()
@@ -104,7 +112,7 @@ class Memory:
         if not runs.keys() & indexed.keys():
             return []
         (vector,) = await self._embed(self._embeddings, [clean(text)[:MOST_QUERY]])
-        nearest = await self._index.nearest(vector, limit, without=indexed.keys() - runs.keys())
+        nearest = await self._index.nearest(vector, limit, runs.keys(), indexed.keys() - runs.keys())
         hits = [
             await self._hit(point, runs[point.version][1], score) for point, score in nearest if point.version in runs
         ]
@@ -126,7 +134,7 @@ class Memory:
 
     async def _runs(self) -> dict[str, tuple[str, float]]:
         """The ended runs by their versions: one that went on and ended again is indexed again."""
-        ended = await self._store.read(ended_runs, self._workspace)
+        ended = await self._store.read(ended_runs, *self._reader)
         return {f"{run} {when!r}": (run, when) for run, when in ended.items()}
 
     async def _passages(self, run: str) -> list[Passage]:

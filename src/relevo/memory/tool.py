@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from relevo.domain.budget import Call, Quote
 from relevo.domain.errors import LedgerError, LimitReached, RelevoError, ToolError
-from relevo.domain.runs import Request
+from relevo.domain.runs import PRIVATE, Request
 from relevo.domain.usage import ModelFacts, Tokens
 from relevo.ledger import Store
 from relevo.memory.embeddings import Embeddings, Refused, Vector
-from relevo.memory.search import Hit, Memory
+from relevo.memory.search import Hit, Memory, Reader
 from relevo.models import Models
 from relevo.settings import Settings
 from relevo.task.budget import reserved
@@ -23,6 +23,7 @@ SECONDS = 120
 
 def recall_tool(store: Store, journal: Journal, request: Request, settings: Settings, env: Mapping[str, str]) -> Tool:
     one_at_a_time = asyncio.Lock()  # or two calls would index the same passages
+    reader = Reader(request.workspace, [] if request.owner == PRIVATE else [request.owner], journal.claim.run)
 
     async def embed(embeddings: Embeddings, texts: Sequence[str]) -> list[Vector]:
         if embeddings.is_free:
@@ -40,7 +41,7 @@ def recall_tool(store: Store, journal: Journal, request: Request, settings: Sett
             raise ToolError("The query is empty.")
         try:
             async with one_at_a_time, asyncio.timeout(SECONDS):
-                memory = await Memory.open(store, settings, env, request.workspace, embed)
+                memory = await Memory.open(store, settings, env, reader, embed)
                 behind = await memory.catch_up(BACKLOG)
                 hits = await memory.search(query, HITS)
         except LedgerError:

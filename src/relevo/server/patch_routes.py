@@ -20,9 +20,11 @@ async def apply(request: Request, scope: Within, run: TheRun) -> Response:
 
 
 @router.post("/runs/{run_id}/discard", **route(Result, Discard))
-async def discard(request: Request, run: TheRun) -> Response:
+async def discard(request: Request, scope: Within, run: TheRun) -> Response:
     """Drop a held-back patch or a dead letter."""
-    await run.discard((await read(request, Discard)).task)
+    body = await read(request, Discard)
+    await scope.to_discard(run)
+    await run.discard(body.task)
     return reply(await run.show())
 
 

@@ -9,7 +9,8 @@ from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from starlette.requests import HTTPConnection
 
 from relevo.api import Run, details
-from relevo.api.scope import STEP, ForbiddenError, Scope, ceiling
+from relevo.api.follow_ups import STEP, ceiling
+from relevo.api.scope import ForbiddenError, Scope
 from relevo.domain.approvals import meaning
 from relevo.domain.lifecycle import RunStatus
 from relevo.domain.messages import Entry
@@ -201,10 +202,10 @@ async def glance(scope: Within) -> Response:
 async def _start(request: Request, scope: Scope, session: str | None, key: str | None) -> Response:
     body = await read(request, Start)
     plan = msgspec.to_builtins(body.plan.tasks if isinstance(body.plan, Plan) else body.plan)
-    options = await scope.to_start(
-        body.options(), workspace=body.workspace, session=session or body.session, has_plan=bool(body.plan)
-    )
     key = body.key if key is None else key
+    options = await scope.to_start(
+        body.options(), workspace=body.workspace, session=session or body.session, key=key, has_plan=bool(body.plan)
+    )
     attach = [(file.name, file.data) for file in body.attach]
     run = await scope.relevo.start(
         body.task, plan=plan, output=body.output_schema, attach=attach, key=key, detach=True, **options

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from relevo.cli.arguments import main_parser
 from relevo.cli.output.stream import Stream
-from relevo.cli.startup import here, is_terminal
+from relevo.cli.startup import follow_up, here, is_terminal
 
 
 async def chat(arguments: Namespace) -> int:
@@ -16,4 +16,4 @@ async def chat(arguments: Namespace) -> int:
 
     async with here(arguments, stream := Stream()) as relevo:
         session = await relevo.session(arguments.session) if arguments.session else None
-        return await converse(relevo, stream, session)
+        return await converse(relevo, stream, session, await follow_up(relevo, arguments))

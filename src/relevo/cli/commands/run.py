@@ -11,7 +11,7 @@ from relevo.cli.output.board import Board
 from relevo.cli.output.printing import say, say_json, warn
 from relevo.cli.output.stream import Stream
 from relevo.cli.piped import given_text, request_text
-from relevo.cli.startup import anywhere, has_screen, here, is_terminal
+from relevo.cli.startup import anywhere, follow_up, has_screen, here, is_terminal
 from relevo.domain.errors import UsageError
 from relevo.domain.lifecycle import RUN_ACTIVE, RUN_ENDED
 
@@ -21,7 +21,11 @@ Start = Callable[[Relevo], Awaitable[Run]]
 async def run(arguments: Namespace) -> int:
     text = request_text(arguments)
     given = {name: getattr(arguments, name) for name in ("plan", "attach", "session", "key", "detach")}
-    return await _attend(lambda relevo: relevo.start(text, **given), arguments, new=True)
+
+    async def start(relevo: Relevo) -> Run:
+        return await relevo.start(text, **given, **await follow_up(relevo, arguments))
+
+    return await _attend(start, arguments, new=True)
 
 
 async def resume(arguments: Namespace) -> int:

@@ -23,7 +23,8 @@ async def serve(arguments: Namespace) -> int:
     from relevo.server.stream import LiveText
 
     flags, live = options(arguments), LiveText()
-    relevo = Relevo(workspace=arguments.folder, watcher=live, **load_tools(arguments.tools or ()), **flags)
+    tools = load_tools(arguments.tools or ())
+    relevo = Relevo(workspace=arguments.folder, watcher=live, shared_memory=True, **tools, **flags)
     settings = relevo.settings
     queues = arguments.queues or [settings.options.queue]
     scope = Scope(relevo, flags, [arguments.folder, *(arguments.workspaces or ())], queues)

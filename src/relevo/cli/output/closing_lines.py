@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 from relevo.api import Relevo, advice
 from relevo.cli.output import wording
@@ -76,6 +77,7 @@ def _worded(step: Step, result: Result) -> list[Advice]:
     run, task = result.run_id, shlex.quote(step.task or "")
     flags = " ".join(f"{flag(limit.option)} {round(limit.suggested, 6):.15g}" for limit in step.limits)
     deleted = wording.count(step.deleted, "ignored or large file")
+    folder = f" -C {shlex.quote(result.workspace)}" if result.workspace not in (None, str(Path.cwd())) else ""
     words: dict[StepKind, list[Advice]] = {
         "wait": [("Wait for it", f"relevo wait {run}")],
         "resume": [("Go on", f"relevo resume {run}")],
@@ -83,7 +85,7 @@ def _worded(step: Step, result: Result) -> list[Advice]:
         "raise-limits": [("Go on with more", f"relevo resume {run} {flags}")],
         "raise-budget": [("Raise the budget, or wait for its next period; then", f"relevo resume {run}")],
         "retry": [("Try again", f"relevo retry {run}")],
-        "follow-up": [("Follow up", f'relevo run --session {result.session_id} "TEXT"')],
+        "follow-up": [("Follow up", f'relevo run{folder} --session {result.session_id} "TEXT"')],
         "see-failure": [("See what failed", f"relevo show {run} {task}")],
         "see-changes": [("See the changes", f"relevo diff {run}")],
         "undo": [(f"It deleted {deleted}. To undo the run", f"relevo undo {run} --all")] if step.deleted else [],

@@ -1,8 +1,11 @@
 """Figures, limits and events in words."""
 
+import shlex
+from collections.abc import Mapping
+
 from relevo.cli.output.printing import exact
 from relevo.domain.flows import Narrowing
-from relevo.domain.options import Limits
+from relevo.domain.options import Limits, flag
 from relevo.domain.outages import moment
 from relevo.domain.results import Event, Result
 from relevo.domain.text import line
@@ -58,6 +61,15 @@ def limits(given: Limits) -> str:
     cost = [] if given.max_cost is None else [money(given.max_cost)]
     tokens = [] if given.max_tokens is None else [count(given.max_tokens, "token")]
     return ", ".join([*cost, *tokens, duration(given.timeout), f"{count(given.concurrency, 'task')} at once"])
+
+
+def flags(options: Mapping[str, object]) -> str:
+    """The options as they are typed."""
+    words = []
+    for name, value in options.items():
+        for each in value if isinstance(value, tuple) else [value]:
+            words += [flag(name)] if each is True else [flag(name), shlex.quote(line(str(each), 80))]
+    return " ".join(words)
 
 
 def terms(result: Result) -> str:

@@ -36,11 +36,14 @@ _PATCH_STYLES = {"diff ": "bold", "+++": "bold", "---": "bold", "@@": "cyan", "+
 
 
 class Chat:
-    def __init__(self, relevo: Relevo, screen: Screen, stream: Stream, session: Session | None) -> None:
+    def __init__(
+        self, relevo: Relevo, screen: Screen, stream: Stream, session: Session | None, changes: dict[str, Any]
+    ) -> None:
         self._relevo, self._screen, self._stream = relevo, screen, stream
         self.session = session.session_id if session else None
         self._last = session.runs[-1].run_id if session and session.runs else None
         self._options: dict[str, Any] = {}
+        self._changes = changes  # to the session's restrictions, by the flags
         self._backlog: deque[str] = deque()
         self._live: LiveRun | None = None
         self.terminated = False
@@ -82,7 +85,7 @@ class Chat:
 
     async def _do(self, words: str) -> None:
         if not _is_command(words):
-            await self._follow(await self._relevo.start(words, session=self.session, **self._options))
+            await self._follow(await self._relevo.start(words, session=self.session, **self._changes | self._options))
             return
         name, _, rest = words.partition(" ")
         if name.lower() not in self._commands:
@@ -167,10 +170,10 @@ class Chat:
         self._screen.say(HELP)
 
 
-async def converse(relevo: Relevo, stream: Stream, session: Session | None) -> int:
+async def converse(relevo: Relevo, stream: Stream, session: Session | None, changes: dict[str, Any]) -> int:
     history = PrivateHistory(relevo.settings.home / "history", relevo.masked)
     async with open_screen(reads=True, history=history) as screen:
-        chat = Chat(relevo, screen, stream, session)
+        chat = Chat(relevo, screen, stream, session, changes)
         with signals(chat.interrupt, chat.terminate):
             await _greet(relevo, screen, session)
             await chat.talk()

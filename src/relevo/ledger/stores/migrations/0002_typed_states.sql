@@ -9,6 +9,9 @@ DROP INDEX runs_due;
 CREATE INDEX runs_due ON runs (queue, place, due) WHERE due IS NOT NULL;
 CREATE INDEX runs_by_route ON runs (queue, place) WHERE ended IS NULL AND place <> '';
 
+-- Whose memory a run is part of: see domain/runs.py.
+ALTER TABLE runs ADD COLUMN owner TEXT NOT NULL DEFAULT '';
+
 -- The body is typed in domain/outages.py.
 CREATE TABLE outages (
   provider TEXT PRIMARY KEY,

@@ -39,7 +39,7 @@ export function Gaps({ run, tasks }) {
   `;
 }
 
-export const Discard = ({ run, task }) => html`
+export const Discard = ({ run, task }) => run.may_discard && html`
   <${Action} path="/runs/${run.run_id}/discard" body=${{ task }} label="Discard ${task}"
     warning="Discard ${task}? Work that it has not merged is dropped.">Discard<//>
 `;
