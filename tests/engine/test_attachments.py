@@ -1,7 +1,6 @@
 """Images, PDFs and text files, attached to a request or read by an agent."""
 
 import sqlite3
-import zlib
 
 import pytest
 from PIL import Image
@@ -13,6 +12,7 @@ from support.site import task
 
 from relevo.domain.errors import UsageError
 from relevo.ledger import FILE
+from relevo.ledger.rows import decompressed
 
 NO_VISION = Answer(status=400, code="invalid_request_error", message="This model does not support image input.")
 
@@ -45,7 +45,7 @@ async def test_an_image_is_stored_once_and_outlasts_a_wait_and_a_follow_up(site,
     assert [len(request.images) for request in provider.requests] == [1, 2, 2, 2]
     with sqlite3.connect(site.home / FILE) as ledger:
         bodies = ledger.execute("SELECT body FROM artifacts UNION ALL SELECT body FROM messages").fetchall()
-    assert sum(zlib.decompress(body).count(b"iVBORw0KGgo") for (body,) in bodies) == 1
+    assert sum(decompressed(body).count(b"iVBORw0KGgo") for (body,) in bodies) == 1
 
 
 async def test_compaction_hides_images_that_were_read_and_keeps_the_attached_one(site, provider):

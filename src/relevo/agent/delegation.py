@@ -58,7 +58,9 @@ class Delegation:
         self._job, self._history = job, history
         self._one_at_a_time = asyncio.Lock()  # two calls in one reply must see each other's names
         self._reported: dict[str, Part] = {}
-        self.tool = Tool(tool_spec(job), self._delegate, _convert, read_only=True, context_name="context")
+
+    def tool(self, spec: ToolSpec) -> Tool:
+        return Tool(spec, self._delegate, _convert, read_only=True, context_name="context")
 
     async def collect(self, call_id: str) -> str | None:
         """The reports of the tasks that this call made, if it made any."""

@@ -28,14 +28,14 @@ class Agent:
     def __init__(self, job: Job) -> None:
         tools, specs = dict(job.tools), [tool.spec for tool in job.tools.values()]
         if delegates := job.is_root and job.allows("delegate"):
-            specs.append(tool_spec(job))
+            specs.append(delegate := tool_spec(job))
         if "read_file" not in tools and transcript.hides_output(job.journal.entries):
             tools["read_file"] = hiding.reader()
             specs.append(tools["read_file"].spec)
         self.job, self.history = job, History(job, specs, briefing.system_prompt(job))
         self.delegation = Delegation(job, self.history)
         if delegates:
-            tools["delegate"] = self.delegation.tool
+            tools["delegate"] = self.delegation.tool(delegate)
         self._tools, self.calls = tools, ToolCalls(job, self.history, tools)
         self._unquotable = () if job.spec.output_schema else tuple(tools)  # JSON that was asked for may name a tool
 

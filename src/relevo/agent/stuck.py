@@ -29,6 +29,10 @@ class Turn(NamedTuple):
     def calls(self) -> list[tuple[str, str]]:
         return [(call.name, call.arguments) for call in self.reply.calls]
 
+    @property
+    def is_invalid(self) -> bool:
+        return all(result.status == "invalid" for result in self.results)
+
     def repeats(self, other: "Turn") -> bool:
         return self.calls == other.calls and {r.text for r in self.results} == {r.text for r in other.results}
 
@@ -59,11 +63,13 @@ def nudge_for_answer(
 
 def nudge_for_calls(entries: Sequence[Entry]) -> str | None:
     """None if the latest tool calls look like progress."""
-    turns = list(islice(_turns(entries), LONGEST_CYCLE * CYCLES_TO_STOP))
-    if not turns:
+    earlier = _turns(entries)
+    turns = list(islice(earlier, LONGEST_CYCLE + 1))
+    if not turns or not (turns[0].is_invalid or any(map(turns[0].repeats, turns[1:]))):
         return None
+    turns += islice(earlier, LONGEST_CYCLE * CYCLES_TO_STOP - len(turns))
     model = turns[0].reply.model
-    invalid = takewhile(lambda turn: all(result.status == "invalid" for result in turn.results), turns)
+    invalid = takewhile(lambda turn: turn.is_invalid, turns)
     if len(list(invalid)) >= INVALID_TURNS:
         raise Stuck(f"{model} kept making calls that could not be run. The last: {turns[0].results[0].text}")
     cycles = max(1 + _repeats(turns, period) // period for period in range(1, LONGEST_CYCLE + 1))

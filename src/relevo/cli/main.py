@@ -28,7 +28,7 @@ KINDS = (  # the first that fits names an error in JSON
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    gc.set_threshold(50_000)  # at the default, start-up walks the modules that it has loaded again and again
+    gc.disable()  # start-up makes no garbage, and each pass would walk all the modules that it has loaded
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does: no locale may cost a paid answer
     words = sys.argv[1:] if argv is None else argv
@@ -39,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             # Half of that import is OpenSSL reading the certificates, which can go on beside our own imports.
             Thread(target=import_module, args=["aiohttp"], name="relevo-import").start()
         command = getattr(import_module(f"relevo.cli.commands.{module}"), name)  # only this command's code is loaded
+        gc.freeze()
+        gc.enable()
         status: int = asyncio.run(command(arguments))
         sys.stdout.flush()
     except KeyboardInterrupt:

@@ -14,7 +14,10 @@ class Amount(Struct, frozen=True, array_like=True):
 
     @classmethod
     def spent(cls, usages: Iterable[Usage]) -> "Amount":
-        return sum((cls(usage.total_tokens, usage.cost_usd or 0) for usage in usages), cls())
+        tokens, cost = 0, 0.0
+        for usage in usages:
+            tokens, cost = tokens + usage.total_tokens, cost + (usage.cost_usd or 0)
+        return cls(tokens, cost)
 
     def __add__(self, other: "Amount") -> "Amount":
         return Amount(self.tokens + other.tokens, self.cost + other.cost)

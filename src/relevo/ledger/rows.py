@@ -26,6 +26,15 @@ S = TypeVar("S")
 
 SETBACKS = ("lease-expired", "retry", "model-retry")
 RECHECK_SECONDS = 60  # a task that waits for a provider falls due at least this often
+# Most steps are too short to compress by themselves. Stored bodies need exactly these bytes, so they never change.
+_USUAL_WORDS = (
+    b'[{"type":"memo","key":"","value":""},{"type":"user","text":"","kind":"news"},{"type":"started","call_id":"toolu_'
+    b'"raw":{"messages":[{"keep":{"type":"thinking","thinking":"","signature":""responses":"encrypted_content":"'
+    b'"status":"error","observed":[["ran","changed","read","shown":"remark":"[Relevo: You have $ left to spend.]"'
+    b'"name":"shell","arguments":"{\\"command\\": \\"edit_file","write_file","search","model":"anthropic/claude-'
+    b'[{"type":"toolresult","call_id":"call_","text":"[exit 0]"}][{"type":"reply","model":"openai/gpt-'
+    b'","calls":[{"id":"call_","name":"read_file","arguments":"{\\"path\\": \\"}"}],"tokens":[,0,0]}]'
+)
 
 
 class Renewal(Struct, frozen=True):
@@ -167,11 +176,17 @@ def to_json(value: object) -> str:
 
 
 def packed(value: object) -> bytes:
-    return zlib.compress(msgspec.json.encode(value))
+    packer = zlib.compressobj(zdict=_USUAL_WORDS)
+    return packer.compress(msgspec.json.encode(value)) + packer.flush()
+
+
+def decompressed(body: bytes) -> bytes:
+    """Format 1 used no dictionary. A body says itself whether it needs one."""
+    return zlib.decompressobj(zdict=_USUAL_WORDS).decompress(body)
 
 
 def unpacked(body: bytes, kind: type[T]) -> T:
-    return msgspec.json.decode(zlib.decompress(body), type=kind)
+    return msgspec.json.decode(decompressed(body), type=kind)
 
 
 def event_body(event: Event) -> str:

@@ -112,6 +112,11 @@ class Store(Protocol):
     async def write(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `work` in one durable transaction, which goes on if the caller is cancelled."""
 
+    def start_write(
+        self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        """As `write`, for a caller that must learn how it ended even if it is cancelled. That one awaits a shield."""
+
     async def read(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         """Run `work` on one snapshot."""
 

@@ -1,10 +1,8 @@
 """Reading transcripts. A follow-up refers to its session's earlier messages, so that each is stored once."""
 
-import zlib
-
 from relevo.domain.messages import Earlier, Entry, Reply, ToolResult, User, as_history
 from relevo.domain.plan import ROOT
-from relevo.ledger.rows import reader
+from relevo.ledger.rows import decompressed, reader
 from relevo.ledger.store import Tx
 
 _ALL = 2**31 - 1
@@ -39,4 +37,4 @@ async def _earlier(tx: Tx, reference: Earlier | None) -> list[Entry]:
 
 async def _stored(tx: Tx, run: str, task: str, steps: int) -> list[Entry | Earlier]:
     sql = "SELECT body FROM messages WHERE run = $1 AND task = $2 AND position < $3 ORDER BY position"
-    return [each for (body,) in await tx.all(sql, run, task, steps) for each in _read_step(zlib.decompress(body))]
+    return [each for (body,) in await tx.all(sql, run, task, steps) for each in _read_step(decompressed(body))]

@@ -78,12 +78,15 @@ class Models:
                 raise UsageError(f"{model} needs a key. Set {endpoint.key_variable}, or choose another model")
             self._endpoints[model] = endpoint
 
+    def _locate(self, model: str) -> Endpoint:
+        return self._endpoints.get(model) or locate(model, self._env)
+
     def default_model(self) -> str:
         return default_model(self._env)
 
     def chain(self, root: str, *, writes: bool) -> tuple[str, ...]:
         """The models that a subagent tries in turn: those of the provider's tiers that cost less, then the root's."""
-        endpoint = locate(root, self._env)
+        endpoint = self._locate(root)
         if endpoint.custom or endpoint.wire == "litellm":
             return (root,)
         tiers = [f"{endpoint.provider}/{name}" for name in PROVIDERS[endpoint.provider].tiers[int(writes) :]]
@@ -102,7 +105,7 @@ class Models:
         load: Callable[[str], Awaitable[str | None]] | None = None,
     ) -> Conversation:
         """`given` is what settings say of the model. The rest is as in `Terms`."""
-        endpoint = self._endpoints.get(model) or locate(model, self._env)
+        endpoint = self._locate(model)
         endpoint = with_headers(endpoint, given.headers if given else {}, self._env)
         parameters = given.parameters if given else {}
         terms = Terms(
@@ -124,7 +127,7 @@ class Models:
         return over("responses" if is_served else "chat")
 
     async def facts(self, model: str, given: GivenFacts | None = None) -> ModelFacts:
-        endpoint, given = locate(model, self._env), given or GivenFacts()
+        endpoint, given = self._locate(model), given or GivenFacts()
         endpoint = with_headers(endpoint, given.headers, self._env)  # a bad one is refused before the run starts
         if ollama.is_local(endpoint):
             windows = (await ollama.window(self._http, endpoint), given.context_window)
@@ -135,7 +138,7 @@ class Models:
 
     def service(self, model: str) -> str:
         """A name for what goes down, or runs out, as one: this model, at this address, with this key."""
-        endpoint = self._endpoints.get(model) or locate(model, self._env)
+        endpoint = self._locate(model)
         return f"{model} {zlib.crc32(ascii((endpoint.url, endpoint.key)).encode()):08x}"
 
     def is_rate_limited(self, model: str) -> bool:

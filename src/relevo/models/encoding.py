@@ -15,7 +15,6 @@ Json = dict[str, Any]
 NO_TEXT = "(empty)"  # providers refuse blank messages
 
 _ODD_ESCAPES = re.compile(r"\\\\|((?:\\u(?:0000|[dD][89a-fA-F][0-9a-fA-F]{2}))+)")
-_write = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def clean_json(text: str) -> str:
@@ -26,7 +25,11 @@ def clean_json(text: str) -> str:
 
 
 def dump(value: object) -> bytes:
-    return clean_json(_write(value)).encode()
+    try:
+        data = msgspec.json.encode(value)
+    except UnicodeEncodeError:  # half a surrogate pair
+        return clean_json(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+    return clean_json(data.decode()).encode() if b"\\u0000" in data else data
 
 
 def filled(text: str) -> str:

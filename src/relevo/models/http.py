@@ -23,6 +23,7 @@ from relevo.models.providers import Endpoint
 CONNECT_SECONDS = 15
 KEEP_ALIVE_SECONDS = 30
 CLOSING_SECONDS = 5  # after the finish reason, only the usage is still to come
+SLACK = 1.01
 MAX_LINE_BYTES = 32_000_000
 MAX_ERROR_BYTES = 64_000
 KEEP_ALIVE = re.compile(r'\{\s*"type"\s*:\s*"(ping|keep.?alive)"')
@@ -175,11 +176,17 @@ async def _read(response: aiohttp.ClientResponse, partial: PartialReply, silence
             if data == "[DONE]":
                 partial.done()
             elif partial.is_writing_unseen and KEEP_ALIVE.match(data):
-                quiet.reschedule(asyncio.get_running_loop().time() + silence)
+                _allow(quiet, silence)
             elif data and not KEEP_ALIVE.match(data):  # a stuck gateway still sends those
                 partial.take(data)
-                seconds = CLOSING_SECONDS if partial.stop else silence if partial.has_begun else queued
-                quiet.reschedule(asyncio.get_running_loop().time() + seconds)
+                _allow(quiet, CLOSING_SECONDS if partial.stop else silence if partial.has_begun else queued)
+
+
+def _allow(quiet: asyncio.Timeout, seconds: float) -> None:
+    """It gives a little more, so that most of a stream's events find the timer right as it is."""
+    now = asyncio.get_running_loop().time()
+    if not seconds <= (quiet.when() or now) - now <= seconds * SLACK:
+        quiet.reschedule(now + seconds * SLACK)
 
 
 async def read_events(response: aiohttp.ClientResponse) -> AsyncGenerator[str, None]:

@@ -102,7 +102,7 @@ class PartialReply(ABC):
             ToolCall(clean(call.id), clean(call.name), clean_json("".join(call.arguments)).strip() or "{}")
             for call in self.calls
         )
-        kept = _intact(self.kept())
+        kept = (blocks := self.kept()) and _intact(blocks)
         raw = {self.endpoint.wire: kept} if kept else None
         return Reply(self.endpoint.model, "".join(self._text), calls, self.stop, self.tokens, raw)
 

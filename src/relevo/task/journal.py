@@ -47,7 +47,7 @@ class Journal:
         self.stopping = asyncio.Event()  # set to have the task handed back at its next safe point
         self.on_leaving_slot: Callable[[], None] = lambda: None
         self._step = Step()
-        self._last_write: asyncio.Task[Any] | None = None
+        self._last_write: asyncio.Future[Any] | None = None
 
     def safe(self, text: str) -> str:
         """`text` as it may be stored or sent."""
@@ -220,12 +220,18 @@ class Journal:
         step, self._step = self._step, Step()
         previous = self._last_write
 
-        async def write() -> T:
-            if previous:
-                await previous
-            return await self._store.write(work, self.claim, step, *args, **kwargs)
+        def write() -> asyncio.Future[T]:
+            return self._store.start_write(work, self.claim, step, *args, **kwargs)
 
-        self._last_write = writing = asyncio.create_task(write())
+        async def write_after(other: asyncio.Future[Any]) -> T:
+            await other
+            return await write()
+
+        if previous and (not previous.done() or previous.cancelled() or previous.exception()):
+            writing: asyncio.Future[T] = asyncio.create_task(write_after(previous))
+        else:
+            writing = write()
+        self._last_write = writing
         return await asyncio.shield(writing)
 
     def _all_safe(self, value: object) -> object:

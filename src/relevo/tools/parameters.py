@@ -18,7 +18,7 @@ Schema = dict[str, Any]
 def decode(arguments: str) -> dict[str, Any]:
     """The JSON object that a model wrote. The standard parser is used because it takes half a surrogate pair."""
     try:
-        value = _cleaned(json.loads(arguments.strip() or "{}", strict=False, parse_constant=_refuse))
+        value = _cleaned(_DECODER.decode(arguments.strip() or "{}"))
     except (ValueError, RecursionError) as error:
         raise ToolError(f"The arguments are not valid JSON ({line(str(error))}). Send them again, whole.") from None
     if not isinstance(value, dict):
@@ -122,3 +122,6 @@ def _cleaned(value: Any) -> Any:
 
 def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not a JSON number")
+
+
+_DECODER = json.JSONDecoder(strict=False, parse_constant=_refuse)

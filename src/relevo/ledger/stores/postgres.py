@@ -78,14 +78,19 @@ class PostgresStore:
         return self._failing is not None
 
     async def write(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._shielded(self._transact(lambda tx: work(tx, *args, **kwargs), writes=True))
+        return await asyncio.shield(self.start_write(work, *args, **kwargs))
+
+    def start_write(
+        self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        return self._start(self._transact(lambda tx: work(tx, *args, **kwargs), writes=True))
 
     async def read(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._shielded(self._transact(lambda tx: work(tx, *args, **kwargs), writes=False))
+        return await asyncio.shield(self._start(self._transact(lambda tx: work(tx, *args, **kwargs), writes=False)))
 
     async def statement(self, work: Callable[["asyncpg.Connection[Any]"], Awaitable[T]]) -> T:
         """Run one statement, with no transaction around it. Unlike a write, it may happen twice."""
-        return await self._shielded(self._alone(work))
+        return await asyncio.shield(self._start(self._alone(work)))
 
     async def tidy(self) -> None:
         """The server's autovacuum sees to it."""
@@ -100,12 +105,12 @@ class PostgresStore:
         await asyncio.gather(*left, return_exceptions=True)
         await self._pool.close()
 
-    async def _shielded(self, work: Coroutine[Any, Any, T]) -> T:
+    def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         task.add_done_callback(lambda done: done.cancelled() or done.exception())  # its caller may be gone
-        return await asyncio.shield(task)
+        return task
 
     async def _alone(self, work: Callable[["asyncpg.Connection[Any]"], Awaitable[T]]) -> T:
         pause = FIRST_BACKOFF_SECONDS

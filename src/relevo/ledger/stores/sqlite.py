@@ -15,6 +15,8 @@ from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Concatenate, Self
 
+from msgspec import Struct
+
 from relevo.domain.errors import LedgerError
 from relevo.domain.threads import in_thread
 from relevo.ledger.store import PATIENCE_SECONDS, Changes, P, T, Tx, outlasts_outages
@@ -28,7 +30,12 @@ READERS = 8  # a read that gives the loop a turn keeps its connection
 log = logging.getLogger("relevo")
 
 _PASSING = ("SQLITE_FULL", "SQLITE_BUSY", "SQLITE_IOERR")
-_Write = tuple[Callable[[Tx], Awaitable[Any]], asyncio.Future[Any]]
+
+
+class _Write(Struct):
+    work: Callable[[Tx], Awaitable[Any]]
+    done: asyncio.Future[Any]
+    outlasts_outages: bool
 
 
 class SqliteStore:
@@ -70,18 +77,14 @@ class SqliteStore:
         return store
 
     async def write(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
-        while True:
-            done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-            self._queued.append((lambda tx: work(tx, *args, **kwargs), done))
-            if self._writing is None:
-                self._writing = asyncio.create_task(self._write_queued())
-            try:
-                return await done
-            except LedgerError as error:
-                if not (outlasts_outages.get() and error_code(error.__cause__).startswith(_PASSING)):
-                    raise
-                log.warning("%s Trying again.", error)
-            await asyncio.sleep(RETRY_SECONDS)
+        return await self.start_write(work, *args, **kwargs)
+
+    def start_write(
+        self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._queue(_Write(lambda tx: work(tx, *args, **kwargs), done, outlasts_outages.get()))
+        return done
 
     async def read(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         async with self._reading:
@@ -120,6 +123,15 @@ class SqliteStore:
     def _open_reader(self) -> Connection:
         return Connection(self._path, self._threads, timeout=5)
 
+    def _queue(self, write: _Write) -> None:
+        self._queued.append(write)
+        if self._writing is None:
+            self._writing = asyncio.create_task(self._write_queued())
+
+    def _queue_again(self, write: _Write) -> None:
+        if not write.done.cancelled():
+            self._queue(write)
+
     async def _write_queued(self) -> None:
         while self._queued:
             await self._write_together(self._queued)
@@ -147,8 +159,12 @@ class SqliteStore:
 
     def _fail(self, batch: list[_Write], error: sqlite3.Error) -> None:
         self._failed = self.clock()
-        for _, done in batch:
-            _settle(done, None, _explain(self._path, error))
+        for write in batch:
+            if write.outlasts_outages and error_code(error).startswith(_PASSING):
+                log.warning("%s Trying again.", _explain(self._path, error))
+                asyncio.get_running_loop().call_later(RETRY_SECONDS, self._queue_again, write)
+            else:
+                _settle(write.done, None, _explain(self._path, error))
 
     async def _commit(self, batch: list[_Write]) -> None:
         topics: set[str] = set()
@@ -156,24 +172,26 @@ class SqliteStore:
         driver = self._writer.driver
         changed_before = driver.total_changes
         self._writer.begin_turn()
-        for work, _ in batch:
+        for write in batch:
             tx = Transaction(self._writer, self.clock(), self._failed)
-            driver.execute("SAVEPOINT one")
+            if is_shared := len(batch) > 1:
+                driver.execute("SAVEPOINT one")
             try:
-                results.append((await work(tx), None))
+                results.append((await write.work(tx), None))
                 topics |= tx.topics
             except sqlite3.Error:
                 raise
             except Exception as error:  # noqa: BLE001 - handed to the caller, without undoing the rest of the batch
-                driver.execute("ROLLBACK TO one")
+                driver.execute("ROLLBACK TO one" if is_shared else "ROLLBACK")
                 results.append((None, error))
-            driver.execute("RELEASE one")
+            if is_shared:
+                driver.execute("RELEASE one")
         if self._disk_is_quick and driver.total_changes - changed_before < QUICK_ROWS:
             self._sync()
         else:
             await asyncio.get_running_loop().run_in_executor(self._threads, self._sync)
-        for (_, done), (value, failure) in zip(batch, results, strict=True):
-            _settle(done, value, failure)
+        for write, (value, failure) in zip(batch, results, strict=True):
+            _settle(write.done, value, failure)
         self.changes.announce(topics)
 
     def _sync(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from relevo.domain.budget import Amount, limit
 from relevo.domain.reasons import Cause, Limit, LimitName
 from relevo.domain.spending import day_of
-from relevo.ledger.rows import packed, to_json
+from relevo.ledger.rows import decompressed, packed, to_json
 from relevo.ledger.search import words_of
 from relevo.ledger.store import Tx
 
@@ -156,7 +156,7 @@ async def _type_last_calls(tx: Tx, run: str, task: str) -> None:
     for position, body in await tx.all(
         f"SELECT position, body FROM messages {key} ORDER BY position DESC LIMIT 3", run, task
     ):
-        entries = json.loads(zlib.decompress(body))
+        entries = json.loads(decompressed(body))
         if last_calls := [entry for entry in entries if entry.get("kind") == "last-call"]:
             for entry in last_calls:
                 entry["limit"] = _limit(entry.get("reason", ""))
