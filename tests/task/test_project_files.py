@@ -13,6 +13,7 @@ from support.written import SAVED_AS
 from relevo import Relevo
 from relevo.agent.roles import load_roles
 from relevo.settings import trust
+from relevo.task import skills
 
 SUBAGENT = """---
 name: tuner
@@ -103,6 +104,19 @@ async def test_an_agent_that_reads_no_file_hears_once_which_folders_have_instruc
     provider.on("", first, call("shell", command="true"), "Done.")
     await repo.run()
     assert [request.text.count("of their own: db/, web/.") for request in provider.requests] == [0, 1, 1]
+
+
+def test_a_skill_is_read_again_only_once_it_has_changed(repo, monkeypatch):
+    monkeypatch.setattr(skills, "COARSEST_TICK_SECONDS", -1)
+    file = repo.write(".claude/skills/release/SKILL.md", skill("Cuts a release."))
+    (first,) = skills.load_skills(repo.workspace, [])
+    assert skills.load_skills(repo.workspace, [])[0] is first
+    file.write_text(skill("Cuts a hotfix."))
+    assert [each.description for each in skills.load_skills(repo.workspace, [])] == ["Cuts a hotfix."]
+    file.unlink()
+    file.symlink_to(repo.folder / "elsewhere.md")
+    (repo.folder / "elsewhere.md").write_text(skill("Cuts a hotfix."))
+    assert skills.load_skills(repo.workspace, problems := []) == [] and "outside the repository" in problems[0]
 
 
 async def test_a_skill_that_links_to_a_key_does_not_show_its_first_line(repo, provider):

@@ -1,7 +1,10 @@
 """Skills: folders with a SKILL.md, which an agent is told of by description and reads when it needs one."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +15,8 @@ from relevo.task.catalogue import SKILLS, listing
 
 LISTING_BYTES = 8000  # every agent pays for it in every call
 LONGEST_DESCRIPTION = 1024
+REMEMBERED = 20_000  # so that a process reads a skill once, and not for each run
+COARSEST_TICK_SECONDS = 2
 
 
 class Skill(NamedTuple):
@@ -25,17 +30,14 @@ def load_skills(workspace: Path | None, problems: list[str]) -> list[Skill]:
     skills: dict[str, Skill | None] = {}
     folders = folders_up(workspace)
     for folder in folders:
-        for file in _files(folder, problems):
-            if (name := clean(file.parent.name)) in skills:
+        for name, file in _files(folder, problems):
+            if name in skills:
                 continue
+            # The file tools do not reach above the workspace.
+            inside = file[len(str(folder)) :].lstrip(os.sep)
+            address = inside if folder is folders[0] else f"{SKILLS}/{name}/{file.rpartition(os.sep)[2]}"
             with noting(problems):
-                # The file tools do not reach above the workspace.
-                address = str(file)[len(str(folder)) :].lstrip(os.sep) if folder == folders[0] else f"{SKILLS}/{name}/"
-                if Path(os.path.realpath(file)).suffix.lower() != ".md":  # or a key's first line would describe it
-                    raise error_at(file, None, "links to a file that is not Markdown: copy the skill in")
-                description = _description(file, read_inside(file, folders[-1]))
-                address += file.name if address.endswith("/") else ""
-                skills[name] = Skill(clean(address), description, file) if description else None
+                skills[name] = _skill(file, address, folders[-1], _version(file))
     return [skill for skill in skills.values() if skill]
 
 
@@ -45,15 +47,36 @@ def described(skills: Sequence[Skill]) -> str:
     return f"# Skills\n\nWhen one fits the task, read it first and follow it. Its paths start at its folder.\n{shown}"
 
 
-def _files(folder: Path, problems: list[str]) -> Iterator[Path]:
+def _files(folder: Path, problems: list[str]) -> Iterator[tuple[str, str]]:
+    """Each skill's name and file, as text: pathlib is slow for 500 skills."""
     for owner in ".claude", ".agents":
         entries = []
         with noting(problems):
             entries = entries_of(below(folder, owner, "skills"))
         for entry in entries:
+            if os.path.lexists(file := f"{entry.path}{os.sep}SKILL.md"):
+                yield clean(entry.name), file
+                continue
             with noting(problems):
-                if os.path.lexists(file := child(Path(entry.path), "SKILL.md")):
-                    yield file
+                if os.path.lexists(file := str(child(Path(entry.path), "SKILL.md"))):
+                    yield clean(entry.name), file
+
+
+def _version(file: str) -> object:
+    """What changes when the file does. One that is new could change again within a tick of its disk's clock."""
+    with suppress(OSError):
+        if time.time() - (found := os.stat(file)).st_ctime > COARSEST_TICK_SECONDS:  # noqa: PTH116
+            return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    return object()
+
+
+@lru_cache(maxsize=REMEMBERED)
+def _skill(path: str, address: str, top: Path, _version: object) -> Skill | None:
+    file = Path(path)
+    if file.is_symlink() and not os.path.realpath(path).lower().endswith(".md"):  # or a key's line would describe it
+        raise error_at(file, None, "links to a file that is not Markdown: copy the skill in")
+    description = _description(file, read_inside(file, top))
+    return Skill(clean(address), description, file) if description else None
 
 
 def _description(file: Path, text: str) -> str | None:
