@@ -1,5 +1,6 @@
 """The files that come with a request. They are read when it is made, so no worker needs their paths."""
 
+import asyncio
 import os
 import stat
 from collections.abc import Callable, Sequence
@@ -10,6 +11,7 @@ from relevo.domain.errors import ToolError, UsageError
 from relevo.domain.messages import Attachment
 from relevo.domain.text import clean, line
 from relevo.domain.threads import in_thread
+from relevo.ledger.rows import packed
 from relevo.tools import media
 from relevo.workspace.files import Content
 
@@ -19,8 +21,8 @@ MOST_CHARACTERS = 1_000_000
 MOST_IMAGES, MOST_IMAGE_BYTES = 100, 24_000_000  # what one request to any provider can hold, in base64
 
 
-async def attached(files: File | Sequence[File], mask: Callable[[str], str]) -> tuple[Attachment, dict[str, str]]:
-    """The files as the root is shown them, and their images in base64 by address."""
+async def attached(files: File | Sequence[File], mask: Callable[[str], str]) -> tuple[Attachment, dict[str, bytes]]:
+    """The files as the root is shown them, and their images by address, packed for the ledger."""
     listed = _listed(files)
     if len(listed) > MOST_FILES:
         raise UsageError(f"A request takes up to {MOST_FILES} files. Put them in the workspace, and name them.")
@@ -46,7 +48,9 @@ async def attached(files: File | Sequence[File], mask: Callable[[str], str]) -> 
                 " Put it in the workspace, and name it."
             )
     attachment = Attachment(mask(clean("\n\n".join(texts))), tuple(each.image for each in pictures))
-    return attachment, {each.image.address: each.data for each in pictures}
+    images = {each.image.address: each.data for each in pictures}
+    bodies = await asyncio.gather(*(in_thread(packed, data) for data in images.values()))  # too slow for a transaction
+    return attachment, dict(zip(images, bodies, strict=True))
 
 
 def _listed(files: object) -> list[File]:

@@ -11,14 +11,15 @@ TRACEBACK = "traceback:"  # and a task's name. No agent's tool reads an address 
 
 async def save(tx: Tx, claim: Claim, address: str, text: str) -> None:
     async with fenced(tx, claim):
-        await put(tx, claim.run, address, text)
+        await put(tx, claim.run, address, packed(text))
 
 
-async def put(tx: Tx, run: str, address: str, text: str) -> None:
+async def put(tx: Tx, run: str, address: str, body: bytes) -> None:
+    """`body` is the text, packed."""
     await tx.execute(
         "INSERT INTO artifacts (run, address, body) VALUES ($1, $2, $3)"
         " ON CONFLICT (run, address) DO UPDATE SET body = $3",
-        *(run, address, packed(text)),
+        *(run, address, body),
     )
 
 

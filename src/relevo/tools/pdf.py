@@ -79,7 +79,9 @@ def _pages(data: bytes, first: int, count: int, characters: int, whole: int) -> 
         )
         picture = None
         if is_drawn or is_marked or (kinds and not text):
-            image, encoded = as_jpeg(page.render(scale=PAGE_SIDE / max(page.get_size())).to_pil(), PAGE_BYTES)
+            scale = PAGE_SIDE / max(page.get_size())
+            drawing = page.render(scale=scale, rev_byteorder=True, prefer_bgrx=True)  # which Pillow need not copy
+            image, encoded = as_jpeg(drawing.to_pil(), PAGE_BYTES)
             picture = Picture(msgspec.structs.replace(image, has_text=bool(text)), encoded)
         pages.append(Page(number, text, picture))
         if (characters := characters - len(text)) < 0:
