@@ -49,6 +49,9 @@ def test_list_pages_from_the_newest(cli):
     done = cli("list", "--limit", 1)
     assert second in done.out and first not in done.out and f"--before {second}" in done.err
     assert first in cli("list", "--before", second).out
+    done = cli("list", "--search", "ONE", "--status", "queued", "--limit", 1)
+    assert first in done.out and f"relevo list --status=queued --search=ONE --before {first}" in done.err
+    assert "No run matches." in cli("list", "--since", "2999-01-01").err
 
 
 def test_events_are_a_table_or_one_json_a_line(cli, audited):

@@ -14,7 +14,7 @@ from support.repos import edit, git, shell
 from support.site import named
 
 from relevo.domain.errors import LedgerError
-from relevo.ledger import open_store
+from relevo.ledger import open_store, totals
 
 # The flag that raises the limit at which each of these runs stopped.
 RAISED = {
@@ -101,6 +101,15 @@ async def test_each_run_reads_as_the_release_printed_it(old):
         run = await old.run(name)
         patch, held_back = printed["diff"]["patch"], printed["diff"]["held_back"]
         assert ((await run.diff()).decode(), await run.held_back()) == (patch, held_back), name
+
+
+async def test_the_totals_are_those_of_the_runs(old):
+    found = await old.relevo.runs(limit=100)
+    sums = (await old.relevo.runtime.store.read(totals.sums, "day")).values()
+    for name in "model_calls", "input_tokens", "output_tokens", "cached_tokens":
+        assert sum(getattr(each, name) for each in sums) == sum(getattr(run.usage, name) for run in found)
+    events = [event.type for run in found async for event in (await old.relevo.get(run.run_id)).events(follow=False)]
+    assert sum(each.task_retries for each in sums) == events.count("retry") > 0
 
 
 async def test_the_advice_names_the_limit_that_stopped_a_run(old):

@@ -7,20 +7,23 @@ from support.ledger import RUN, request, spec
 from relevo.domain.budget import Amount
 from relevo.domain.errors import LeaseLost, NotFoundError, UsageError
 from relevo.domain.lifecycle import RUN_ENDED, TASK_ENDED
+from relevo.domain.overview import Wanted
 from relevo.domain.reasons import Limit
-from relevo.ledger import claims, delegation, questions, runs, views
+from relevo.ledger import claims, delegation, questions, runs, search
 
 
 async def test_a_failure_blocks_all_that_depends_on_it_and_retry_reopens_only_that(ledger):
     await ledger.create(spec("a"), spec("b", "a"), spec("c", "b", "free"), spec("free"))
     await ledger.work(a="failed")
     assert await ledger.statuses() == {"a": "failed", "b": "blocked", "c": "blocked", "free": "succeeded"}
-    assert [result.status for result in await ledger.read(views.results, 5, None, True)] == ["partial"]
+    assert [result.status for result in await ledger.read(search.results, Wanted(dead=True), 5)] == ["partial"]
     await ledger.write(runs.reopen, RUN)
     assert await ledger.work() == []
     await ledger.write(runs.reopen, RUN, retry=True)
     assert await ledger.work() == ["a", "b", "c", "root"]
-    assert (await ledger.result()).status == "complete" and await ledger.read(views.results, 5, None, True) == []
+    assert (await ledger.result()).status == "complete" and await ledger.read(
+        search.results, Wanted(dead=True), 5
+    ) == []
 
 
 async def test_retrying_one_task_leaves_what_another_failure_blocks(ledger):

@@ -5,13 +5,14 @@ import pytest
 from support.ledger import RUN, spec
 
 from relevo.domain.errors import LedgerError, NotFoundError, UsageError
-from relevo.ledger import open_store, overview, runs, views
+from relevo.domain.overview import Wanted
+from relevo.ledger import open_store, overview, runs, search, views
 from relevo.ledger.store import WORK, outlasts_outages
 
 
 async def test_many_may_install_the_ledger_at_once(tmp_path, database_url):
     stores = await asyncio.gather(*(open_store(tmp_path, database_url) for _ in range(5)))
-    assert [await store.read(views.results, 1) for store in stores] == [[]] * 5
+    assert [await store.read(search.results, Wanted(), 1) for store in stores] == [[]] * 5
     await asyncio.gather(*(store.close() for store in stores))
 
 
@@ -64,7 +65,7 @@ async def test_a_run_is_found_by_a_unique_prefix(ledger):
     assert [await ledger.read(views.resolve, given) for given in ("AA1", "ab", "last")] == ["aa10", "ab00", "ab00"]
     with pytest.raises(UsageError, match="More than one"):
         await ledger.read(views.resolve, "aa")
-    assert [result.run_id for result in await ledger.read(views.results, 5, "ab00")] == ["aa20", "aa10"]
+    assert [result.run_id for result in await ledger.read(search.results, Wanted(), 5, "ab00")] == ["aa20", "aa10"]
 
 
 async def test_a_full_disk_is_named_and_a_workers_write_waits_for_room(ledger, database_url, caplog):

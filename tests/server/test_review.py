@@ -86,6 +86,7 @@ async def test_a_follow_up_keeps_the_restrictions_until_it_lifts_them(site, prov
         ({"search": "a_b"}, [1]),
         ({"search": "lint-all"}, [3]),
         ({"search": "fix", "status": "cancelled"}, [2]),
+        ({"search": "fix", "status": ["complete", "queued"]}, [1, 0]),
         ({"status": ["queued", "cancelled"], "limit": 3}, [3, 2, 1]),
         ({"since": "2999-01-01"}, []),
     ],

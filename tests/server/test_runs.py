@@ -68,6 +68,12 @@ async def test_lists_are_paged_filtered_and_brief(fleet):
         assert [event["seq"] for event in events] == list(range(1, whole["last_event"] + 1))
 
 
+async def test_for_each_takes_a_list(site):
+    async with served(site) as client:
+        run = await client.start("", plan=[{"name": "say", "command": "echo {item}", "for_each": ["de", "fr"]}])
+        assert [each["name"] for each in (await client.until(run, "complete"))["tasks"]] == ["say:de", "say:fr"]
+
+
 async def test_a_failed_task_is_in_the_dead_letter_queue_until_it_is_retried(fleet):
     async with served(fleet) as client:
         run = await client.start("", plan=[{"name": "look", "command": "test -e there", "max_attempts": 2}])
@@ -126,8 +132,11 @@ async def test_the_overview_and_metrics_cover_other_workers(fleet, provider):
     assert figures["relevo_input_tokens_total", "openai/scripted"] == usage["input_tokens"]
     assert figures["relevo_cost_usd_total", "openai/scripted"] == round(usage["cost_usd"], 9)
     assert figures["relevo_model_retries_total",] == 1
-    async with served(fleet, worker=False) as restarted:
-        assert (await metrics(restarted))["relevo_model_calls_total", "openai/scripted"] == 2
+    async with served(fleet, worker=False) as restarted, fleet.relevo() as other:
+        await other.gc(0)
+        assert await other.runs() == [] and [each.key for each in await other.cost("model")] == ["openai/scripted"]
+        kept = await metrics(restarted)
+    assert (kept["relevo_model_calls_total", "openai/scripted"], kept["relevo_model_retries_total",]) == (2, 1)
 
 
 async def test_a_lost_worker_is_counted_and_an_unknown_cost_is_not_zero(site, provider):

@@ -21,11 +21,11 @@ from relevo.domain.errors import UsageError
 from relevo.domain.flows import Narrowing
 from relevo.domain.lifecycle import RunStatus
 from relevo.domain.options import Limits
-from relevo.domain.overview import Queue, Serving
+from relevo.domain.overview import Queue, Serving, Wanted
 from relevo.domain.results import Event, Question, Result, Session, Text
 from relevo.domain.roles import Role
 from relevo.domain.runs import PRIVATE, SHARED, owner_of
-from relevo.domain.spending import Grouping, Spend
+from relevo.domain.spending import Grouping, Spend, start_of
 from relevo.domain.text import clean
 from relevo.domain.watcher import Watcher
 from relevo.engine.attachments import File
@@ -39,6 +39,7 @@ from relevo.engine.toolbox import Toolbox, by_name
 from relevo.engine.worker import Worker
 from relevo.flows import Flow, load_flows, narrow
 from relevo.ledger import open_store, overview, questions, totals, views
+from relevo.ledger.search import results
 from relevo.models import Models
 from relevo.plans.items import item_tasks
 from relevo.runners import BUILT_IN, Runner
@@ -208,8 +209,13 @@ class Relevo:
         before: str | None = None,
         dead: bool = False,
         statuses: Collection[RunStatus] | None = None,
+        search: str = "",
+        since: date | str | None = None,
     ) -> list[Result]:
-        """Runs, newest first, from just after the run `before`. `dead` gives the dead-letter queue."""
+        """Runs, newest first, from just after the run `before`. `dead` gives the dead-letter queue.
+
+        Those that `search` finds have all its words in their id, branch, request or plan's task names.
+        """
         if not 0 < limit <= 10_000:
             raise UsageError(f"The limit is {limit}. Give a number from 1 to 10,000.")
         before = before and (await self.get(before)).id
@@ -217,7 +223,8 @@ class Relevo:
             raise UsageError(f"{min(unknown)!r} is no status. Give a list of: {', '.join(get_args(RunStatus))}")
         if statuses is not None and not statuses:
             return []
-        return await self.runtime.store.read(views.results, limit, before, dead, statuses or ())
+        wanted = Wanted(statuses=frozenset(statuses or ()), dead=dead, words=search, since=start_of(_day(since)))
+        return await self.runtime.store.read(results, wanted, limit, before)
 
     async def session(self, session: str) -> Session:
         return await self.runtime.store.read(views.session, session)
@@ -268,10 +275,7 @@ class Relevo:
         """What all runs have spent, from the day `since` on, in UTC. Those that `gc` has removed count too."""
         if by not in get_args(Grouping):
             raise UsageError(f"Costs cannot be grouped by {by!r}. Choose from: {', '.join(get_args(Grouping))}")
-        try:
-            first = date.fromisoformat(str(since or date.min)[:10])
-        except ValueError:
-            raise UsageError(f"{since!r} is not a date. Write it as YYYY-MM-DD.") from None
+        first = _day(since) or date.min
         if isinstance(workspaces, str | Path):
             workspaces = [workspaces]
         folders = None if workspaces is None else [str(_folder(each)) for each in workspaces]
@@ -396,6 +400,13 @@ class Relevo:
         while await memory.catch_up():
             pass
         return memory
+
+
+def _day(given: date | str | None) -> date | None:
+    try:
+        return date.fromisoformat(str(given)[:10]) if given else None
+    except ValueError:
+        raise UsageError(f"{given!r} is not a date. Write it as YYYY-MM-DD.") from None
 
 
 def _folder(workspace: str | Path | None) -> Path | None:

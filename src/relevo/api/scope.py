@@ -20,8 +20,7 @@ from relevo.domain.remotes import parse_url
 from relevo.domain.results import Question, Result
 from relevo.domain.spending import added, start_of
 from relevo.domain.text import clean
-from relevo.ledger import overview, views
-from relevo.ledger.store import Tx
+from relevo.ledger import overview, search, totals, views
 from relevo.models.providers import locate
 from relevo.settings import load_settings
 
@@ -60,15 +59,19 @@ class Scope:
         """Runs, newest first, from just after the run `before`."""
         before = before and (await self.run(before)).id
         shown = overview.brief if brief else views.result
-
-        async def read(tx: Tx) -> list[Result]:
-            return [await shown(tx, run) for run in await overview.page(tx, self.workspaces, limit, before, wanted)]
-
-        return await self.relevo.runtime.store.read(read)
+        return await self.relevo.runtime.store.read(search.results, wanted, limit, before, self.workspaces, shown)
 
     async def sums(self, since: date | None) -> Sums:
         runs = await self.relevo.runtime.store.read(overview.count, self.workspaces, start_of(since))
         return Sums(runs, added(await self.relevo.cost("workspace", since, workspaces=self.workspaces)))
+
+    async def counters(self) -> dict[str, dict[str, float | None]]:
+        """Of the whole ledger, by model. The setbacks are under none."""
+        found = await self.relevo.runtime.store.read(totals.sums, "model")
+        return {
+            model: {**tally._asdict(), "cost_usd": totals.spend_in(model, tally).cost_usd}
+            for model, tally in found.items()
+        }
 
     async def session(self, given: str) -> SessionScope:
         found = await self.relevo.runtime.store.read(overview.session, given)

@@ -136,6 +136,9 @@ COMMANDS = {
         (
             _value("--limit", "N", "how many (20)", type=int, default=20),
             _value("--before", "RUN", "start after this run"),
+            _value("--search", "WORDS", "only runs with all these in their id, branch, request or plan", default=""),
+            _values("--status", "STATUS", "only runs with this status", dest="statuses"),
+            _value("--since", "DATE", "only runs from this day on, as YYYY-MM-DD in UTC"),
             _switch("--dead", "the dead-letter queue: each failed task, with its cause"),
         ),
     ),

@@ -1,37 +1,37 @@
 """Reading across runs, at a cost that does not grow with their size."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from itertools import product
+from typing import get_args
 
 import msgspec
 from msgspec import Struct
 
 from relevo.domain.errors import no_such_run
 from relevo.domain.lifecycle import RUN_ACTIVE, TASK_MISSING, RunStatus
-from relevo.domain.overview import Brief, Queue, Serving, SessionScope, Standing, Wanted
+from relevo.domain.overview import Brief, Queue, Serving, SessionScope, Standing
 from relevo.domain.plan import ROOT
 from relevo.domain.results import Gap, Question, Result, WorkerInfo
 from relevo.domain.spending import spend_of
 from relevo.domain.text import line
 from relevo.domain.usage import Usage
 from relevo.domain.verdict import gap
-from relevo.ledger import search, views
+from relevo.ledger import views
 from relevo.ledger.rows import RunState, or_else, read_event, read_run_state, reader
-from relevo.ledger.store import Row, Tx
+from relevo.ledger.store import Tx
 
 BRIEF_REQUEST = 300
 BRIEF_GAPS = 20
 
 
-class Tally(Struct, frozen=True, gc=False):
-    """The part of a run's state that says what it has used and suffered."""
+class _Used(Struct):
+    """The part of a run's state that says what it has used."""
 
     usage: dict[str, Usage] = {}
-    setbacks: dict[str, int] = {}
 
 
-_TALLY = "SELECT id, state FROM runs WHERE"
-_read_tally = reader(Tally, "state of the run")
+_read_used = reader(_Used, "state of the run")
 
 
 async def standing(tx: Tx, run: str) -> Standing:
@@ -51,35 +51,13 @@ async def session(tx: Tx, given: str) -> SessionScope:
     return SessionScope(found, [workspace for (workspace,) in rows], limits)
 
 
-async def page(tx: Tx, workspaces: Collection[str], limit: int, before: str | None, wanted: Wanted) -> list[str]:
-    """The ids of these workspaces' runs, newest first."""
-    cursor = await tx.one("SELECT created FROM runs WHERE id = $1", before or "")
-    patterns = search.patterns(wanted.words)
-    # A search goes through the words in order of age, and looks up only the runs that match.
-    aged, tables = ("w", "run_words w JOIN runs r ON r.id = w.run") if patterns else ("r", "runs r")
-    sql = (
-        f"SELECT {aged}.created, id FROM {tables} WHERE {aged}.workspace = $1 AND {aged}.created BETWEEN $5 AND $2"
-        f" AND ({aged}.created < $2 OR id < $3)"
-    )
-    sql += "".join(f" AND words LIKE ${number} ESCAPE '!'" for number in range(6, 6 + len(patterns)))
-    # One status at a time, an index gives runs in order however rare they are. A search is read only once.
-    groups = [[each] for each in wanted.statuses] if wanted.statuses and not patterns else [list(wanted.statuses)]
-    sql += views.narrowing(wanted.dead, groups[0], first=6 + len(patterns))
-    sql += f" ORDER BY {aged}.created DESC, id DESC LIMIT $4"
-    bounds, found = (cursor[0] if cursor else 1e18, before or "", limit, wanted.since), []
-    for workspace in workspaces:
-        for statuses in groups:
-            found += [tuple(row) for row in await tx.all(sql, workspace, *bounds, *patterns, *statuses)]
-    return [run for _, run in sorted(found, reverse=True)[:limit]]
-
-
 async def count(tx: Tx, workspaces: Collection[str], since: float) -> dict[RunStatus, int]:
-    sql = "SELECT status, COUNT(*) FROM runs WHERE workspace = $1 AND created >= $2 GROUP BY status"
+    """One status at a time, so that the index skips the runs from before `since`."""
+    sql = "SELECT COUNT(*) FROM runs WHERE workspace = $1 AND status = $2 AND created >= $3"
     found = Counter[RunStatus]()
-    for workspace in workspaces:
-        for status, runs in await tx.all(sql, workspace, since):
-            found[status] += runs
-    return dict(found)
+    for workspace, status in product(workspaces, get_args(RunStatus)):
+        found[status] += (await tx.all(sql, workspace, status, since))[0][0]
+    return dict(+found)
 
 
 async def brief(tx: Tx, run: str) -> Brief:
@@ -90,13 +68,13 @@ async def brief(tx: Tx, run: str) -> Brief:
     fields |= {"request": line(known.request, BRIEF_REQUEST), "gaps": await _first_gaps(tx, run, state)}
     fields["seconds"] = await seconds_worked(tx, known)
     rows = await tx.all("SELECT state FROM runs WHERE session = $1", known.session_id)
-    tallies = [or_else(_read_tally, text, Tally()) for (text,) in rows]
+    used = [or_else(_read_used, text, _Used()) for (text,) in rows]
     return Brief(
         **fields,
         task_counts={kind: count for kind, count in counts.items() if count},
         spend=spend_of(state.usage.values()),
         session_runs=len(rows),
-        session_spend=spend_of(usage for tally in tallies for usage in tally.usage.values()),
+        session_spend=spend_of(usage for each in used for usage in each.usage.values()),
     )
 
 
@@ -140,24 +118,6 @@ async def fleet(tx: Tx) -> tuple[list[Serving], list[Queue]]:
         queue.running += counts.get("running", 0)
         queue.oldest_seconds = max(queue.oldest_seconds, round(tx.now - (due or tx.now), 3))
     return workers, [queues[name] for name in sorted(queues)]
-
-
-async def now(tx: Tx) -> float:
-    return tx.now
-
-
-async def tallies(tx: Tx, after: str, limit: int) -> dict[str, Tally]:
-    """One page of all runs, in the order of their ids."""
-    return _tallies(await tx.all(f"{_TALLY} id > $1 ORDER BY id LIMIT $2", after, limit))
-
-
-async def recent_tallies(tx: Tx, since: float) -> dict[str, Tally]:
-    """Of the runs that may have changed: those that have not ended, or ended after `since`."""
-    return _tallies(await tx.all(f"{_TALLY} ended IS NULL UNION ALL {_TALLY} ended >= $1", since))
-
-
-def _tallies(rows: Sequence[Row]) -> dict[str, Tally]:
-    return {run: _read_tally(state) for run, state in rows}
 
 
 async def _first_gaps(tx: Tx, run: str, state: RunState) -> tuple[Gap, ...]:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -24,7 +24,6 @@ from relevo.ledger.sleep import ClockGap
 T = TypeVar("T")
 S = TypeVar("S")
 
-SETBACKS = ("lease-expired", "retry", "model-retry")
 RECHECK_SECONDS = 60  # a task that waits for a provider falls due at least this often
 # Most steps are too short to compress by themselves. Stored bodies need exactly these bytes, so they never change.
 _USUAL_WORDS = (
@@ -45,6 +44,22 @@ class Renewal(Struct, frozen=True):
     abandoned: float  # from then on
 
 
+class Tally(NamedTuple):
+    """The figures of a row of `totals`. `unpriced` counts the tokens that `cost` leaves out."""
+
+    cost: float = 0
+    tokens: int = 0
+    unpriced: int = 0
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    unconfirmed_tokens: int = 0
+    lease_expiries: int = 0
+    task_retries: int = 0
+    model_retries: int = 0
+
+
 class RunState(Struct, omit_defaults=True):
     limits: Limits
     ceiling: Amount = UNLIMITED  # its own limits, lowered to what the shared ceilings leave for it
@@ -54,7 +69,7 @@ class RunState(Struct, omit_defaults=True):
     in_flight_elsewhere: Amount = Amount()
     crowded: bool = False
     budget: str | None = None  # its named one
-    untotalled: dict[str, dict[str, tuple[float, int, int]]] = {}  # by day and model: cost, tokens, unpriced tokens
+    untotalled: dict[str, dict[str, Tally]] = {}  # by day and model
     usage: dict[str, Usage] = {}
     in_flight: Amount = Amount()  # the sum of its tasks' reservations
     renewals: dict[str, Renewal] = {}  # by task. They count as in flight too
@@ -71,7 +86,6 @@ class RunState(Struct, omit_defaults=True):
     merger_ready: bool = False  # it can be claimed, and needs no slot
     seq: int = 0
     last_event_time: float = 0
-    setbacks: dict[str, int] = {}  # how many events of each type in SETBACKS
     seconds: float = 0
     ticked: float = 0  # when `seconds` was last brought up to date
     clock_gap: ClockGap | None = None  # of the machine that did so

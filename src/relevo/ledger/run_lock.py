@@ -24,7 +24,6 @@ from relevo.ledger import ceilings, merge_order, outbox, totals
 from relevo.ledger.ceilings import Ceiling, Drawn
 from relevo.ledger.rows import (
     RECHECK_SECONDS,
-    SETBACKS,
     RunRow,
     TaskRow,
     TaskState,
@@ -76,8 +75,8 @@ class LockedRun:
 
     def event(self, type: str, task: TaskRow | None = None, **detail: object) -> None:
         self.state.seq += 1
-        if type in SETBACKS:
-            self.state.setbacks[type] = self.state.setbacks.get(type, 0) + 1
+        if setback := totals.SETBACKS.get(type):
+            totals.note(self.state, self.tx.now, "", setback)
         name, worker = (task.name, task.worker) if task else (None, None)
         told = {key: value for key, value in detail.items() if value is not None}
         # The clock is read before the run's lock is had, so a later commit can carry an earlier time.
@@ -200,7 +199,7 @@ class LockedRun:
             self.state.in_flight = Amount()  # rounding must not pass for a call to wait for
 
     def charge(self, task: TaskRow, model: str, usage: Usage) -> None:
-        totals.note(self.state, self.tx.now, model, usage)
+        totals.note(self.state, self.tx.now, model, totals.tally_of(usage))
         for books in (self.state.usage, task.state.usage):
             books[model] = books[model] + usage if model in books else usage
         self.event(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -30,7 +30,7 @@ from relevo.ledger.rows import (
     read_spec,
     read_task_state,
 )
-from relevo.ledger.store import Row, Tx, placeholders
+from relevo.ledger.store import Row, Tx
 
 OVERDUE_SECONDS = 5
 _PART = "SELECT name, spec, status, state, outcome FROM tasks WHERE run = $1"
@@ -171,22 +171,6 @@ async def root(tx: Tx, run: str) -> TaskResult:
     row = await _run_row(tx, f"{_PART} AND name = '{ROOT}'", run)
     state = shown_state(row[3])
     return _task(_part(row, state), state)
-
-
-async def results(
-    tx: Tx, limit: int, before: str | None = None, dead: bool = False, statuses: Collection[RunStatus] = ()
-) -> list[Result]:
-    """Runs, newest first. `dead` keeps those with a failed task: the dead-letter queue."""
-    newest = (await _run_row(tx, "SELECT created FROM runs WHERE id = $1", before))[0] if before else tx.now + 1e9
-    where = "(created, id) < ($1, $2)" + narrowing(dead, statuses, first=4)
-    sql = f"SELECT id FROM runs WHERE {where} ORDER BY created DESC, id DESC LIMIT $3"
-    return [await result(tx, run) for (run,) in await tx.all(sql, newest, before or "", limit, *statuses)]
-
-
-def narrowing(dead: bool, statuses: Collection[RunStatus], first: int) -> str:
-    """More conditions for a query on runs, whose values from number `first` on are the statuses."""
-    sql = " AND id IN (SELECT run FROM tasks WHERE status = 'failed')" if dead else ""
-    return f"{sql} AND status IN {placeholders(statuses, first)}" if statuses else sql
 
 
 async def session(tx: Tx, session_id: str) -> Session:

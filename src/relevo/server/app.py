@@ -12,7 +12,6 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection
 
-from relevo.api.overview import Totals
 from relevo.api.scope import ForbiddenError, Scope
 from relevo.domain.errors import LedgerError, NotFoundError, RelevoError, UsageError
 from relevo.server import metrics, patch_routes, routes, stream
@@ -34,7 +33,7 @@ def create_app(scope: Scope, gate: Gate, live: stream.LiveText) -> Guard:
         # FastAPI would export each request's address, and the sign-in link holds the token.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.scope, app.state.gate, app.state.live, app.state.totals = scope, gate, live, Totals(scope.relevo)
+    app.state.scope, app.state.gate, app.state.live = scope, gate, live
     for each in (router, routes.router, patch_routes.router, stream.router, metrics.router):
         app.include_router(each)
     app.mount("/static", StaticFiles(directory=STATIC, check_dir=False))

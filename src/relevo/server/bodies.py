@@ -51,7 +51,7 @@ class Budget(Body, frozen=True, kw_only=True):
 class PlannedTask(TaskSpec, frozen=True, kw_only=True):
     """One task of a plan."""
 
-    for_each: str | None = None
+    for_each: str | list[str] | None = None
 
 
 class Plan(Body, frozen=True, kw_only=True):

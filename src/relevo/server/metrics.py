@@ -1,14 +1,13 @@
 """`/metrics`. It is read from the ledger, so it covers every worker and outlives a restart."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from relevo.api.overview import Totals
 from relevo.domain.overview import Queue, Serving
 from relevo.server.routes import Within
 from relevo.server.wire import route
@@ -20,9 +19,9 @@ OF_QUEUES = (
     ("workers", "queue_workers", "Live workers that serve the queue."),
 )
 OF_SETBACKS = (
-    ("lease-expired", "lease_expiries", "Tasks taken from a lost worker."),
-    ("retry", "task_retries", "Attempts that failed and were made again."),
-    ("model-retry", "model_retries", "Model calls that failed and were made again."),
+    ("lease_expiries", "Tasks taken from a lost worker."),
+    ("task_retries", "Attempts that failed and were made again."),
+    ("model_retries", "Model calls that failed and were made again."),
 )
 OF_MODELS = (
     ("model_calls", "Model calls that were charged."),
@@ -40,7 +39,7 @@ router = APIRouter()
 class _Snapshot(Collector):
     workers: Sequence[Serving]
     queues: Sequence[Queue]
-    totals: Totals
+    counts: Mapping[str, Mapping[str, float | None]]  # by model, then by name
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("relevo_workers", "Live workers.", len(self.workers))
@@ -49,20 +48,18 @@ class _Snapshot(Collector):
             for queue in self.queues:
                 gauge.add_metric([queue.name], getattr(queue, field))
             yield gauge
-        for event, name, meaning in OF_SETBACKS:
-            yield CounterMetricFamily(f"relevo_{name}", meaning, self.totals.setbacks[event])
-        for field, meaning in OF_MODELS:
-            counter = CounterMetricFamily(f"relevo_{field}", meaning, labels=["model"])
-            for model, sums in self.totals.usage.items():
-                if field in sums:
-                    counter.add_metric([model], round(sums[field], 9))
+        for name, meaning in OF_SETBACKS:
+            yield CounterMetricFamily(f"relevo_{name}", meaning, self.counts.get("", {}).get(name) or 0)
+        for name, meaning in OF_MODELS:
+            counter = CounterMetricFamily(f"relevo_{name}", meaning, labels=["model"])
+            for model, counts in self.counts.items():
+                if model and (count := counts[name]) is not None:
+                    counter.add_metric([model], count)
             yield counter
 
 
 @router.get("/metrics", **route())
-async def metrics(request: Request, scope: Within) -> Response:
+async def metrics(scope: Within) -> Response:
     """Queues, setbacks, tokens and cost, as text for Prometheus."""
-    totals: Totals = request.app.state.totals
-    await totals.update()
-    snapshot = _Snapshot(*await scope.relevo.fleet(), totals)
+    snapshot = _Snapshot(*await scope.relevo.fleet(), await scope.counters())
     return Response(generate_latest(snapshot), media_type=CONTENT_TYPE_LATEST)

@@ -65,7 +65,7 @@ CREATE TABLE ceilings (
   body TEXT NOT NULL
 );
 
--- An empty workspace or budget stands for none.
+-- An empty workspace, budget or model stands for none. The figures are those of `Tally` in rows.py.
 CREATE TABLE totals (
   day TEXT NOT NULL,
   workspace TEXT NOT NULL,
@@ -74,6 +74,14 @@ CREATE TABLE totals (
   cost DOUBLE PRECISION NOT NULL,
   tokens BIGINT NOT NULL,
   unpriced BIGINT NOT NULL,
+  model_calls BIGINT NOT NULL,
+  input_tokens BIGINT NOT NULL,
+  output_tokens BIGINT NOT NULL,
+  cached_tokens BIGINT NOT NULL,
+  unconfirmed_tokens BIGINT NOT NULL,
+  lease_expiries BIGINT NOT NULL,
+  task_retries BIGINT NOT NULL,
+  model_retries BIGINT NOT NULL,
   PRIMARY KEY (day, workspace, budget, model)
 );
 

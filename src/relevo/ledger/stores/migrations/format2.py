@@ -3,14 +3,16 @@
 import json
 import re
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
 
 from relevo.domain.budget import Amount, limit
 from relevo.domain.reasons import Cause, Limit, LimitName
 from relevo.domain.spending import day_of
-from relevo.ledger.rows import decompressed, packed, to_json
+from relevo.domain.usage import Usage
+from relevo.ledger import totals
+from relevo.ledger.rows import Tally, decompressed, packed, to_json
 from relevo.ledger.search import words_of
 from relevo.ledger.store import Tx
 
@@ -57,19 +59,20 @@ async def _list_words(tx: Tx) -> None:
 
 
 async def _add_up_totals(tx: Tx) -> None:
-    """A run's spending counts on the day that it was started."""
-    sums, after = defaultdict[tuple[str, str, str], list[Any]](lambda: [0.0, 0, 0]), ""
+    """A run's spending and setbacks count on the day that it was started."""
+    sums, after = defaultdict[totals.Key, Tally](Tally), ""
     while rows := await tx.all(
         f"SELECT id, workspace, created, state FROM runs WHERE id > $1 ORDER BY id LIMIT {PAGE}", after
     ):
         for _, workspace, created, body in rows:
-            for model, usage in _object(body).get("usage", {}).items():
-                total = sums[day_of(created).isoformat(), workspace or "", model]
-                total[0] += usage["cost_usd"] or 0
-                total[1] += usage["total_tokens"]
-                total[2] += usage["total_tokens"] if usage["cost_usd"] is None else 0
+            state = _object(body)
+            tallies = [(model, totals.tally_of(Usage(**usage))) for model, usage in state.get("usage", {}).items()]
+            tallies += [("", totals.SETBACKS[type]) for type in Counter[str](state.get("setbacks")).elements()]
+            for model, tally in tallies:
+                key = totals.Key(day_of(created).isoformat(), workspace or "", "", model)
+                sums[key] = totals.plus(sums[key], tally)
         after = rows[-1][0]
-    await tx.many("INSERT INTO totals VALUES ($1, $2, '', $3, $4, $5, $6)", [(*key, *sums[key]) for key in sums])
+    await totals.add_all(tx, sums)
 
 
 async def _share_sessions(tx: Tx) -> None:
