@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import programs
@@ -9,6 +10,9 @@ from support.programs import AS_A_USER, bundled_bubblewrap, commit_all, put_bubb
 from support.site import PROGRAM, task, wait_until
 
 from relevo.api.doctor import examine
+from relevo.runners.coding_cli.codex_config import confining
+from relevo.workspace.outside import Terms
+from relevo.workspace.sandbox.policy import Access
 
 # As in Debian 12's 0.8.0, there is no --argv0.
 OLD = """
@@ -121,3 +125,11 @@ def test_folders_that_cannot_be_read_do_not_stop_its_commands(site, provider):
         "run", "[job]", "--agent", "codex", "--check", "true", program=[*AS_A_USER, PROGRAM]
     ).communicate()
     assert (site.read("a.txt"), site.read("b.txt")) == ("patched\n", "hi\n"), told
+
+
+def test_showing_one_path_in_run_does_not_open_the_rest():
+    """As where /etc/resolv.conf is a link into it."""
+    run, workspace = Path("/run").resolve(), SimpleNamespace(no_sandbox=False, checkout=None, allow_network=False)
+    terms = Terms({Path("/"): Access.READ, run: Access.NONE, run / "resolv.conf": Access.READ}, {})
+    rules = confining(workspace, terms, "/bin/sh", has_shell=True)["permissions"]["relevo"]["filesystem"]
+    assert {rules.get(str(path)) for path in run.iterdir() if not path.is_symlink()} == {"none"}

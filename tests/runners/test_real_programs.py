@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -322,7 +323,8 @@ async def test_codex_on_a_subscription_gets_no_cap_and_waits_for_its_reset(site,
     provider.on("[job]", lambda request: next(script))
     async with site.relevo() as relevo:
         run = await relevo.start("[job]", agent="codex")
-        assert "whole output" in (await run.result()).tasks[0].error and not provider.requests
+        assert re.search(r"needs \$5\.\d\d .* whole output", (await run.result()).tasks[0].error)
+        assert not provider.requests
         await run.resume(max_cost=10)
         (done,), events = (await run.result()).tasks, [event async for event in run.events()]
     assert (done.summary, done.attempts) == ("Done.", 1) and "a subscription paid for Codex" in done.evidence[-1]

@@ -26,7 +26,6 @@ KEY_URL, LOGIN_URL = "https://api.openai.com/v1", "https://chatgpt.com/backend-a
 
 class Codex(Program):
     title, provider, wire, no_session = "Codex", "openai", RESPONSES, "no rollout found"
-    subscription_note = "a ChatGPT login takes no output cap, so each call needs room for the model's whole output"
     tools_note = (
         f"Relevo's tools are named {PREFIX}…, and ALL_TOOLS lists them. Only ask_human among them reaches the user,"
         " and only its shell can ask for approval, as for the network."

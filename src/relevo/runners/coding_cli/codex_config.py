@@ -15,7 +15,7 @@ from relevo.runners.coding_cli.our_tools import SERVER
 from relevo.workspace import Workspace
 from relevo.workspace.outside import Terms
 from relevo.workspace.paths import home, real, repository
-from relevo.workspace.sandbox.policy import SHARED, Access
+from relevo.workspace.sandbox.policy import Access
 
 Config = dict[str, Any]
 
@@ -122,7 +122,8 @@ def confining(workspace: Workspace, terms: Terms, executable: str, has_shell: bo
     if workspace.no_sandbox and not workspace.read_only:
         return config | {"sandbox_mode": "danger-full-access"}
     rules = terms.rules | {real(executable).parent: Access.READ}  # its sandbox starts it again, inside
-    harmless = [*map(real, SHARED), *([repository(real(workspace.checkout))] if workspace.checkout else [])]
+    # What lies in /tmp comes and goes, and may be too much for a command line.
+    harmless = [real("/tmp"), *([repository(real(workspace.checkout))] if workspace.checkout else [])]
     filesystem = {str(path): WORDS[access] for path, access in _mountable(rules, harmless).items()}
     profile = {"filesystem": filesystem, "network": {"enabled": workspace.allow_network and has_shell}}
     return config | {"default_permissions": "relevo", "permissions": {"relevo": profile}}

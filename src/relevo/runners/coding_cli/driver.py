@@ -41,9 +41,7 @@ class Driver:
             while (outcome := self._judge() or await self._take_turn()) is None:
                 pass
         except LimitReached as reached:
-            is_of_budget = progress.by_subscription and reached.limit.name not in ("turns", "time", "own-time")
-            note = self.program.subscription_note if is_of_budget else None
-            outcome = Outcome("partial", self._last_words(), note, cause=reached.limit)
+            outcome = Outcome("partial", self._last_words(), self.program.limit_note, cause=reached.limit)
         except UsageError as refusal:
             outcome = Outcome("failed", error=str(refusal))
         return replace(outcome, model=progress.model_in(job), evidence=self._who_paid())

@@ -23,7 +23,7 @@ OF_ONE_HOP = (
 
 class Forwarding:
     def __init__(self, program: Program, http: Http, request: web.BaseRequest, model: str = "default") -> None:
-        self.request, self.upstream = request, program.upstream(request.headers)
+        self.program, self.request, self.upstream = program, request, program.upstream(request.headers)
         self._http, self._wire = http, program.wire
         self.endpoint = Endpoint(
             model=f"{program.account}/{model}",

@@ -88,13 +88,13 @@ class Program(ABC):
     provider: ClassVar[str]  # whose price list holds its models
     wire: ClassVar[Wire]
     no_session: ClassVar[str]  # its words for a conversation that it cannot find
-    subscription_note: ClassVar[str | None] = None  # why a limit may come sooner than its user expects
     tools_note: ClassVar[str]  # what its model must know of our tools
 
     def __init__(self, job: Job, executable: str) -> None:
         assert job.workspace is not None and job.role is not None
         self.job, self.workspace, self.role, self.executable = job, job.workspace, job.role, executable
         self.account = str(job.spec.agent)  # the name under which its tasks wait for their provider
+        self.limit_note: str | None = None  # why its last call was refused sooner than its user expects
 
     @staticmethod
     @abstractmethod

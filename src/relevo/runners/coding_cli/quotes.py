@@ -45,8 +45,18 @@ async def reserved_for(
                 except LimitReached as reached:
                     refusal = reached
             else:
+                if not forwarding.upstream.takes_cap:
+                    forwarding.program.limit_note = _room_needed(quote.call)
                 raise refusal
         yield reservation
+
+
+def _room_needed(call: Call) -> str:
+    cost = f"${call.amount.cost:.2f} and " if call.rates else ""
+    return (
+        f"a ChatGPT login takes no output cap, so its next call needs {cost}{call.amount.tokens:,} tokens free,"
+        " for the model's whole output. Raise the limit by that much, or choose a cheaper --model"
+    )
 
 
 async def _quotes(
