@@ -31,10 +31,9 @@ def before(repo: Repository, workspace: Workspace, change: Change, in_use: Colle
         _inventories[key] = _new_inventory(repo, workspace.private_paths)
     own = frozenset(map(repo.path, workspace.protected_paths))
     held = Before(_files(repo, change.run, found), found.large, own, found.modes, deleted_refs.listed(repo))
-    inventory = (spares := Spares(repo, change.run)).hold(held, in_use)
-    if workspace.secrets:
-        ignored = (path.rstrip(b"/") for path in found.ignored)
-        spares.keep_readable(held, {path for path in ignored if not is_rebuilt(repo.top, Path(os.fsdecode(path)))})
+    ignored = (path.rstrip(b"/") for path in found.ignored if workspace.secrets)
+    readable = (path for path in ignored if not is_rebuilt(repo.top, Path(os.fsdecode(path))))  # for the mask check
+    inventory = Spares(repo, change.run).hold(held, in_use, readable)
     return replace(change, tree=found.tree, unseen=found.ignored, inventory=inventory)
 
 
@@ -45,7 +44,7 @@ def after(repo: Repository, change: Change, meanwhile: Collection[Change], masks
     edits = tuple(_edits(repo, change, held, found, meanwhile))
     if masks and spares.has(change.inventory):
         earliest = {edit.path: edit.before for edit in edits}
-        ignored = (path for path, new in files.items() if held.files.get(path) != new)
+        ignored = (path for path, new in files.items() if held.files.get(path) != new) if files != held.files else ()
 
         def held_before(path: bytes) -> bytes | None:
             if path in earliest:

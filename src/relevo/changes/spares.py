@@ -50,13 +50,15 @@ class Spares:
         if inside and real(inside) == inside:
             self._places.append((inside / "spares", inside / "kept"))
 
-    def hold(self, before: Before, in_use: Collection[str]) -> str:
+    def hold(self, before: Before, in_use: Collection[str], readable: Iterable[bytes]) -> str:
         """Give each file a spare, and return the name by which `before` is read again."""
         data = msgspec.msgpack.encode(before)
         name = f"{hashlib.sha256(data).hexdigest()[:16]}.list"
         if not (self._lists / name).exists():
             self._lists.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._make_spares(before)
+            if outermost := set(readable):
+                self._keep_readable(before, outermost)
             for old in self._lists.glob("*.list"):
                 if old.name not in in_use:
                     old.unlink()
@@ -64,7 +66,7 @@ class Spares:
             draft.replace(self._lists / name)
         return name
 
-    def keep_readable(self, before: Before, outermost: Collection[bytes]) -> None:
+    def _keep_readable(self, before: Before, outermost: Collection[bytes]) -> None:
         """Copy the small files at and below these paths, so that `read` has them once they are written over."""
         (folder := self._lists / "readable").mkdir(exist_ok=True)
         files = (each for each in before.files.items() if stat.S_ISREG(each[1].mode) and each[1].size <= READABLE_BYTES)
