@@ -1,6 +1,8 @@
 import errno
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -39,6 +41,7 @@ def a_checkout_in_use(site):
     site.write("a.txt", "not committed")
     site.write("out/model.ckpt", "the only copy").chmod(0o600)
     site.write("out/empty/.keep", "").unlink()
+    (site.workspace / "uploads").mkdir()
     (site.workspace / "out/latest").symlink_to("model.ckpt")
     site.write("large.bin", os.urandom(2_100_000))
     site.write("keys/id.pem", "decoy").chmod(0o600)
@@ -77,16 +80,71 @@ async def test_under_landlock_alone_what_is_protected_comes_back_too(site, provi
 
 
 @pytest.mark.parametrize("in_git", [True, False])
-async def test_relevos_home_may_be_on_another_file_system(site, provider, in_git):
+async def test_relevos_home_may_be_on_another_file_system(site, provider, landlock_alone, monkeypatch, in_git):
+    monkeypatch.setattr(spares, "MOST_COPIED_BYTES", 0)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as home:
         site.env["RELEVO_HOME"], site.home = home, Path(home)
-        commit(site, {".gitignore": "out/\n"}) if in_git else site.write(".gitignore", "out/\n")
-        inode = site.write("out/model.ckpt", "the only copy").stat().st_ino
-        provider.on("[root]", shell("rm -r out"), "Done.")
+        a_checkout_in_use(site)
+        if not in_git:
+            shutil.rmtree(site.workspace / ".git")
+        before, inode = files(site.workspace), (model := site.workspace / "out/model.ckpt").stat().st_ino
+        provider.on("[root]", shell("rm -rf .[!.]* *"), "Done.")
         await site.run()
-        assert (await later(site, "undo")).restored == ("out/model.ckpt",)
-        assert site.read("out/model.ckpt") == "the only copy" and (Path(home) / "changes").exists()
-        assert not in_git or (site.workspace / "out/model.ckpt").stat().st_ino == inode
+        assert not files(site.workspace) and (await later(site, "undo")).lost == ()
+        assert files(site.workspace) == before
+        assert git(site, "log", "--format=%s", cwd=site.workspace / "lib") == "Never pushed"
+        assert not in_git or (git(site, "log", "--format=%s"), model.stat().st_ino) == ("Start", inode)
+
+
+@pytest.mark.parametrize("command", ["git reset -q --hard", "git add -A", "git stash -q; git stash drop -q"])
+async def test_what_was_staged_and_edited_again_comes_back(site, provider, landlock_alone, command):
+    commit(site, {"a": "committed", "gone": "committed"})
+    git(site, "config", "user.name", "Test"), git(site, "config", "user.email", "test@example.com")
+    site.write("a", "staged"), site.write("new", "staged too"), git(site, "rm", "-q", "gone"), git(site, "add", ".")
+    site.write("a", "edited again"), site.write("new", "and again"), site.write("untracked", "")
+    state = lambda: (git(site, "ls-files", "-s"), files(site.workspace))  # noqa: E731
+    before = state()
+    provider.on("[root]", shell(command), "Done.")
+    await site.run()
+    after = state()
+    git(site, "gc", "-q", "--prune=now")
+    assert "what was staged of a" in (await later(site, "undo")).restored
+    assert state() == before != after and git(site, "show", ":a") == "staged"
+    await later(site, "apply")
+    assert state() == after
+
+
+async def test_undo_leaves_what_the_user_has_staged_since(site, provider, landlock_alone):
+    commit(site, {"a": "committed"})
+    site.write("a", "staged"), git(site, "add", "a")
+    provider.on("[root]", shell("git reset -q"), "Done.")
+    await site.run()
+    site.write("a", "later"), git(site, "add", "a")
+    assert (await later(site, "undo")).clashes == ("what was staged of a",) and git(site, "show", ":a") == "later"
+
+
+WITHOUT_NAMESPACES = """
+from relevo.workspace.sandbox import probe
+from relevo.cli.main import main
+candidates = probe._candidates
+probe._candidates = lambda env: [one for one in candidates(env) if not one.namespaces]
+main()
+"""
+
+
+async def test_what_a_command_planted_is_undone_after_its_worker_is_killed(site, provider, landlock_alone):
+    commit(site, {"a": "a"})
+    config = site.read(".git/config")
+    plant = shell("git config core.pager evil; echo evil > .git/hooks/pre-commit; touch planted; sleep 60")
+    provider.on("[root]", plant, "Done.")
+    words = sys.executable, "-c", WITHOUT_NAMESPACES, "run", "[root]"
+    with subprocess.Popen(words, cwd=site.workspace, env=site.env, stdin=subprocess.DEVNULL) as worker:
+        wait_until((site.workspace / "planted").exists)
+        worker.kill()
+    assert site.read(".git/hooks/pre-commit") == "evil\n"
+    result = await later(site, "resume")
+    assert (site.read(".git/config"), site.read(".git/hooks/pre-commit")) == (config, None)
+    assert any(caveat.kind == "protected" and "pre-commit" in caveat.text for caveat in result.caveats)
 
 
 async def test_a_file_saved_between_commands_has_a_spare_and_one_deleted_then_stays_deleted(site, provider):
@@ -149,16 +207,28 @@ async def test_too_many_untracked_files_for_a_snapshot_still_come_back(site, pro
     assert (await later(site, "undo")).restored == ("a", "d", "e") and files(site.workspace) == before
 
 
-async def test_an_overwritten_ignored_file_is_named_and_a_log_is_not(site, provider, landlock_alone):
-    commit(site, {".gitignore": "*.csv\n*.log\n"})
-    site.write("data.csv", "1,2"), site.write("app.log", "start")
-    provider.on("[root]", shell("echo gone > data.csv; echo more >> app.log"), "Done.")
+async def test_an_overwritten_ignored_file_is_named_and_comes_back(site, provider, landlock_alone):
+    commit(site, {".gitignore": "*.csv\nout/\n"})
+    site.write("data.csv", "1,2"), site.write("out/model.ckpt", "x" * 100_000)
+    before = files(site.workspace)
+    provider.on("[root]", shell("echo gone | tee data.csv out/*"), shell("echo again | tee data.csv out/*"), "Done.")
+    (caveat,) = (await site.run()).caveats
+    assert "written over while a command ran: data.csv. " in caveat.text
+    assert (await later(site, "undo", unsure_too=True)).lost == () and files(site.workspace) == before
+
+
+async def test_one_too_large_to_copy_is_named_and_a_log_is_not(site, provider, monkeypatch):
+    monkeypatch.setattr(spares, "MOST_COPIED_BYTES", 0)
+    commit(site, {".gitignore": "out/\n*.log\n"})
+    site.write("out/model.ckpt", "1,2"), site.write("app.log", "start")
+    provider.on("[root]", shell("echo gone > out/model.ckpt; echo more >> app.log"), "Done.")
     await site.run()
-    assert await later(site, "lost") == (await later(site, "undo", unsure_too=True)).lost == ("data.csv",)
-    assert "with no copy: data.csv" in site.cli("show", "last").stdout
+    assert await later(site, "lost") == (await later(site, "undo", unsure_too=True)).lost == ("out/model.ckpt",)
+    assert "with no copy: out/model.ckpt" in site.cli("show", "last").stdout
 
 
-async def test_credentials_in_the_workspace_get_no_spare(site, provider):
+async def test_credentials_in_the_workspace_get_no_spare(site, provider, monkeypatch):
+    monkeypatch.setattr(spares, "MOST_COPIED_BYTES", 0)
     site.env["HOME"] = str(site.workspace)
     commit(site, {".gitignore": "id\n"})
     key, other, links = site.write(".ssh/id", "decoy"), site.write("notes/id", "mine"), []
@@ -177,6 +247,7 @@ def full_disk(site, monkeypatch):
     commit(site, {".gitignore": "out/\n"})
     site.write("out/a", "mine")
     monkeypatch.setattr(spares.os, "link", refuse)
+    monkeypatch.setattr(spares, "_copy", refuse)
     monkeypatch.setattr(recorder, "ROOMY_BYTES", shutil.disk_usage(site.workspace).total)
 
 

@@ -26,7 +26,7 @@ def disturb(top, choose):
     try:
         if action == "write" and not path.is_symlink():
             path.parent.mkdir(parents=True, exist_ok=True)
-            if top.name == "source":  # there, a rewrite in place that keeps size and time is not seen
+            if choose.random() < 0.5:
                 path.unlink(missing_ok=True)
             path.write_bytes(choose.randbytes(4))
             os.utime(path, (1000, 1000))

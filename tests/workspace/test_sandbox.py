@@ -2,6 +2,7 @@ import asyncio
 import os
 import socket
 import sys
+import tempfile
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from support.sandbox import sandboxes
 
 from relevo.workspace import Finished
+from relevo.workspace.sandbox import probe
 
 PROJECT = {".gitignore": ".env\n.venv/\nbuild/\nnode_modules/\n*.local\n*.log\n", "a.txt": "a\n"}
 IGNORED = {".env": "A=1\n", ".venv/x": "x\n", "build/x": "x\n", "conf/db.local": "x\n", "run.log": "x\n"}
@@ -128,7 +130,6 @@ async def test_the_users_edit_of_dotenv_during_a_command_stays(machine):
     machine.write({".env": "B=2\n"})
     assert (await running).exit_code == 0
     assert (machine.root / ".env").read_text() == "B=2\n"
-    assert [copy.read_text() for copy in machine.state.rglob(".env")] == ["A=1\n"] * (machine.mode == "bare")
 
 
 @sandboxes
@@ -193,13 +194,31 @@ async def test_commands_start_while_files_beside_hidden_ones_come_and_go(machine
 
 
 @sandboxes
-@pytest.mark.parametrize("then", ["true", "git init -q"])
-async def test_deleting_git_loses_no_history(machine, then):
+async def test_deleting_or_replacing_git_loses_no_history(machine):
     machine.commit(PROJECT)
-    assert (await machine.run(f"rm -rf .git && {then}")).exit_code == 1
-    assert machine.git("log", "--format=%s") == "Start\n"
-    assert machine.git("status", "-s") == ""
-    assert not list(machine.state.glob("cache/spare-*"))
+    machine.git("gc", "-q")
+    workspace = machine.workspace()
+    for command in (
+        "rm -rf .git",
+        "mv .git/ old",
+        "find .git -type f | xargs sed -i s/a/b/",
+        "cd .git/refs; rmdir ./tags",
+    ):
+        done = await workspace.run(command, timeout=20)
+        assert done.exit_code and (machine.mode != "bare" or "--allow-write .git" in done.hint), command
+    machine.git("fsck")
+    assert (machine.git("log", "--format=%s"), machine.git("status", "-s")) == ("Start\n", "")
+    assert not list(machine.state.glob("cache/watches/*/*"))
+
+
+@pytest.mark.parametrize("machine", ["bare"], indirect=True)
+async def test_with_no_filter_a_deleted_git_comes_back_from_another_file_system(machine, monkeypatch):
+    """As inside another sandbox, whose filter takes the only listener."""
+    monkeypatch.setattr(probe.Sandbox, "needs_filter", lambda *_: False)
+    machine.commit(PROJECT)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as cache:
+        done = await replace(machine.workspace(), cache=Path(cache)).run("rm -rf .git && git init -q", timeout=20)
+    assert (done.exit_code, machine.git("log", "--format=%s"), machine.git("status", "-s")) == (1, "Start\n", "")
 
 
 async def test_a_compiled_program_can_be_built_again(machine):

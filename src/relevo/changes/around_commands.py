@@ -1,22 +1,24 @@
 """What a command changed in place, told from the files before it and after it."""
 
-import os
 from collections.abc import Collection, Iterator
+from itertools import filterfalse
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from relevo.changes import deleted_refs, modes
+from relevo.changes import deleted_refs, modes, staged
 from relevo.changes.masks import MaskCheck
 from relevo.changes.spares import Before, Spares
 from relevo.domain.changes import Change, Edit, Swap
+from relevo.domain.results import Caveat
+from relevo.domain.text import line
 from relevo.workspace import Workspace
 from relevo.workspace.git.repository import Repository
-from relevo.workspace.git.snapshots import MOST_FILE_BYTES
+from relevo.workspace.git.snapshots import MOST_FILE_BYTES, folders_of
 from relevo.workspace.git.survey import Survey, survey
-from relevo.workspace.ignored import is_rebuilt
-from relevo.workspace.inventory import Files, Inventory, is_same
+from relevo.workspace.inventory import Files, Inventory, is_same, made_by_tools
 from relevo.workspace.paths import real
+from relevo.workspace.sandbox.protected_paths import finish_abandoned
 
 MOST_INVENTORIES = 8
 _inventories: dict[tuple[Path, str], Inventory] = {}  # by workspace and run
@@ -24,17 +26,15 @@ _inventories: dict[tuple[Path, str], Inventory] = {}  # by workspace and run
 
 def before(repo: Repository, workspace: Workspace, change: Change, in_use: Collection[str]) -> Change:
     """The change with the files as they are now, each of which can be brought back from here on."""
+    change = after_kill(repo, change)
     found, key = survey(repo), (repo.root, change.run)
     if key not in _inventories:
         for oldest in list(_inventories)[: 1 - MOST_INVENTORIES]:
             _inventories.pop(oldest, None)
         _inventories[key] = _new_inventory(repo, workspace.private_paths)
-    own = frozenset(map(repo.path, workspace.protected_paths))
-    held = Before(_files(repo, change.run, found), found.large, own, found.modes, deleted_refs.listed(repo))
-    ignored = (path.rstrip(b"/") for path in found.ignored if workspace.secrets)
-    readable = (path for path in ignored if not is_rebuilt(repo.top, Path(os.fsdecode(path))))  # for the mask check
-    inventory = Spares(repo, change.run).hold(held, in_use, readable)
-    return replace(change, tree=found.tree, unseen=found.ignored, inventory=inventory)
+    own, files = frozenset(map(repo.path, workspace.protected_paths)), _files(repo, change.run, found)
+    held = Before(files, found.large, own, found.modes, deleted_refs.listed(repo), staged.listed(repo))
+    return replace(change, tree=found.tree, unseen=found.ignored, inventory=Spares(repo, change.run).hold(held, in_use))
 
 
 def after(repo: Repository, change: Change, meanwhile: Collection[Change], masks: MaskCheck | None = None) -> Change:
@@ -74,7 +74,21 @@ def after(repo: Repository, change: Change, meanwhile: Collection[Change], masks
     chmods = [*modes.changed(repo, held.modes, found, edits), *modes.changed_among(held.files, files)]
     own = {chmod.path: chmod for chmod in chmods if chmod.path not in others}
     gone = deleted_refs.missing(repo, held.refs)
-    return replace(change, chmods=tuple(own.values()), deleted_refs=gone, caveats=deleted_refs.caveats(gone))
+    theirs = {edit.path: edit.after for other in meanwhile for edit in other.staged}
+    restaged = (replace(edit, before=theirs.get(edit.path, edit.before)) for edit in staged.changed(repo, held.staged))
+    return replace(
+        change,
+        chmods=tuple(own.values()),
+        deleted_refs=gone,
+        staged=tuple(edit for edit in restaged if edit.before != edit.after),
+        caveats=(*change.caveats, *deleted_refs.caveats(gone), *_overwritten(repo, held, change.swaps)),
+    )
+
+
+def after_kill(repo: Repository, change: Change) -> Change:
+    """Put back the protected files that a command changed, if its worker did not live to. The change then says so."""
+    caveats = (Caveat("protected", line(note, 2000)) for note in finish_abandoned(repo.home / "cache", repo.root))
+    return replace(change, caveats=(*change.caveats, *caveats))
 
 
 def let_go(repo: Repository, run: str) -> None:
@@ -112,6 +126,14 @@ def _edits(
             new = repo.version(edit.path) if file.stat().st_size <= MOST_FILE_BYTES else None
             if new != old:
                 yield Edit(edit.path, old, new)
+
+
+def _overwritten(repo: Repository, held: Before, swaps: Collection[Swap]) -> Iterator[Caveat]:
+    """The user's own ignored files, which `diff` does not show. Those with no copy are named elsewhere."""
+    paths = [swap.path for swap in swaps if swap.before and swap.after and not swap.lost]
+    own = [path for path in paths if not held.own.isdisjoint((path, *folders_of(path)))]
+    if own and (names := line(", ".join(map(repo.name, filterfalse(made_by_tools(held.files), own))), 500)):
+        yield Caveat("protected", f"written over while a command ran: {names}. `relevo undo --all` brings that back")
 
 
 def _files(repo: Repository, run: str, found: Survey) -> Files:

@@ -40,7 +40,8 @@ async def expire_mirrors(host: Host) -> None:
 
 async def _named_by_records(target: Target) -> set[str]:
     """Both versions of each file that was changed, and the work that was never merged."""
-    edits = [edit for change in await target.store.read(changes.made, target.run) for edit in change.edits]
+    made = await target.store.read(changes.made, target.run)
+    edits = [edit for change in made for edit in (*change.edits, *change.staged)]
     unmerged = [work for work in (await target.store.read(changes.work, target.run)).values() if work.patch]
     edits += [edit for work in unmerged for edit in work.patch]
     files = {object_of(version) for edit in edits for version in (edit.before, edit.after) if version}

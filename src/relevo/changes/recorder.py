@@ -9,7 +9,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from relevo.changes import around_commands
 from relevo.changes.masks import MaskCheck
 from relevo.changes.opening import open_target
 from relevo.changes.spares import Spares, spares_in
@@ -157,6 +156,8 @@ class Recorder:
     async def _before_command(self, target: Target) -> Change:
         """The caller holds the file lock."""
         assert self._job.workspace is not None
+        from relevo.changes import around_commands
+
         await target.finish_merges()
         follows = await target.store.read(changes.count, target.run)
         in_use = {each.inventory for each in await target.store.read(changes.unfinished, str(target.repo.root))}
@@ -194,6 +195,8 @@ async def _let_go(host: Host, job: Job) -> None:
     """Drop the run's spares, and those left by runs that were killed, cancelled or paused."""
     if job.workspace is None or not (folder := spares_in(host.settings.home, job.workspace.root)).exists():
         return
+    from relevo.changes import around_commands
+
     own = job.claim.run
     with suppress(GitError, OSError):  # the next run here tries again
         repo = (await open_target(host, own, job.request)).repo
@@ -214,6 +217,8 @@ async def edits_so_far(target: Target, change: Change) -> tuple[tuple[Edit, ...]
         (edit,) = change.edits
         after = await in_thread(repo.version, edit.path)
         return () if after == edit.before else (replace(edit, after=after),), ""
+    from relevo.changes import around_commands
+
     meanwhile = await target.store.read(changes.made, target.run, None, change.follows)
     ended = await in_thread(around_commands.after, repo, change, meanwhile)
     return ended.edits, ended.tree
@@ -224,20 +229,30 @@ async def _end(target: Target, change: Change, job: Job | None, *, sure: bool) -
         edits = tuple(replace(edit, sure=sure) for edit in (await edits_so_far(target, change))[0])
         await target.store.write(changes.end, replace(change, edits=edits))
         return
+    from relevo.changes import around_commands
+
     async with file_lock(target.repo.root):
+        change = await in_thread(around_commands.after_kill, target.repo, change)
         meanwhile = await target.store.read(changes.made, target.run, None, change.follows)
         masks = MaskCheck(target, job, target.repo.top, change.tree)
         ended = await in_thread(around_commands.after, target.repo, change, meanwhile, masks)
         masks.tell()
         if ended.edits:
             await target.keep(change.tree, ended.tree)
+        await target.keep(*await in_thread(_trees_of, target.repo, ended.staged))
         await in_thread(Spares(target.repo, target.run).keep, ended.swaps)
         edits = tuple(replace(edit, sure=sure) for edit in ended.edits)
         swaps = tuple(replace(swap, sure=sure and swap.sure) for swap in ended.swaps)
         chmods = tuple(replace(chmod, sure=sure) for chmod in ended.chmods)
         refs = tuple(replace(ref, sure=sure) for ref in ended.deleted_refs)
-        ended = replace(ended, edits=edits, swaps=swaps, chmods=chmods, deleted_refs=refs, unseen=())
+        staged = tuple(replace(edit, sure=sure) for edit in ended.staged)
+        ended = replace(ended, edits=edits, swaps=swaps, chmods=chmods, deleted_refs=refs, staged=staged, unseen=())
         await target.store.write(changes.end, ended)
+
+
+def _trees_of(repo: Repository, edits: Collection[Edit]) -> list[str]:
+    sides = {edit.path: edit.before for edit in edits}, {edit.path: edit.after for edit in edits}
+    return [repo.tree(None, files) for files in sides if files]
 
 
 def _looks_recordable(repo: Repository) -> bool:

@@ -1,4 +1,4 @@
-"""Hard links to the files that no snapshot holds, so that what a command deletes can be brought back.
+"""Copies of, or hard links to, the files that no snapshot holds, so that a command cannot destroy them.
 
 A run's spares go when it ends. Those that were needed are kept for as long as the run is.
 """
@@ -10,19 +10,20 @@ import shutil
 import stat
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from relevo.domain.changes import Ref, Stamp, Swap
+from relevo.domain.changes import Edit, Ref, Stamp, Swap
 from relevo.workspace.git.repository import Repository
-from relevo.workspace.inventory import Files, is_installed, is_same, stamp_of
+from relevo.workspace.ignored import is_rebuilt
+from relevo.workspace.inventory import Files, is_same, made_by_tools, stamp_of
 from relevo.workspace.paths import real
 
-MOST_COPIED_BYTES = 200_000_000  # before one command
-MOST_READABLE, READABLE_BYTES = 1000, 100_000  # ignored files that are copied as well, and the size of each
+MOST_COPIED_BYTES = 200_000_000  # before one command, of the files that could be linked
+SMALL_BYTES = 100_000
+LEAST_COST_BYTES = 20_000  # copying a smaller file takes about as long
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -34,6 +35,7 @@ class Before(Struct, frozen=True):
     own: frozenset[bytes] = frozenset()  # the outermost ignored paths that are the user's, and no build's
     modes: dict[bytes, int] = {}
     refs: tuple[Ref, ...] = ()
+    staged: tuple[Edit, ...] = ()
 
 
 def spares_in(home: Path, root: Path) -> Path:
@@ -50,15 +52,13 @@ class Spares:
         if inside and real(inside) == inside:
             self._places.append((inside / "spares", inside / "kept"))
 
-    def hold(self, before: Before, in_use: Collection[str], readable: Iterable[bytes]) -> str:
+    def hold(self, before: Before, in_use: Collection[str]) -> str:
         """Give each file a spare, and return the name by which `before` is read again."""
         data = msgspec.msgpack.encode(before)
         name = f"{hashlib.sha256(data).hexdigest()[:16]}.list"
         if not (self._lists / name).exists():
             self._lists.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._make_spares(before)
-            if outermost := set(readable):
-                self._keep_readable(before, outermost)
             for old in self._lists.glob("*.list"):
                 if old.name not in in_use:
                     old.unlink()
@@ -66,22 +66,11 @@ class Spares:
             draft.replace(self._lists / name)
         return name
 
-    def _keep_readable(self, before: Before, outermost: Collection[bytes]) -> None:
-        """Copy the small files at and below these paths, so that `read` has them once they are written over."""
-        (folder := self._lists / "readable").mkdir(exist_ok=True)
-        files = (each for each in before.files.items() if stat.S_ISREG(each[1].mode) and each[1].size <= READABLE_BYTES)
-        own = ((path, stamp) for path, stamp in files if not is_installed(path) and _is_below(path, outermost))
-        held = _names_in(folder)
-        for path, stamp in islice(own, MOST_READABLE):
-            if (name := _name(path, stamp)) not in held:
-                with suppress(OSError):
-                    _copy(self._top + path, folder / name)
-
     def read(self, path: bytes, stamp: Stamp) -> bytes:
         """What the file held. Raises OSError if that is lost."""
         spare = self._find(path, stamp, kept=False)
         if not (spare and stat.S_ISREG(stamp.mode) and is_same(stamp_of(bytes(spare)), stamp)):
-            spare = self._lists / "readable" / _name(path, stamp)
+            raise FileNotFoundError(errno.ENOENT, "It has no copy", os.fsdecode(path))
         return spare.read_bytes()
 
     def before(self, name: str) -> Before:
@@ -92,7 +81,8 @@ class Spares:
         return (self._lists / name).is_file()
 
     def swaps(self, before: Before, now: Files) -> Iterator[Swap]:
-        """What has been deleted, replaced or written over. Builds and logs write over their own, which is no news."""
+        """What has been deleted, replaced or written over. That tools write over their own is no news."""
+        is_tools = made_by_tools(before.files)
         for path, old in before.files.items():
             if now.get(path) == old:
                 continue
@@ -101,8 +91,9 @@ class Spares:
                 continue
             spare = self._find(path, old, kept=False)
             lost = not stat.S_ISDIR(old.mode) and not (spare and is_same(stamp_of(bytes(spare)), old))
-            is_own = path in before.large or (_is_below(path, before.own) and not is_installed(path))
-            if new is None or is_own or not lost:
+            file = Path(os.fsdecode(self._top + path))
+            is_news = new is None or not lost or path in before.large
+            if is_news or not (is_tools(path) or is_rebuilt(file.parent, Path(file.name))):
                 yield Swap(path, old, new, lost, sure=new is None or path in before.large)
 
     def keep(self, swaps: Iterable[Swap]) -> None:
@@ -151,24 +142,30 @@ class Spares:
             _remove(kept)
 
     def _make_spares(self, before: Before) -> None:
-        """A link changes with its file, so the first spare of a large file that git would take is a copy."""
-        folders, room = [spares for spares, _ in self._places], MOST_COPIED_BYTES
+        """A link changes with its file. So while they fit, a file's first spare is a copy, and each of a small one."""
+        folders, room, is_tools = [spares for spares, _ in self._places], MOST_COPIED_BYTES, made_by_tools(before.files)
         held = {name for folder in folders for name in _names_in(folder)}
-        copied = self._lists / "copied"
-        copied.mkdir(exist_ok=True)
-        for path, stamp in before.files.items():
-            if stat.S_ISDIR(stamp.mode) or (name := _name(path, stamp)) in held:
+        (copied := self._lists / "copied").mkdir(exist_ok=True)
+        free = shutil.disk_usage(copied).free // 2  # for those that take no link
+        files = ((path, stamp) for path, stamp in before.files.items() if not stat.S_ISDIR(stamp.mode))
+        first = before.large | before.own
+        for path, stamp in sorted(files, key=lambda file: (file[0] not in first, file[1].size)):
+            if (name := _name(path, stamp)) in held:
                 continue
-            file, fits = self._top + path, stamp.size <= room
-            is_first = fits and path in before.large and not (copied / _key(path)).exists()
+            file, cost = self._top + path, max(stamp.size, LEAST_COST_BYTES)
+            fits = cost <= room and (path in before.large or not is_tools(path))
             try:
-                if (is_first or not _link(file, folders, name)) and fits:
+                if fits and (cost <= SMALL_BYTES or not (copied / _key(path)).exists()):
                     _copy(file, folders[0] / name)
-                    room -= max(stamp.size, 4096)
-                if is_first:
-                    (copied / _key(path)).touch()
+                    room -= cost
+                    if cost > SMALL_BYTES:
+                        (copied / _key(path)).touch()
+                elif not _link(file, folders, name):
+                    if (free := free - stamp.size) < 0:
+                        raise OSError(errno.ENOSPC, "There is no room for a copy", os.fsdecode(file))
+                    _copy(file, folders[0] / name)
             except OSError as error:  # a file that has just gone, or that cannot be read, has no spare
-                if error.errno in _FULL and not _link(file, folders, name):
+                if not _link(file, folders, name) and error.errno in _FULL:
                     raise
 
     def _find(self, path: bytes, stamp: Stamp, *, kept: bool) -> Path | None:
@@ -215,12 +212,6 @@ def _copy(file: bytes, copy: Path) -> None:
         draft.replace(copy)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def _is_below(path: bytes, folders: Collection[bytes]) -> bool:
-    while path and path not in folders:
-        path = path.rpartition(b"/")[0]
-    return bool(path)
 
 
 def _remove(folder: Path) -> None:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from relevo.changes import deleted_refs, modes, swaps
+from relevo.changes import deleted_refs, modes, staged, swaps
 from relevo.changes.patches import settled
 from relevo.changes.spares import Spares
 from relevo.changes.target import Host, Target, in_thread
@@ -38,7 +38,8 @@ async def undo(host: Host, run: str, *, unsure_too: bool = False) -> Undone:
 async def redo(host: Host, run: str) -> tuple[str, ...]:
     """Put back all that `undo` took out, or none of it, and return the files that changed."""
     target = await _users_files(host, run)
-    if target is None or not any(step.undone for step in _steps(await host.store.read(changes.made, run))):
+    made = await host.store.read(changes.made, run)
+    if target is None or not any(step.undone for step in (*_steps(made), *_staged(made))):
         raise UsageError(f"Nothing of run {run} is undone. For a patch that was held back: relevo apply {run} TASK")
     async with file_lock(target.repo.root):
         return await to_the_end(_redo(target))
@@ -76,15 +77,21 @@ async def _undo(target: Target, unsure_too: bool) -> Undone:
     refs = await in_thread(deleted_refs.restore, repo, [ref for ref in gone if ref.sure or unsure_too])
     still_gone = await in_thread(deleted_refs.missing, repo, gone) if gone else ()
 
+    entries = [step for step in _staged(made) if not step.undone and (step.sure or unsure_too)]
+    restaged, staged_since = await in_thread(staged.make, repo, staged.backwards(entries))
+    unsure_entries = {step.path for step in _staged(made) if not (step.undone or step.sure or unsure_too)}
+
     # Not a file that only lacks the change for now, as after `git stash`.
     restored = {step.path for step in done}
-    await _mark(target, made, {step for step in chosen if step.path in restored}, undone=True)
+    entries = [step for step in entries if step.path in restaged]
+    await _mark(target, made, {step for step in chosen if step.path in restored}, set(entries), undone=True)
     unsure = [step for step in left if not (step.sure or unsure_too or (isinstance(step, Swap) and step.lost))]
     return Undone(
-        restored=(*_names(repo, done), *map(deleted_refs.name_of, refs)),
-        clashes=tuple(sorted(map(repo.name, clashes | edit_clashes))),
+        restored=(*_names(repo, done), *map(deleted_refs.name_of, refs), *staged.names_of(repo, restaged)),
+        clashes=(*sorted(map(repo.name, clashes | edit_clashes)), *staged.names_of(repo, staged_since)),
         unsure=(
             *_names(repo, unsure),
+            *staged.names_of(repo, unsure_entries),
             *(deleted_refs.name_of(ref) for ref in still_gone if not (ref.sure or unsure_too)),
         ),
         saved=saved,
@@ -109,8 +116,10 @@ async def _redo(target: Target) -> tuple[str, ...]:
     done: list[AnyStep] = [*edits, *swapped]
     chmods = [step for step in undone if isinstance(step, Chmod)]
     done += await in_thread(modes.make, repo, chmods, {step.path for step in done})
-    await _mark(target, made, set(undone), undone=False)
-    return _names(repo, done)
+    entries = [step for step in _staged(made) if step.undone]
+    restaged, _ = await in_thread(staged.make, repo, entries)
+    await _mark(target, made, set(undone), set(entries), undone=False)
+    return (*_names(repo, done), *staged.names_of(repo, restaged))
 
 
 async def lost(host: Host, run: str) -> tuple[str, ...]:
@@ -146,12 +155,25 @@ def _names(repo: Repository, steps: Sequence[AnyStep]) -> tuple[str, ...]:
     return tuple(sorted(map(repo.name, files)))
 
 
-async def _mark(target: Target, made: Sequence[Change], steps: Collection[AnyStep], *, undone: bool) -> None:
-    def marked(all_steps: tuple[Step, ...]) -> tuple[Step, ...]:
-        return tuple(replace(step, undone=undone) if step in steps else step for step in all_steps)
+def _staged(made: Sequence[Change]) -> list[Edit]:
+    return [step for change in made for step in change.staged]
+
+
+async def _mark(
+    target: Target, made: Sequence[Change], steps: Collection[AnyStep], entries: Collection[Edit], *, undone: bool
+) -> None:
+    def marked(all_steps: tuple[Step, ...], chosen: Collection[AnyStep] = steps) -> tuple[Step, ...]:
+        return tuple(replace(step, undone=undone) if step in chosen else step for step in all_steps)
 
     amended = [
-        replace(each, edits=marked(each.edits), swaps=marked(each.swaps), chmods=marked(each.chmods)) for each in made
+        replace(
+            each,
+            edits=marked(each.edits),
+            swaps=marked(each.swaps),
+            chmods=marked(each.chmods),
+            staged=marked(each.staged, entries),
+        )
+        for each in made
     ]
     await target.store.write(changes.amend, amended)
 

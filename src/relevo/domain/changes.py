@@ -71,6 +71,7 @@ class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
     swaps: tuple[Swap, ...] = ()
     chmods: tuple[Chmod, ...] = ()
     deleted_refs: tuple[Ref, ...] = ()
+    staged: tuple[Edit, ...] = ()  # a command's changes to the user's index
     modes: tuple[tuple[bytes, int], ...] = ()  # of edited files and their folders, for when they must be made again
     # While a command runs:
     inventory: str = ""  # names the list of the files that its tree lacks

@@ -33,6 +33,8 @@ class Caveat(Struct, frozen=True):
         "files-moved",
         "left-out",
         "deleted-refs",
+        "protected",
+        "submodule",
     ]
     text: str
     task: str | None = None

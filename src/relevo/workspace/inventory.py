@@ -4,12 +4,12 @@ import os
 import stat
 import time
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 
 from relevo.domain.changes import Stamp
 
-MOST_FILES = 500_000
+MOST_FILES = 500_000  # then no more packages and caches are listed
 _NOBODYS_WORK = frozenset([b"__pycache__", b".DS_Store", b".pytest_cache", b".mypy_cache", b".ruff_cache"])
 _PACKAGES = frozenset([b"node_modules", b"site-packages"])
 _CACHE_TAG = b"CACHEDIR.TAG"
@@ -30,9 +30,11 @@ class Inventory:
         closed = tuple(path + b"/" for path in self._skipped)
         found = dict(self._stamps(path for path in paths if not path.startswith(closed)))
         folders = deque((path, False, False) for path, stamp in found.items() if stat.S_ISDIR(stamp.mode))
-        while folders and len(found) < MOST_FILES:
+        while folders:
             folder, in_packages, in_cache = folders.popleft()
             in_packages = in_packages or folder.rpartition(b"/")[2] in _PACKAGES
+            if (in_packages or in_cache) and len(found) >= MOST_FILES:
+                continue
             with suppress(OSError):
                 files, inner = self._read(folder, trusting=in_packages or in_cache, in_cache=in_cache)
                 in_cache = in_cache or folder + b"/" + _CACHE_TAG in files
@@ -82,3 +84,10 @@ def is_same(one: Stamp | None, other: Stamp | None) -> bool:
 
 def is_installed(path: bytes) -> bool:
     return not _PACKAGES.isdisjoint(path.split(b"/"))
+
+
+def made_by_tools(files: Files) -> Callable[[bytes], bool]:
+    """Tells whether a path is among installed packages, in a tagged cache, or in an inner repository's .git."""
+    caches = tuple(path.removesuffix(_CACHE_TAG) for path in files if path.endswith(b"/" + _CACHE_TAG))
+    names = _PACKAGES | {b".git"}
+    return lambda path: path.startswith(caches) or not names.isdisjoint(path.split(b"/"))

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 _FICLONE = 0x40049409
+_BLOCK_BYTES = 1 << 16
 _STALE = 0  # the stamp of what must be copied again
 
 # For each folder, written "" or "a/b/", its entries' stamps. A write changes a file's; a folder's is minus its mode.
@@ -60,7 +61,7 @@ class _Look:
     began: float  # by time.monotonic
     tick: int  # the same, by the file system's clock
     found: Survey
-    changed: dict[str, int]  # when each folder's entries last did
+    changed: dict[str, int]  # when a file directly in each folder last did, if only by gaining a hard link
 
 
 _looks = WeakValueDictionary[Path, _Look]()  # the last of each source, while a copy from it is in use
@@ -99,15 +100,20 @@ class Mirror:
                 look = _looks[self.source] = self._walk(skipped, only)
         self._look, last, self._surveyed = look, self._surveyed, look.tick
         for folder, changed in look.changed.items():
-            if changed >= last and (was := self._theirs.get(folder)):  # it may have a new file that looks alike
+            if changed >= last and (was := self._theirs.get(folder)):
                 for name, status in _statuses(f"{self.source}/{folder}"):
-                    if status.st_ctime_ns >= last and was.get(name, 0) > 0:
+                    looks_alike = status.st_ctime_ns >= last and 0 < was.get(name, 0) == look.found.folders[folder].get(
+                        name
+                    )
+                    if looks_alike and not _is_equal(
+                        f"{self.source}/{folder}{name}", f"{self.top}/{folder}{name}", status
+                    ):
                         was[name] = _STALE
         return look.found._replace(folders={folder: dict(stamps) for folder, stamps in look.found.folders.items()})
 
     def _walk(self, skipped: Iterable[str], only: Mapping[str, str]) -> _Look:
         found = Survey({}, {}, [], [])
-        look = _Look(time.monotonic(), tick := self._now(), found, {"": self.source.stat().st_ctime_ns})
+        look = _Look(time.monotonic(), tick := self._now(), found, {})
         left_out: dict[str, set[str]] = {}
         needless = (name for name in only if not (self.source / name / only[name]).is_dir())
         for folder, name in map(_split, (*skipped, *needless)):
@@ -115,22 +121,24 @@ class Mirror:
         waiting = [""]
         while waiting:
             folder = waiting.pop()
-            stamps, size, unwanted, kept = {}, 0, left_out.get(folder, ()), only.get(folder[:-1])
+            stamps, size, newest, unwanted, kept = {}, 0, 0, left_out.get(folder, ()), only.get(folder[:-1])
             for name, status in _statuses(f"{self.source}/{folder}"):
                 if name in unwanted or (kept and name != kept):
                     continue
                 if not stat.S_ISREG(mode := status.st_mode):
                     if stat.S_ISDIR(mode):
-                        stamps[name], look.changed[f"{folder}{name}/"] = -mode, status.st_ctime_ns
+                        stamps[name] = -mode
                         waiting.append(f"{folder}{name}/")
                         continue
                     found.links.append(folder + name)
-                # Not the time of change, which a new hard link also sets, as those do that are made for undo.
+                # Not the time of change, which undo's hard links also set. Where that has moved, contents are compared.
                 stamps[name] = abs(hash((status.st_mtime_ns, status.st_ino, status.st_size, mode)))
                 size += status.st_size
-                if status.st_ctime_ns >= tick:
+                if (changed := status.st_ctime_ns) > newest:
+                    newest = changed
+                if changed >= tick:
                     found.too_new.append((folder, name))
-            found.folders[folder], found.sizes[folder] = stamps, size
+            found.folders[folder], found.sizes[folder], look.changed[folder] = stamps, size, newest
         return look
 
     def can_clone(self) -> bool:
@@ -273,6 +281,18 @@ def _statuses(folder: str) -> list[tuple[str, os.stat_result]]:
     finally:
         os.close(handle)
     return found
+
+
+def _is_equal(source: str, copy: str, status: os.stat_result) -> bool:
+    with suppress(OSError):
+        if stat.S_ISLNK(status.st_mode):
+            return os.readlink(source) == os.readlink(copy)  # noqa: PTH115
+        if stat.S_ISREG(status.st_mode):
+            with open(source, "rb", buffering=0) as one, open(copy, "rb", buffering=0) as other:  # noqa: PTH123
+                while (block := one.read(_BLOCK_BYTES)) == other.read(_BLOCK_BYTES):
+                    if not block:
+                        return True
+    return False
 
 
 def _split(path: str) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from relevo.domain.errors import ToolError
 from relevo.domain.secrets import Secrets
@@ -138,7 +138,7 @@ class Workspace:
     @asynccontextmanager
     async def one_sandbox(self, follows_another: Callable[[], bool] = bool) -> AsyncIterator[Self]:
         """This workspace, but its commands share scratch files and background processes until the block ends."""
-        lasting = Lasting(self.cache, follows_another)
+        lasting = Lasting(self.cache, self._users_root, follows_another)
         try:
             yield replace(self, lasting=lasting)
         finally:
@@ -154,7 +154,7 @@ class Workspace:
         """
         shell = shutil.which("bash", path=self.env.get("PATH")) or "/bin/sh"
         argv = [shell, "-c", command] if isinstance(command, str) else list(command)
-        lasting = self.lasting or Lasting(self.cache)
+        lasting = self.lasting or Lasting(self.cache, self._users_root)
         try:
             return await self._run(argv, lasting, timeout, stdin, background)
         except OSError as error:
@@ -183,7 +183,8 @@ class Workspace:
             return Finished(1 if exit_code == 0 else exit_code, output, watch.note, background=left)
         failed = exit_code != 0 and not (left and exit_code is None)
         wall, hint = await in_thread(self._explain, job, output, sandbox, policy, failed=failed)
-        return Finished(exit_code, output, watch.note or hint, exit_code in CANNOT_RUN, wall if failed else None, left)
+        hint = (running.deletions and running.deletions.take_note()) or watch.note or hint
+        return Finished(exit_code, output, hint, exit_code in CANNOT_RUN, wall if failed else None, left)
 
     async def _wait(self, command: Command, timeout: float, background: bool) -> tuple[int | None, Background | None]:
         left = None
@@ -237,6 +238,9 @@ class Workspace:
         policy = self._policy(temp, mounted=mounted)
         policy.rules[lasting.logs] = Access.READ
         if sandbox.name == "landlock" and not sandbox.namespaces:  # it cannot keep a part of a folder read-only
+            git = self.root / ".git"
+            if self._users_root and git in policy.protected and git.is_dir():
+                policy = structs.replace(policy, git=git)
             policy.protected.clear()
         if not sandbox.namespaces and any(policy.access_to(file) is Access.NONE for file in self._git_credentials[0]):
             env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}  # git dies of a file that is refused
@@ -310,6 +314,10 @@ class Workspace:
     @cached_property
     def _checkout_top(self) -> Path | None:
         return repository(real(self.checkout)) if self.checkout else None
+
+    @property
+    def _users_root(self) -> Path | None:
+        return None if self.checkout else self.root
 
     @property
     def _system(self) -> dict[Path, Access]:

@@ -132,25 +132,23 @@ class Repository:
         return {path: b" ".join(facts.split()[::2]).decode() for facts, path in entries}
 
     def edits(self, before: str, after: str) -> tuple[Edit, ...]:
-        records = [] if before == after else self.git.records("diff-tree", "-r", "-z", "--no-renames", before, after)
-        found = []
-        for facts, path in zip(records[::2], records[1::2], strict=True):
-            old_mode, new_mode, old, new, _ = facts[1:].decode().split()
-            found.append(Edit(path, _version(old_mode, old), _version(new_mode, new)))
-        return tuple(found)
+        words = "diff-tree", "-r", "-z", "--no-renames", before, after
+        return () if before == after else as_edits(self.git.records(*words))
 
     def tree(self, base: str | None, files: Mapping[bytes, Version]) -> str:
         """`base`, or the empty tree, with these files."""
         if base and not files:
             return base
-        gone = "0 " + "0" * len(hashlib.new(self.hash).hexdigest())
-        removals_first = sorted(files.items(), key=lambda item: item[1] is not None)
-        lines = terminated(f"{version or gone}\t".encode() + path for path, version in removals_first)
         with self.scratch() as folder:
             git = self.git.at(folder, folder / "index")
             git("read-tree", base or "--empty")
-            git("update-index", "-z", "--index-info", stdin=lines)
+            git("update-index", "-z", "--index-info", stdin=terminated(self.index_lines(files)))
             return git.text("write-tree", "--missing-ok")  # a partial clone lacks some files' contents
+
+    def index_lines(self, files: Mapping[bytes, Version]) -> Iterator[bytes]:
+        gone = "0 " + "0" * len(hashlib.new(self.hash).hexdigest())
+        for path, version in sorted(files.items(), key=lambda item: item[1] is not None):  # removals first
+            yield f"{version or gone}\t".encode() + path
 
     def patch(self, edits: Sequence[Edit], *, binary: bool) -> bytes:
         if not edits:
@@ -175,6 +173,15 @@ class Repository:
     def scratch(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="scratch-", dir=self.folder) as folder:
             yield Path(folder)
+
+
+def as_edits(records: Sequence[bytes]) -> tuple[Edit, ...]:
+    """From git's raw diff."""
+    found = []
+    for facts, path in zip(records[::2], records[1::2], strict=True):
+        old_mode, new_mode, old, new, _ = facts[1:].decode().split()
+        found.append(Edit(path, _version(old_mode, old), _version(new_mode, new)))
+    return tuple(found)
 
 
 def _version(mode: str, name: str) -> Version:

@@ -79,10 +79,13 @@ def _snapshot(repo: Repository, limits: _Limits, also: Collection[bytes] = ()) -
     return taken
 
 
-def worktree_snapshot(repo: Repository, git: Git, also: Collection[bytes], suspects: Collection[str]) -> str:
+def worktree_snapshot(
+    repo: Repository, git: Git, also: Collection[bytes], suspects: Collection[str], written: Iterable[bytes]
+) -> str:
     """The files of its index, the new ones that are not ignored, and those in `also`. Only `suspects` have changed."""
     git = git.using(GIT_LITERAL_PATHSPECS="1")
     known, unchanged = _indexed(git, suspects)
+    unchanged.difference_update(written)  # git goes by whole seconds, so it can miss a write that keeps size and time
     new = _listed(repo, git, "--others", within=suspects) if suspects else {}
     for path in left_out(repo, new):  # an edit to .gitignore must not put the user's ignored files in a patch
         del new[path]

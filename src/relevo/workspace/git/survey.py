@@ -25,7 +25,9 @@ class Survey(Struct, frozen=True):
     tree: str
     ignored: tuple[bytes, ...]  # the outermost paths that are left out of the tree by name
     large: frozenset[bytes]  # the files that are left out for their size
-    nested: tuple[bytes, ...]  # the rest that it lacks: each inner repository's .git, and what that ignores
+    nested: tuple[
+        bytes, ...
+    ]  # the rest that it lacks: empty folders, each inner repository's .git, and what that ignores
     modes: dict[bytes, int]  # those that git would not bring back
     stamp: int | None
     taken: float
@@ -41,10 +43,16 @@ def survey(repo: Repository) -> Survey:
         walked, stamp = _walk(repo, left_out)  # first, so that a write during the snapshot makes it stale
         tree, inside, large = small_snapshot(repo)
         inside.update(large)
+        filled = {path.rpartition(b"/")[0] for path, _ in walked}
         nested = (
             path
             for path, status in walked
-            if path not in inside and (path.endswith(b"/.git") or not stat.S_ISDIR(status.st_mode))
+            if path not in inside
+            and (
+                path.endswith(b"/.git")
+                or not stat.S_ISDIR(status.st_mode)
+                or (path not in filled and _is_empty(repo.file(path)))
+            )
         )
         modes = {path: mode for path, status in walked if (mode := unusual_mode(status)) is not None}
         last = Survey(tree, left_out, frozenset(large), tuple(nested), modes, stamp, now)
@@ -58,6 +66,12 @@ def survey(repo: Repository) -> Survey:
 def unusual_mode(status: os.stat_result) -> int | None:
     mode = stat.S_IMODE(status.st_mode)
     return None if mode in _USUAL_MODES or stat.S_ISLNK(status.st_mode) else mode
+
+
+def _is_empty(folder: Path) -> bool:
+    with suppress(OSError):
+        return not any(folder.iterdir())
+    return False
 
 
 def _is_unchanged(repo: Repository, last: Survey) -> bool:

@@ -211,7 +211,9 @@ class Worktree:
         named = self._written.read_bytes().split(b"\0")[:-1] if self._written.exists() else []
         suspects = self._suspects(self.differing, written) if written and self._has_first_index else ["."]
         self._has_first_index = False
-        return worktree_snapshot(self.repo, self._git, named, suspects)
+        return worktree_snapshot(
+            self.repo, self._git, named, suspects, map(os.fsencode, written.made if written else ())
+        )
 
     def now(self) -> int:
         """A time that is after every write so far, and no later than the next."""

@@ -1,5 +1,7 @@
 """What lasts from one command of a claim to the next: scratch files, and the sandboxes with their processes."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import tempfile
@@ -9,13 +11,16 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 from threading import Lock
+from typing import TYPE_CHECKING
 
 from relevo.domain.threads import in_thread
 from relevo.workspace.paths import real
 from relevo.workspace.sandbox.policy import Policy
 from relevo.workspace.sandbox.probe import Sandbox
-from relevo.workspace.sandbox.protected_paths import ProtectedPaths
-from relevo.workspace.sandbox.running import RunningSandbox
+
+if TYPE_CHECKING:  # a run with no command does not import them
+    from relevo.workspace.sandbox.protected_paths import ProtectedPaths
+    from relevo.workspace.sandbox.running import RunningSandbox
 
 GONE = "This is a new sandbox: background processes and files in $TMPDIR from before the pause are gone."
 KILLED = "The sandbox was killed, so its background processes are gone."
@@ -24,8 +29,9 @@ KILLED = "The sandbox was killed, so its background processes are gone."
 class Lasting:
     """Nothing is made until a command runs. A call that opens a wall gets a second sandbox, with the same $TMPDIR."""
 
-    def __init__(self, keep_in: Path, follows_another: Callable[[], bool] = bool) -> None:
-        self._keep_in, self._follows_another = keep_in, follows_another
+    def __init__(self, keep_in: Path, root: Path | None, follows_another: Callable[[], bool] = bool) -> None:
+        """`root` is the user's own folder, if the commands work in that."""
+        self._keep_in, self._root, self._follows_another = keep_in, root, follows_another
         self._sandboxes: dict[Hashable, RunningSandbox] = {}
         self._unguarded: dict[RunningSandbox, list[Path]] = {}
         self._between: ProtectedPaths | None = None
@@ -66,6 +72,8 @@ class Lasting:
 
     async def running(self, key: Hashable, sandbox: Sandbox | None, policy: Policy) -> RunningSandbox:
         """One whose mounts are out of date is started again, unless that would end a process."""
+        from relevo.workspace.sandbox.running import RunningSandbox
+
         async with self._starting:
             if old := self._sandboxes.get(key):
                 if old.is_alive and (old.is_busy or old.enforces(policy)):
@@ -85,14 +93,21 @@ class Lasting:
         """Watch, while a command runs, those of `protected` that its sandbox cannot guard."""
         self._end_watch_between()
         self._unguarded[running] = running.unguarded(protected)
-        return ProtectedPaths(self._unguarded[running], self._keep_in)
+        return self._new_watch([running])
 
     def end_watch(self, watch: ProtectedPaths) -> None:
         """Background processes could change the same paths, so they are watched until the next command."""
         watch.finish()
-        if paths := {path for running, paths in self._unguarded.items() if running.is_busy for path in paths}:
+        if busy := [running for running, paths in self._unguarded.items() if paths and running.is_busy]:
             self._end_watch_between()
-            self._between = ProtectedPaths(sorted(paths), self._keep_in)
+            self._between = self._new_watch(busy)
+
+    def _new_watch(self, sandboxes: list[RunningSandbox]) -> ProtectedPaths:
+        from relevo.workspace.sandbox.protected_paths import ProtectedPaths
+
+        paths = {path: None for running in sandboxes for path in self._unguarded[running]}
+        guarded = {running.deletions.git for running in sandboxes if running.deletions}
+        return ProtectedPaths(list(paths), self._keep_in, self._root, guarded)
 
     def _end_watch_between(self) -> None:
         watch, self._between = self._between, None

@@ -171,13 +171,20 @@ def listen_on(ports: list[int]) -> list[int]:
     return listeners
 
 
-def filter_sockets(seccomp: int, program: bytes, required: bool) -> list[int]:
-    """The handle on which the worker answers filtered calls. Inside another such filter there is none: they fail."""
-    code = ctypes.create_string_buffer(program)
-    described = (ctypes.c_uint64 * 2)(len(program) // 8, ctypes.addressof(code))
-    if (listener := libc.syscall(seccomp, SET_FILTER, WITH_LISTENER, described)) >= 0:
+def filter_sockets(seccomp: int, program: bytes, unanswered: bytes) -> list[int]:
+    """The handle on which the worker answers filtered calls. Inside another such filter there is none.
+
+    Then the program `unanswered` is used, if there is one, and the calls that it filters fail.
+    """
+
+    def install(instructions: bytes, flags: int) -> int:
+        code = ctypes.create_string_buffer(instructions)
+        described = (ctypes.c_uint64 * 2)(len(instructions) // 8, ctypes.addressof(code))
+        return int(libc.syscall(seccomp, SET_FILTER, flags, described))
+
+    if (listener := install(program, WITH_LISTENER)) >= 0:
         return [listener]
-    if required and libc.syscall(seccomp, SET_FILTER, 0, described) < 0:
+    if unanswered and install(unanswered, 0) < 0:
         raise OSError(ctypes.get_errno(), "the network cannot be closed")
     return []
 

@@ -41,6 +41,7 @@ class Policy(Struct, frozen=True):
     sources: dict[Path, Path] = {}  # where a mount shows another path's content, that path
     links: list[Path] = []  # on the way to what may be read; a mount that hides them makes them again
     ports: tuple[int, ...] = ()  # of this machine, open although the network is not
+    git: Path | None = None  # the user's .git, where it cannot be made read-only: only git may delete in it
 
     def deciding(self, path: Path) -> Path | None:
         """The nearest path around `path` that has a rule, or is protected."""

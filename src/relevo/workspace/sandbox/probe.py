@@ -31,10 +31,10 @@ class Sandbox(Struct, frozen=True):
             return seatbelt.confine(job, policy)
         return landlock.confine(job, policy, version=self.version, namespaces=self.namespaces)
 
-    def filters_sockets(self, policy: Policy) -> bool:
-        """Whether only the socket filter can keep commands from the network, or from other programs' sockets."""
+    def needs_filter(self, policy: Policy) -> bool:
+        """Whether only the seccomp filter can keep commands from the network, other programs' sockets or .git."""
         is_alone = self.name == "landlock" and not self.namespaces
-        return is_alone and (not policy.network or self.version < CLOSES_UNIX_SOCKETS)
+        return is_alone and (not policy.network or bool(policy.git) or self.version < CLOSES_UNIX_SOCKETS)
 
 
 _works: dict[Sandbox, bool] = {}
@@ -84,8 +84,8 @@ async def sandbox_report(env: Mapping[str, str]) -> list[str]:
         return lines
     if not sandbox.namespaces:
         lines.append(
-            "A command can change .git and ignored files. Changes to git's hooks and config and to .relevo are "
-            "undone when it ends, and a deleted .git is put back if it is on the file system of Relevo's home."
+            "A command can change .git and ignored files, but cannot delete .git. Changes to git's hooks and config "
+            "and to .relevo are undone when it ends."
         )
     return [
         *lines,

@@ -1,77 +1,110 @@
 """Where the sandbox cannot stop writes to protected paths: undoing those that matter most, and noticing others."""
 
+import math
 import os
 import shutil
+import stat
 import tempfile
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from relevo.workspace.environment import is_env_file
 from relevo.workspace.paths import real
 from relevo.workspace.sandbox.spare import Spare
-
-Content = tuple[int, bytes] | Path  # a file's mode and bytes, or a link's target
+from relevo.workspace.sandbox.watch_records import Content, Held, Record, abandoned
 
 
 class ProtectedPaths:
-    def __init__(self, protected: list[Path], keep_in: Path) -> None:
-        self.keep_in, self.undone, self.note = keep_in, False, ""
-        self.restored: list[Path] = []  # small, and able to run code or widen a later run
-        self.spare: Spare | None = None
-        noticed = []
+    """`root` is the user's own folder, if they are in that. The filter keeps the .git in `guarded` from deletion."""
+
+    def __init__(self, protected: list[Path], keep_in: Path, root: Path | None, guarded: set[Path]) -> None:
+        self._keep_in, self.undone, self.note = keep_in, False, ""
+        restored: list[Path] = []  # small, and able to run code or widen a later run
+        noticed, git = [], None
         for path in protected:
             if path.name == ".git" and path.is_dir():
-                self.restored += [path / "config", path / "commondir", path / "hooks"]
+                restored += [path / "config", path / "commondir", path / "hooks"]
                 noticed += [path / "HEAD", path / "index", path / "logs/HEAD"]
-                with suppress(OSError):
-                    self.spare = None if path.is_symlink() else Spare(path, keep_in)
+                git = None if path in guarded or path.is_symlink() or not (path / "objects").is_dir() else path
             elif path.name == ".relevo" or (path.name == ".git" and path.is_file()):
-                self.restored.append(path)
+                restored.append(path)
             else:
                 noticed.append(path)
-        # The user may edit these at any time, so they are not put back. What they held is kept.
-        self.env_files = {
-            path: found for each in noticed if is_env_file(each.name) and each.is_file() for path, found in _read(each)
-        }
-        self.contents, self.stamps = self._contents(), {path: _stamp(path) for path in noticed}
-
-    def _contents(self) -> dict[Path, Content]:
-        return dict(found for path in filter(_in_place, self.restored) for found in _read(path))
+        self._stamps = {path: _stamp(path) for path in noticed}
+        self._record = Record(list(map(bytes, restored)), _contents(restored), bytes(git) if git else b"")
+        self._held = Held(keep_in, root, self._record) if restored else None
+        try:
+            self._spare = Spare(git, self._held.folder) if git and self._held else None
+        except OSError:
+            self._close()
+            raise
 
     def finish(self) -> None:
-        """Put back what changed, and say so. The change could be the user's own, so a copy of it is kept."""
-        changed, notes = self._recover_git() + self._restore(), []
-        if changed:
+        """Put back what changed, and say so."""
+        restoring, notes = _Restoring(self._keep_in, self._record), []
+        if self._spare and self._held:
+            if self._spare.is_needed():
+                restoring.put_back_git(self._held.folder)
+            self._spare.close()
+        restoring.put_back_files()
+        self._close()
+        if restoring.changed:
             notes.append(
-                f"Protected, so put back as before: {_names(changed)}. The changed copies are in {self._kept}. "
-                "Say so in your report. The user can open a path with --allow-write DIR."
+                f"Protected, so {restoring.note}. Say so in your report."
+                " The user can open a path with --allow-write DIR."
             )
-        if touched := [path for path, stamp in self.stamps.items() if _stamp(path) != stamp]:
+        if touched := [path for path, stamp in self._stamps.items() if _stamp(path) != stamp]:
             notes.append(f"Protected, but changed while the command ran: {_names(touched)}. Say so in your report.")
-        for path in self.env_files.keys() & touched:
-            _write(copy := self._kept / path.relative_to(path.anchor), self.env_files[path])
-            notes.append(f"{path.name} as it was before is in {copy}.")
-        self.undone, self.note = bool(changed), " ".join(notes)
+        self.undone, self.note = bool(restoring.changed), " ".join(notes)
 
-    def _recover_git(self) -> list[Path]:
-        if not (spare := self.spare):
-            return []
-        if needed := spare.is_needed() and spare.git.parent.is_dir() and _in_place(spare.git):
-            self._set_aside(spare.git)
-            spare.put_back()
-        spare.close()
-        return [spare.git] if needed else []
+    def _close(self) -> None:
+        if self._held:
+            self._held.close()
 
-    def _restore(self) -> list[Path]:
-        now = self._contents()
-        changed = sorted(path for path in now.keys() | self.contents if now.get(path) != self.contents.get(path))
-        for path in filter(now.__contains__, changed):
-            self._set_aside(path)
-        for path in filter(_in_place, self.contents.keys() & changed):
-            _write(path, self.contents[path])
-        return changed
+
+def finish_abandoned(keep_in: Path, root: Path) -> Iterator[str]:
+    """Finish the watches of killed processes, and say what that took."""
+    for folder, record, ended in abandoned(keep_in, root):
+        restoring = _Restoring(keep_in, record)
+        if (folder / "git").exists() and not (_path(record.git) / "objects").exists():
+            restoring.put_back_git(folder)
+        later = restoring.put_back_files(until=ended)
+        if restoring.changed:
+            yield f"a command changed protected files before its worker was killed, so they are {restoring.note}"
+        if later:
+            yield f"changed after a worker was killed, so left as it is. See that it is yours: {_names(later)}"
+
+
+class _Restoring:
+    """A change could be the user's own, so a copy of it is kept."""
+
+    def __init__(self, keep_in: Path, record: Record) -> None:
+        self._keep_in, self._record = keep_in, record
+        self.changed: list[Path] = []
+
+    @property
+    def note(self) -> str:
+        return f"put back as before: {_names(self.changed)}. The changed copies are in {self._kept}"
+
+    def put_back_git(self, folder: Path) -> None:
+        if (git := _path(self._record.git)).parent.is_dir() and _in_place(git):
+            self._set_aside(git)
+            shutil.move(folder / "git", git)
+            self.changed.append(git)
+
+    def put_back_files(self, until: float = math.inf) -> list[Path]:
+        """Returns those that it leaves, since they were written after `until`, when no command could have."""
+        before, now = self._record.contents, _contents(map(_path, self._record.restored))
+        changed = sorted(name for name in now.keys() | before if now.get(name) != before.get(name))
+        later = [name for name in changed if name in now and os.lstat(name).st_ctime > until]
+        changed = [name for name in changed if name not in later]
+        for name in filter(now.__contains__, changed):
+            self._set_aside(_path(name))
+        for name in before.keys() & changed:
+            if _in_place(path := _path(name)):
+                _write(path, before[name])
+        self.changed += map(_path, changed)
+        return list(map(_path, later))
 
     def _set_aside(self, path: Path) -> None:
         if os.path.lexists(path):
@@ -81,8 +114,15 @@ class ProtectedPaths:
 
     @cached_property
     def _kept(self) -> Path:
-        self.keep_in.mkdir(parents=True, exist_ok=True)
-        return Path(tempfile.mkdtemp(prefix="undone-", dir=self.keep_in))
+        return Path(tempfile.mkdtemp(prefix="undone-", dir=self._keep_in))
+
+
+def _path(name: bytes) -> Path:
+    return Path(os.fsdecode(name))
+
+
+def _contents(paths: Iterable[Path]) -> dict[bytes, Content]:
+    return {bytes(file): content for path in filter(_in_place, paths) for file, content in _read(path)}
 
 
 def _in_place(path: Path) -> bool:
@@ -92,7 +132,7 @@ def _in_place(path: Path) -> bool:
 
 def _read(path: Path) -> Iterator[tuple[Path, Content]]:
     if path.is_symlink():
-        yield path, path.readlink()
+        yield path, (stat.S_IFLNK, bytes(path.readlink()))
     elif not os.access(path, os.R_OK):
         return
     elif path.is_dir():
@@ -107,8 +147,8 @@ def _write(path: Path, content: Content) -> None:
     if path.is_dir():
         shutil.rmtree(path)  # only folders are left in it: its files have been moved
     path.unlink(missing_ok=True)
-    if isinstance(content, Path):
-        path.symlink_to(content)
+    if stat.S_ISLNK(content[0]):
+        path.symlink_to(_path(content[1]))
     else:
         path.write_bytes(content[1])
         path.chmod(content[0])

@@ -17,6 +17,7 @@ from relevo.domain.threads import in_thread
 from relevo.workspace.paths import real
 from relevo.workspace.sandbox import ports
 from relevo.workspace.sandbox.command import Command
+from relevo.workspace.sandbox.deletions import Deletions
 from relevo.workspace.sandbox.policy import Policy
 from relevo.workspace.sandbox.probe import Sandbox
 from relevo.workspace.sandbox.process import LAUNCHER, Launch, framed, launch
@@ -31,6 +32,7 @@ class RunningSandbox:
     def __init__(self, sandbox: Sandbox | None, policy: Policy) -> None:
         self.sandbox, self.policy = sandbox, policy
         self._mounted = _identities(policy.protected) if sandbox and sandbox.namespaces else {}
+        self.deletions: Deletions | None = None  # once the filter is known to guard them
         self._commands: list[Command] = []
         self._tasks: list[asyncio.Task[object]] = []  # the first is its launcher's
         self._cleanup = ExitStack()
@@ -62,9 +64,11 @@ class RunningSandbox:
         job = Launch([*python, "-", "serve", str(handle)], Path("/"), env)  # its script comes on stdin
         if sandbox:
             job = await in_thread(sandbox.confine, job, policy)
-        calls = CALLS[os.uname().machine] if sandbox and sandbox.filters_sockets(policy) else None
+        calls = CALLS[os.uname().machine] if sandbox and sandbox.needs_filter(policy) else None
+        deletions = Deletions(policy.git) if policy.git else None
+        answered = calls and program(calls, policy.network, deletions.calls if deletions else ())
         setup = {
-            "filter": calls and (calls.seccomp, program(calls, policy.network), not policy.network),
+            "filter": calls and (calls.seccomp, answered, b"" if policy.network else program(calls, False)),
             "ports": list(policy.ports) if sandbox and sandbox.namespaces and not policy.network else [],
         }
         self._control.sendall(framed(setup))
@@ -84,7 +88,8 @@ class RunningSandbox:
         for each in socket.recv_fds(self._control, 1, MOST_HANDLES)[1]:
             os.set_inheritable(each, False)
             if calls:
-                Thread(target=SocketGuard(each, calls, policy).serve, daemon=True).start()
+                self.deletions = deletions
+                Thread(target=SocketGuard(each, calls, policy, deletions).serve, daemon=True).start()
             else:
                 listener = self._cleanup.enter_context(socket.socket(fileno=each))
                 self._tasks.append(asyncio.create_task(ports.forward(listener)))

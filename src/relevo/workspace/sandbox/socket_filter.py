@@ -12,14 +12,19 @@ import os
 import select
 import socket
 import struct
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from relevo.workspace.sandbox.kernel import checked, libc
 from relevo.workspace.sandbox.listeners import abstract_sockets, tcp_listeners
 from relevo.workspace.sandbox.policy import Access, Policy
+
+if TYPE_CHECKING:
+    from relevo.workspace.sandbox.deletions import Deletions
 
 
 class Calls(Struct, frozen=True):
@@ -50,7 +55,7 @@ MOST_HELD = 64
 Instruction = tuple[int, int, int, int]
 
 
-def program(calls: Calls, network: bool) -> bytes:
+def program(calls: Calls, network: bool, deleting: Iterable[int] = ()) -> bytes:
     """The filter. With the network open, it only guards Unix sockets."""
 
     def when(value: int, *then: Instruction, test: int = IF_EQUAL) -> list[Instruction]:
@@ -64,7 +69,7 @@ def program(calls: Calls, network: bool) -> bytes:
     code += when(OTHER_ABI, refuse, test=IF_ANY_BIT) + when(IO_URING_SETUP, refuse)
     family = [*when(socket.AF_UNIX, ask), allow] if network else [*when(NETLINK, allow), ask]
     code += when(calls.socket, argument(0), *family)
-    for call in calls.connect, calls.bind, calls.listen:
+    for call in calls.connect, calls.bind, calls.listen, *deleting:
         code += when(call, ask)
     for call, flags in () if network else ((calls.sendto, 3), (calls.sendmsg, 2), (calls.sendmmsg, 3)):
         code += when(call, argument(flags), *when(FAST_OPEN, refuse, test=IF_ANY_BIT), allow)  # it would connect
@@ -80,8 +85,8 @@ class Held(Struct, frozen=True):
 
 
 class SocketGuard:
-    def __init__(self, listener: int, calls: Calls, policy: Policy) -> None:
-        self._listener, self._calls, self._policy = listener, calls, policy
+    def __init__(self, listener: int, calls: Calls, policy: Policy, deletions: "Deletions | None") -> None:
+        self._listener, self._calls, self._policy, self._deletions = listener, calls, policy, deletions
         self._held: dict[int, Held] = {}  # by inode, like the two below
         self._listening: set[int] = set()
         self._last_connected: dict[int, None] = {}
@@ -94,16 +99,20 @@ class SocketGuard:
             while poll.poll()[0][1] & select.POLLIN:
                 with suppress(OSError):  # the caller was killed or interrupted
                     fcntl.ioctl(self._listener, RECEIVE, notice := bytearray(80))
-                    self._answer(*struct.unpack("QI4xi12x3Q24x", notice))
+                    self._answer(*struct.unpack("QI4xi12x4Q16x", notice))
         finally:
             for handle in self._listener, *(held.handle for held in self._held.values()):
                 os.close(handle)
 
     def _answer(self, request: int, process: int, call: int, *arguments: int) -> None:
-        first, second, third = arguments
+        if self._deletions and call in self._deletions.calls:
+            allowed = self._deletions.allows(process, call, arguments)
+            self._reply(request, 0 if allowed else errno.EPERM, GO_ON if allowed else 0)
+            return
+        first, second, third, _ = arguments
         try:
             if call == self._calls.socket:
-                self._make(request, process, *(ctypes.c_int(each).value for each in arguments))
+                self._make(request, process, *(ctypes.c_int(each).value for each in (first, second, third)))
                 return
             inode = _inode(f"/proc/{process}/fd/{ctypes.c_int(first).value}")
             if call == self._calls.connect and (inode in self._held or not self._policy.network):

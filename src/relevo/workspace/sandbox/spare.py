@@ -1,23 +1,21 @@
-"""A spare of a git folder that the sandbox cannot protect, so that deleting it loses no history."""
+"""A spare of a git folder that neither a mount nor the filter protects, so that deleting it loses no history."""
 
 import os
 import shutil
-import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 
 class Spare:
     """Made of hard links: git replaces its files and never rewrites them, so links are as good as copies."""
 
-    def __init__(self, git: Path, keep_in: Path) -> None:
+    def __init__(self, git: Path, folder: Path) -> None:
         self.git = git
         self._objects = os.open(git / "objects", os.O_RDONLY)  # while it is open, no new folder gets its inode
-        keep_in.mkdir(parents=True, exist_ok=True)
-        self._folder = Path(tempfile.mkdtemp(prefix="spare-", dir=keep_in))
+        skipped = shutil.ignore_patterns("*.lock", "*.ipc", "tmp_*")
         try:
-            os.link(git / "HEAD", self._folder / "HEAD")  # fails at once on another file system
-            skipped = shutil.ignore_patterns("*.lock", "*.ipc", "tmp_*")
-            shutil.copytree(git, self._folder / ".git", symlinks=True, ignore=skipped, copy_function=os.link)
+            shutil.copytree(git, draft := folder / "draft", symlinks=True, ignore=skipped, copy_function=_link_or_copy)
+            draft.rename(folder / "git")
         except OSError:
             self.close()
             raise
@@ -28,9 +26,13 @@ class Spare:
         except OSError:
             return True
 
-    def put_back(self) -> None:
-        (self._folder / ".git").rename(self.git)
-
     def close(self) -> None:
         os.close(self._objects)
-        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _link_or_copy(file: str, spare: str) -> None:
+    with suppress(FileNotFoundError):  # git has just packed it
+        try:
+            os.link(file, spare)
+        except OSError:  # such as on another file system
+            shutil.copy2(file, spare)
