@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from support.provider import call
-from support.repos import commit, edit, git, shell, writer
+from support.repos import commit, edit, files, git, shell, writer
 from support.sandbox import mounts  # noqa: F401
 
 from relevo.workspace.git.repository import Repository
@@ -47,14 +47,36 @@ async def test_a_submodule_has_its_files_and_its_history(site, provider, branch)
     assert (results[0], changed(site, branch)) == ("lib\nTheirs\n[exit 0]", ["a.txt"])
 
 
-async def test_an_edit_in_a_submodule_that_no_commit_can_hold_is_kept_and_named(site, provider):
+async def test_edits_in_submodules_are_committed_there_and_seen_by_later_tasks(site, provider):
     commit(site, {"a.txt": "one\n"})
-    git(site, "submodule", "-q", "add", origin(site, {"lib.txt": "lib\n"}), "lib")
-    git(site, "commit", "-qm", "Add lib")
-    task, _ = await done(site, provider, "night", edit("lib/lib.txt", "lib", "mine"), edit("a.txt", "one", "two"))
-    (kept,) = site.home.glob("changes/runs/*/*/ignored/lib/lib.txt")
-    assert (kept.read_text(), changed(site, "night")) == ("mine\n", ["a.txt"])
-    assert any(str(kept.parents[1]) in line for line in task.evidence)
+    theirs, lib = origin(site, {"lib.txt": "lib\n", "old.txt": ""}), site.workspace / "lib"
+    git(site, "clone", "-q", theirs, inner := site.folder / "inner")
+    git(site, "submodule", "-q", "add", inner, "deep", cwd=theirs), git(site, "commit", "-qm", "Add deep", cwd=theirs)
+    git(site, "submodule", "-q", "add", theirs, "lib"), git(site, "commit", "-qm", "Add lib")
+    git(site, "submodule", "-q", "update", "--init", "--recursive")
+    git(
+        site,
+        "branch",
+        "night",
+        git(site, "commit-tree", "-m", "Mine", "HEAD^{tree}", cwd=lib / "deep"),
+        cwd=lib / "deep",
+    )
+    site.write("lib/lib.txt", "not committed\n"), site.write("lib/notes", "not added")
+    before = files(site.workspace)
+    provider.on("[one]", edit("lib/lib.txt", "lib", "one"), shell("rm lib/old.txt; echo two > a.txt"), "Done.")
+    provider.on("[two]", shell("cat lib/lib.txt lib/deep/lib.txt | tee lib/new.txt > lib/deep/new.txt"), "Done.")
+    plan = [writer("one", check="grep one lib/lib.txt"), writer("two", check="test ! -e lib/notes", depends_on=["one"])]
+    result = await site.run("", plan=plan, branch="night")
+    assert (result.status, files(site.workspace)) == ("complete", before)
+    assert [each.text.split()[2] for each in result.caveats if each.kind == "submodule"] == ["lib", "lib/deep", "lib"]
+    assert git(site, "rev-parse", "night:lib") == git(site, "rev-parse", "night", cwd=lib)
+    assert git(site, "log", "-1", "--format=%s", "night", cwd=lib / "deep") == "Mine"
+    git(site, "checkout", "-q", ".", cwd=lib)
+    for folder in site.workspace, lib, lib / "deep":
+        git(site, "gc", "-q", "--prune=now", cwd=folder)
+    git(site, "switch", "-q", "--recurse-submodules", "night")
+    names = "a.txt", "lib/old.txt", "lib/new.txt", "lib/deep/new.txt"
+    assert list(map(site.read, names)) == ["two\n", None, "one\nlib\n", "one\nlib\n"]
 
 
 @anywhere

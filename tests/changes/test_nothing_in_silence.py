@@ -23,16 +23,6 @@ async def test_edits_that_no_patch_holds_are_named_and_build_output_is_not(site,
     assert (caveat.kind, site.read(".env")) == ("left-out", "A=1\n") and ": .env, dist/by-hand.js. " in caveat.text
 
 
-async def test_an_edit_in_a_submodule_that_a_branch_cannot_take_is_named(site, provider):
-    site.write("sub/f", "old")
-    for words in ("init", "-q"), ("add", "."), ("commit", "-qm", "Start"):
-        git(site, *words, cwd=site.workspace / "sub")
-    commit(site, {"a": "a"})
-    provider.on("[job]", shell("echo new > sub/f"), "Done.")
-    (caveat,) = (await site.run("", plan=[writer("job")], branch="night")).caveats
-    assert caveat.kind == "left-out" and "sub/f" in caveat.text
-
-
 async def test_a_private_file_that_a_subagent_makes_lands_private_after_a_repair(site, provider):
     commit(site, {"a": "a"})
     provider.on("[job]", shell("touch key; chmod 600 key"), "Done.", shell("touch open"), "Done.")

@@ -116,13 +116,26 @@ async def test_three_writers_land_with_a_dependency_and_a_bad_patch_does_not(sit
 
 
 @pytest.mark.parametrize("builds", [False, True])
-async def test_a_change_to_an_extension_that_nothing_builds_is_named(site, provider, shared, builds):
+async def test_a_change_to_an_extension_that_nothing_builds_is_held_back(site, provider, shared, builds):
     set_up(site, shared, "uv")
     site.configure(f'setup_command = "{projects.BUILD_EXTENSION}"' if builds else "")
     provider.on("[fix]", shell("echo '// faster' >> src/fast.c"), "Done.")
     result = await site.run("", plan=[writer("fix")])
-    assert (result.status, [each.kind for each in result.caveats]) == ("complete", [] if builds else ["unchecked"])
-    assert ("src/fast.c may be untested" in site.cli("wait", "last").stderr) != builds
+    assert (result.status == "complete", "// faster" in site.read("src/fast.c"), result.caveats) == (builds, builds, ())
+    assert builds or (result.gaps[0].cause == "held-back" and "src/fast.c may be untested" in result.gaps[0].reason)
+
+
+@pytest.mark.parametrize("suite", ["true", "cp lib/src/a.js lib/dist"])
+async def test_a_package_that_others_import_from_an_old_dist_is_named(site, provider, suite):
+    commit(
+        site, {".gitignore": "dist\nnode_modules\n", "lib/src/a.js": "1", "lib/dist/a.js": "1", "node_modules/.x": ""}
+    )
+    (site.workspace / "node_modules/lib").symlink_to("../lib")
+    site.configure(f'test_command = "{suite}"')
+    provider.on("[fix]", shell("echo 2 > lib/src/a.js"), "Done.")
+    result = await site.run("", plan=[writer("fix")])
+    named = ["did not rebuild lib/dist" in each.text for each in result.caveats]
+    assert (result.status, named) == ("complete", [True] * (suite == "true"))
 
 
 async def test_an_install_script_that_needs_the_network_does_not_stop_a_new_dependency(site, provider, shared):

@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from relevo.changes import worktrees
+from relevo.changes.extensions import OldBuild
 from relevo.changes.target import Target, in_thread
 from relevo.domain.errors import LimitReached
 from relevo.domain.results import Caveat
@@ -34,6 +35,7 @@ class Ran(Struct, frozen=True):
     tests: Tests | None = None
     began: bool = True  # or else it is the install or the setup command that failed
     caveats: tuple[Caveat, ...] = ()  # how its worktree fell short
+    old_builds: tuple[OldBuild, ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -171,8 +173,8 @@ class Bench:
         tests = None if finished.exit_code is None else await in_thread(read_tests, output)
         if finished.exit_code:
             output = await in_thread(without_passes, output)
-        caveats = await in_thread(worktrees.shortfalls, workspace, command)
-        ran = Ran(replace(finished, output=ends(output, 2000, 5900)), tests, caveats=caveats)
+        caveats, old_builds = await in_thread(worktrees.shortfalls, workspace)
+        ran = Ran(replace(finished, output=ends(output, 2000, 5900)), tests, caveats=caveats, old_builds=old_builds)
         body, seconds = msgspec.json.encode(ran).decode(), time.monotonic() - started
         await self._target.store.write(changes.save_result, self._target.run, key, ran.passed, body, seconds)
         return ran

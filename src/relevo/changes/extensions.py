@@ -1,24 +1,52 @@
-"""Compiled extensions of Python and Node. Their test runners build nothing, and so may test an old build."""
+"""Build output that test runners do not make again, so that a suite may test an old build."""
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from relevo.workspace.git.worktree import Worktree
 
 _SOURCES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f90")
+_SCRIPTS = (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs")
 _MODULE = re.compile(r".+\.(?:(?:cpython-[\w-]+|abi3)\.so|node)")
 _INSTALLED = re.compile(r"(?:^|/)(?:node_modules|site-packages)/")
 
 
-def not_rebuilt(worktree: Worktree) -> list[tuple[str, str]]:
-    """One of the project's own extensions and a source that differs from the checkout's, if none was built since."""
-    if not (sources := [path for path in map(os.fsdecode, worktree.differing) if path.endswith(_SOURCES)]):
-        return []
-    own = ((folder, names) for folder, names in worktree.copied.folders.items() if not _INSTALLED.search(folder))
-    modules = [folder + name for folder, names in own for name in names if _MODULE.fullmatch(name)]
+class OldBuild(NamedTuple):
+    output: str
+    source: str  # it differs from the checkout's, and nothing has been built since
+    is_extension: bool  # then no test can have run the source
+
+
+def not_rebuilt(worktree: Worktree) -> Iterator[OldBuild]:
+    differing = list(map(os.fsdecode, worktree.differing))
+    if sources := [path for path in differing if path.endswith(_SOURCES)]:
+        own = ((folder, names) for folder, names in worktree.copied.folders.items() if not _INSTALLED.search(folder))
+        modules = [folder + name for folder, names in own for name in names if _MODULE.fullmatch(name)]
+        for source in sources if _are_older(worktree, modules, sources[0]) else ():
+            yield OldBuild(max(modules, key=lambda module: len(os.path.commonpath([module, source]))), source, True)
+    if scripts := [path for path in differing if path.endswith(_SCRIPTS)]:
+        for package in _linked_packages(worktree):
+            sources = [path for path in scripts if path.startswith(f"{package}/src/")]
+            built = [f"{package}/dist/{name}" for name in worktree.copied.folders.get(f"{package}/dist/", ())]
+            if sources and _are_older(worktree, worktree.not_indexed(built), sources[0]):
+                yield from (OldBuild(f"{package}/dist", source, False) for source in sources)
+
+
+def _linked_packages(worktree: Worktree) -> set[str]:
+    """The project's own packages that others import, as in an npm or pnpm workspace."""
+    found = set()
+    for link in filter(_INSTALLED.search, worktree.copied.links):
+        with suppress(OSError):
+            found.add(os.path.normpath(PurePosixPath(link).parent / (worktree.top / link).readlink()))
+    return {package for package in found if not _INSTALLED.search(package)}
+
+
+def _are_older(worktree: Worktree, built: list[str], source: str) -> bool:
     with suppress(OSError):  # the check has removed one
-        changed = (worktree.top / sources[0]).lstat().st_mtime_ns
-        if modules and all((worktree.top / module).lstat().st_mtime_ns < changed for module in modules):
-            return [(max(modules, key=lambda module: len(os.path.commonpath([module, sources[0]]))), sources[0])]
-    return []
+        changed = (worktree.top / source).lstat().st_mtime_ns
+        return bool(built) and all((worktree.top / path).lstat().st_mtime_ns < changed for path in built)
+    return False

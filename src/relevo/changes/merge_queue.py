@@ -14,7 +14,6 @@ from relevo.domain.runs import Outcome
 from relevo.ledger import changes, merges
 from relevo.task.commands import CHECK_AGAIN, ask_about
 from relevo.task.job import Job
-from relevo.workspace.git import branches
 from relevo.workspace.git.merging import merge
 
 LAND_HERE = "land it here"
@@ -82,7 +81,7 @@ async def check_unchecked(job: Job, target: Target, outcome: Outcome) -> Outcome
     if first is None or job.request.options.check or not (suite := await checks.of_run(job, target)):
         return outcome  # a --check must pass on the run's result anyway
     await job.journal.leave_slot()
-    before = await in_thread(branches.tree_of, target.repo, f"{first.commit}^")
+    before = await target.tree_at(f"{first.commit}^")
     try:
         (found,) = await checks.Bench(job, target).judge(before, await target.current(), suite)
     except LimitReached as reached:

@@ -127,7 +127,10 @@ class _Batch:
                 patches = await self._before_first_bad(steps, current)
                 continue
             given = bool(self._job.request.options.check)
-            found = [verdicts.with_suite(step.patch, seen, suite, given) for step, seen in zip(steps, own, strict=True)]
+            found = [
+                verdicts.with_suite(step.patch, step.merged.edits, seen, suite, given)
+                for step, seen in zip(steps, own, strict=True)
+            ]
             held = {step: each for step, each in zip(steps, found, strict=True) if each.seen.status != "succeeded"}
             if not held:
                 return [(step, await self._noted(step, each.seen)) for step, each in zip(steps, found, strict=True)]

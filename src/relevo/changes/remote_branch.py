@@ -85,7 +85,11 @@ class RemoteBranch(Branch):
         """As the ledger has it, so that agents work on while the remote is down."""
         tip = await self._tip()
         await in_thread(self.clone.git.attempt, "update-ref", f"refs/heads/{self.branch}", tip)  # for `git log`
-        return await in_thread(self.clone.git.text, "rev-parse", f"{tip}^{{tree}}")
+        return await self.tree_at(tip)
+
+    async def tree_at(self, commit: str) -> str:
+        """Submodules stay closed, since nothing would push their commits."""
+        return await in_thread(self.clone.git.text, "rev-parse", f"{commit}^{{tree}}")
 
     async def current_under_lock(self, also: Collection[bytes] = ()) -> str:
         await self.finish_merges()

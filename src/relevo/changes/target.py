@@ -17,6 +17,7 @@ from relevo.changes import modes
 from relevo.domain import threads
 from relevo.domain.changes import Change, Edit, Work
 from relevo.domain.remotes import Login
+from relevo.domain.results import Caveat
 from relevo.domain.runs import Outcome
 from relevo.domain.text import line
 from relevo.domain.threads import P, T, to_the_end
@@ -108,6 +109,12 @@ class Target:
         async with file_lock(self.repo.root):
             return await self.current_under_lock(also)
 
+    async def tree_at(self, commit: str) -> str:
+        """A commit's files, as agents and checks see them."""
+        from relevo.workspace.git import submodules
+
+        return await in_thread(submodules.as_folders, self.repo, commit)
+
     async def starting_tree(self) -> str:
         """Its tree at some moment since it was opened, so that those who start together share one snapshot."""
         async with file_lock(self.repo.root):
@@ -178,7 +185,14 @@ class Target:
         return written
 
     def _commit(self, batch: list[Change]) -> list[Change]:
-        return batch if branches.advance(self.repo, batch[0].branch or "", batch[-1].commit, len(batch)) else []
+        from relevo.workspace.git import submodules
+
+        branch, last = batch[0].branch or "", batch[-1].commit
+        if not branches.advance(self.repo, branch, last, len(batch)):
+            return []
+        for inner, commit in submodules.moved(self.repo, f"{last}~{len(batch)}", last):
+            submodules.put_on_branch(inner, branch, commit)
+        return batch
 
     def _write_files(self, batch: list[Change]) -> list[Change]:
         """After a kill some are written already. If the user's changes since clash with any, all come back out."""
@@ -220,7 +234,7 @@ class Branch(Target):
 
     async def current_under_lock(self, also: Collection[bytes] = ()) -> str:
         await self.finish_merges()
-        return await in_thread(lambda: branches.tree_of(self.repo, branches.tip(self.repo, self.branch)))
+        return await self.tree_at(await self._tip())
 
     async def obstructed(self, edits: Sequence[Edit]) -> list[bytes]:
         return []
@@ -235,14 +249,35 @@ class Branch(Target):
         """With their commits. None if the branch has moved, as it can: the lock is one checkout's."""
         repo, first, prepared = self.repo, landings[0].merged, []
         parent = await self._tip()
-        if await in_thread(repo.edits, parent, first.tree) != first.edits:
+        if await in_thread(repo.edits, current := await self.tree_at(parent), first.tree) != first.edits:
             return []
-        for later, change, landing in zip(reversed(range(len(batch))), batch, landings, strict=True):
+        for change in batch:
             await in_thread(branches.check_unfiltered, repo, [edit.path for edit in change.edits if edit.after])
-            message = await self._message(landing, later, landings[-1].merged.tree)
-            parent = await in_thread(branches.commit_as_user, repo, landing.merged.tree, parent, message)
+        trees = [landing.merged.tree for landing in landings]
+        if current != await in_thread(branches.tree_of, repo, parent):
+            trees, batch = await in_thread(self._in_submodules, parent, batch, landings)
+        for later, change, landing, tree in zip(reversed(range(len(batch))), batch, landings, trees, strict=True):
+            message = await self._message(landing, later, trees[-1])
+            parent = await in_thread(branches.commit_as_user, repo, tree, parent, message)
             prepared.append(replace(change, commit=parent))
         return prepared
+
+    def _in_submodules(
+        self, base: str, batch: list[Change], landings: Sequence[Landing]
+    ) -> tuple[list[str], list[Change]]:
+        """Commit each patch's part in submodules. Returns trees that name those commits, and changes that say so."""
+        from relevo.workspace.git import submodules
+
+        repo, trees, noted = self.repo, [base], []
+        for change, landing in zip(batch, landings, strict=True):
+            files = {edit.path: edit.after for edit in change.edits}
+            trees.append(submodules.committed(repo, trees[-1], files, landing.message + "\n", repo))
+            names = (line(repo.name(repo.path(inner.top))) for inner, _ in submodules.moved(repo, *trees[-2:]))
+            texts = (
+                f"the submodule {name} has new commits of its own. Push those before {self.branch}" for name in names
+            )
+            noted.append(replace(change, caveats=(*change.caveats, *(Caveat("submodule", text) for text in texts))))
+        return trees[1:], noted
 
     async def _message(self, landing: Landing, later: int, tree: str) -> str:
         """With what its checks showed, and on which commit: that of its batch's last patch, `later` commits on."""

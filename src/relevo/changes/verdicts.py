@@ -1,11 +1,12 @@
 """What a task is told of its patch."""
 
+import os
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from relevo.changes.checks import Judgement, Ran, judged, noting, some
-from relevo.domain.changes import Change, Work
+from relevo.domain.changes import Change, Edit, Work
 from relevo.domain.merges import Queued, Verdict
 from relevo.domain.results import Caveat
 from relevo.domain.runs import Outcome
@@ -28,7 +29,7 @@ def of_own_checks(task: str, commands: Sequence[str], results: Sequence[Ran]) ->
     return seen
 
 
-def with_suite(patch: Queued, seen: Outcome, suite: Sequence[Judgement], given: bool) -> Verdict:
+def with_suite(patch: Queued, edits: Sequence[Edit], seen: Outcome, suite: Sequence[Judgement], given: bool) -> Verdict:
     """The verdict on a patch that passed its own checks and broke nothing. `given`: the suite is from `--check`."""
     for each in suite:
         if each.says == "passes" and each.command not in patch.checks:
@@ -41,7 +42,17 @@ def with_suite(patch: Queued, seen: Outcome, suite: Sequence[Judgement], given: 
                 return _unjudged(judged(seen, patch.task, each.command, each.ran.finished), why)
             seen = noting(seen, [Caveat("unjudged", f"it was not judged, since with or without the patch {why}")])
         seen = noting(seen, each.caveats)
-    return Verdict(noting(seen, suite[-1].ran.caveats if suite else ()))
+    if not suite:
+        return Verdict(seen)
+    last, edited = suite[-1], {os.fsdecode(edit.path) for edit in edits}
+    for old in {each.output: each for each in last.ran.old_builds if each.source in edited}.values():
+        why = f"`{line(last.command)}` did not rebuild {line(old.output)}"
+        why += f", so the change to {line(old.source)} may be untested"
+        if old.is_extension and not (given or set(patch.checks) - {last.command}):
+            error = f"its patch is held back: {why}. Build it in `setup_command`, or give the task a `check`"
+            return Verdict(Outcome("failed", error=error, cause="held-back"))
+        seen = noting(seen, [Caveat("unchecked", f"{why}. Build it in `setup_command`")])
+    return Verdict(noting(seen, last.ran.caveats))
 
 
 def breaks(task: str, broken: Judgement) -> Verdict:

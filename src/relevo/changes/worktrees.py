@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from relevo.changes import modes
-from relevo.changes.extensions import not_rebuilt
+from relevo.changes.extensions import OldBuild, not_rebuilt
 from relevo.changes.installs import Installs
 from relevo.changes.masks import MaskCheck
 from relevo.changes.target import Target, in_thread
@@ -145,16 +145,13 @@ async def set_up(job: Job, workspace: Workspace) -> Finished | None:
     return None if finished.exit_code == 0 else finished
 
 
-def shortfalls(workspace: Workspace, command: str) -> tuple[Caveat, ...]:
+def shortfalls(workspace: Workspace) -> tuple[tuple[Caveat, ...], tuple[OldBuild, ...]]:
     """What a check that has just run in a clean worktree cannot have shown."""
     made, caveats = _in_use[workspace.root], []
     for path in made.installs.lacking_scripts():
         text = f"an install script failed with no network, so the checks had {line(path)} installed without scripts"
         caveats.append(Caveat("unchecked", text))
-    for module, source in not_rebuilt(made.worktree):
-        text = f"`{line(command)}` did not rebuild {line(module)}, so the change to {line(source)} may be untested"
-        caveats.append(Caveat("unchecked", f"{text}. Build it in `setup_command`"))
-    return tuple(caveats)
+    return tuple(caveats), tuple(not_rebuilt(made.worktree))
 
 
 async def unsaved(target: Target) -> dict[str, Work]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from relevo.domain.errors import UsageError
 from relevo.workspace.git.conversions import uses_lfs
@@ -37,10 +38,11 @@ def commit(repo: Repository, tree: str, parent: str | None, message: str) -> str
     return git.text("commit-tree", "--no-gpg-sign", *(["-p", parent] if parent else []), tree, stdin=message.encode())
 
 
-def commit_as_user(repo: Repository, tree: str, parent: str, message: str) -> str:
-    """In the user's name, and signed if theirs are."""
+def commit_as_user(repo: Repository, tree: str, parent: str, message: str, objects: Path | None = None) -> str:
+    """In the user's name, and signed if theirs are. It is made among `objects`, if those are another repository's."""
     who = {key: repo.refs.lookup("config", f"user.{key}") or default for key, default in _DEFAULT_AUTHOR.items()}
     git = _as(repo.refs, who).using(**{name: repo.env[name] for name in _FOR_SIGNING if name in repo.env})
+    git = git.using(GIT_OBJECT_DIRECTORY=objects or repo.objects)
     if repo.refs.lookup("config", "--bool", "commit.gpgsign") != "true":
         return git.text("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=message.encode())
     try:

@@ -93,7 +93,7 @@ def worktree_snapshot(
         theirs = {path.rstrip(b"/") for path in ignored(repo)}  # which no agent may change unapproved
         also = [path for path in also if theirs.isdisjoint((path, *folders_of(path)))]
     found = dict(_existing(repo, git.folder, dict.fromkeys((*new, *(known - unchanged), *also), True)))
-    # On a branch a submodule is one entry, which a file inside it must not replace.
+    # A submodule that is not checked out is one entry, which a file inside it must not replace.
     wanted = {path for path in found if unchanged.isdisjoint(folders_of(path))}
     _update(git, wanted | unchanged, known, unchanged)
     return git.text("write-tree", "--missing-ok")
