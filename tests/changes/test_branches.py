@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from support.provider import call
 from support.repos import commit, edit, files, git, later, meanwhile, shell, worktrees, writer
@@ -43,6 +45,14 @@ async def test_a_command_commits_too_and_a_failed_patch_only_when_applied(site, 
     await later(site, "apply", "bad")
     assert git(site, "diff", "--name-only", "main", "night").split() == ["a.txt", "made"]
     assert files(site.workspace) == {"a.txt": (b"one\n", False)}
+
+
+async def test_a_rewrite_that_keeps_size_and_time_is_in_the_patch(site, provider):
+    commit(site, {"a.txt": "one\n"})
+    os.utime(site.workspace / "a.txt", (1000, 1000))
+    provider.on("[fix]", shell("echo two > a.txt; touch -d @1000 a.txt"), "Done.")
+    await site.run("", plan=[writer("fix")], branch="night")
+    assert git(site, "show", "night:a.txt") == "two"
 
 
 async def test_a_root_whose_patch_fails_a_check_still_answers(site, provider):

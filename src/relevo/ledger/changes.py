@@ -22,7 +22,8 @@ async def end(tx: Tx, change: Change) -> None:
     key, still_open = (change.run, change.id), "WHERE run = $1 AND id = $2 AND position IS NULL"
     if not await tx.one(f"SELECT 1 FROM changes {still_open}", *key):
         return
-    if not (change.edits or change.swaps or change.chmods or change.deleted_refs or change.staged or change.caveats):
+    has_news = change.kind == "command" and change.caveats
+    if not (change.edits or change.swaps or change.chmods or change.deleted_refs or change.staged or has_news):
         await tx.execute(f"DELETE FROM changes {still_open}", *key)
         return
     position = await count(tx, change.run) + 1

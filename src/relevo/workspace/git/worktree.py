@@ -211,9 +211,8 @@ class Worktree:
         named = self._written.read_bytes().split(b"\0")[:-1] if self._written.exists() else []
         suspects = self._suspects(self.differing, written) if written and self._has_first_index else ["."]
         self._has_first_index = False
-        return worktree_snapshot(
-            self.repo, self._git, named, suspects, map(os.fsencode, written.made if written else ())
-        )
+        files = {os.fsencode(path) for path in (written.made if written else ()) if (self.top / path).is_file()}
+        return worktree_snapshot(self.repo, self._git, named, suspects, files.difference(self.differing))
 
     def now(self) -> int:
         """A time that is after every write so far, and no later than the next."""
