@@ -1,7 +1,7 @@
 """How tasks start and end one another: dependencies, blocking, waking the root, and ending the run."""
 
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Sequence
 
 from relevo.domain.lifecycle import RUN_ENDED, TASK_ENDED, TASK_MISSING, Awaited, Ending, RunStatus
 from relevo.domain.plan import ROOT, TaskSpec
@@ -11,6 +11,8 @@ from relevo.domain.verdict import run_status
 from relevo.ledger.rows import TaskRow, TaskState, to_json
 from relevo.ledger.run_lock import TASK_COLUMNS, LockedRun
 from relevo.ledger.store import REVOKED
+
+SAVED_AT_ONCE = 1000  # a transaction that is silent for long holds up the event loop, and PostgreSQL ends it
 
 
 async def add(run: LockedRun, specs: Sequence[TaskSpec], batch: str | None) -> None:
@@ -25,6 +27,8 @@ async def add(run: LockedRun, specs: Sequence[TaskSpec], batch: str | None) -> N
         " VALUES ($1, $2, $3, $4, 'pending', 0, $5, $6)",
         rows,
     )
+    for _, name, _, _, state, _ in rows:  # so that none is read back
+        run.task_of((name, "pending", 0, None, None, state))
     run.state.counts["pending"] = run.state.counts.get("pending", 0) + len(specs)
     await _link(run, specs)
 
@@ -58,19 +62,18 @@ async def reopen(run: LockedRun, tasks: Iterable[TaskRow]) -> list[TaskRow]:
     return reopened
 
 
-async def release(run: LockedRun, names: Iterable[str]) -> None:
+async def release(run: LockedRun, names: Collection[str]) -> None:
     """Make each pending task ready, or blocked, or leave it to wait for its dependencies."""
-    for name in names:
+    unmet = await _unmet(run) if names else {}
+    for number, name in enumerate(names, 1):
+        if number % SAVED_AT_ONCE == 0:
+            await run.save_moved()
         task = await run.task(name)
         if task.status != "pending":
             continue
-        needs = await run.select(
-            "SELECT t.name, t.status FROM dependencies d JOIN tasks t ON t.run = d.run AND t.name = d.needs"
-            " WHERE d.run = $1 AND d.task = $2 AND t.status != 'succeeded' ORDER BY t.position",
-            name,
-        )
+        needs = [await run.task(need) for need in unmet.get(name, ())]
         task.state.unmet = len(needs)
-        if missing := [await run.task(need) for need, status in needs if status in TASK_MISSING]:
+        if missing := [need for need in needs if need.status in TASK_MISSING]:
             worst = min(missing, key=_is_excused)
             task.state.excused = _is_excused(worst)
             await end(run, task, "blocked", _blocked_by(worst))
@@ -163,6 +166,18 @@ async def _close(run: LockedRun, task: TaskRow, status: Ending, reason: Reason |
         await run.tx.execute("DELETE FROM questions WHERE run = $1 AND task = $2 AND answer IS NULL", run.id, task.name)
     task.state.reason = reason
     await run.move(task, status, reason=reason and (str(reason) or None))
+
+
+async def _unmet(run: LockedRun) -> dict[str, list[str]]:
+    """For each task, its dependencies that have not succeeded, in the plan's order."""
+    needed = "FROM tasks WHERE run = $1 AND name = needs"
+    found = defaultdict[str, list[str]](list)
+    for task, need in await run.select(
+        f"SELECT task, needs FROM dependencies WHERE run = $1 AND (SELECT status {needed}) != 'succeeded'"
+        f" ORDER BY (SELECT position {needed})"
+    ):
+        found[task].append(need)
+    return found
 
 
 async def _dependents(run: LockedRun, task: TaskRow) -> list[TaskRow]:

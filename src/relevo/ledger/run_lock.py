@@ -70,8 +70,11 @@ class LockedRun:
 
     async def select(self, sql: str, *values: object) -> Sequence[Row]:
         """A query on the tasks' statuses as they now stand. `$1` is the run."""
-        await self._save_tasks(self._unsaved.values())
+        await self.save_moved()
         return await self.tx.all(sql, self.id, *values)
+
+    async def save_moved(self) -> None:
+        await self._save_tasks(self._unsaved.values())
 
     def event(self, type: str, task: TaskRow | None = None, **detail: object) -> None:
         self.state.seq += 1

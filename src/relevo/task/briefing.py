@@ -59,7 +59,10 @@ def _opening(job: Job) -> list[str]:
 async def assignment(job: Job, affordable: int | None = None) -> str:
     """A task's first message. A subagent gets its own fields and its dependencies' reports, and nothing else."""
     spec = job.spec
-    earlier = (await job.journal.parts())[1:] if job.is_root else await job.journal.parts(spec.depends_on)
+    if job.is_root:
+        earlier = (await job.journal.parts())[1:]
+    else:
+        earlier = await job.journal.parts(spec.depends_on) if spec.depends_on else []
     schema = f"JSON alone, matching this schema:\n{json.dumps(spec.output_schema)}" if spec.output_schema else ""
     sections = {
         "Context": await _context(job),
