@@ -91,3 +91,11 @@ def test_what_a_killed_worker_left_is_mended_when_the_run_goes_on(site, provider
     site.cli("resume", "last")
     assert (site.read(".env"), site.read("plain.py")) == (f"SHOP_KEY={KEY}\n", "KEY = None\n")
     assert "plain.py was undone" in provider.requests[-1].text
+
+
+def test_relevos_own_output_may_go_to_a_file_in_the_workspace(site, provider):
+    commit_all(site)
+    provider.on("[root]", call("shell", command="printf '[secret:%s]\\n' SHOP_KEY >> out.txt"), "Done.")
+    with (site.workspace / "out.txt").open("a") as output:
+        assert site.spawn("run", "[root] Go.", stdout=output).wait() == 0
+    assert site.read("out.txt") == f"{MASK}\nDone.\n"

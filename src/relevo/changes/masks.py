@@ -16,7 +16,8 @@ from relevo.workspace import files, read_secrets
 from relevo.workspace.ignored import is_rebuilt
 from relevo.workspace.inventory import is_installed
 
-LOGS = (b".log", b"nohup.out")  # Relevo's own output may be going to one
+LOGS = (b".log", b"nohup.out")  # Relevo's own output may be piped to one
+STDOUT, STDERR = 1, 2
 
 
 class MaskCheck:
@@ -55,7 +56,7 @@ class MaskCheck:
     def _mend(self, path: bytes, before: Callable[[bytes], bytes | None]) -> bool:
         file = self._top / os.fsdecode(path)
         now = files.load(file)
-        if not self._secrets.has_mask(now.text):
+        if not self._secrets.has_mask(now.text) or _is_our_output(file):
             return False
         wanted = before(path)
         try:
@@ -81,3 +82,11 @@ class MaskCheck:
         """The project's own lines that speak of a mask. They may be moved or copied."""
         found = self._repo.git.attempt("grep", "-hIF", "--no-color", "--no-line-number", "[secret:", self._tree).stdout
         return {each.strip().lstrip("\ufeff") for each in found.decode(errors="surrogateescape").split("\n")}
+
+
+def _is_our_output(file: Path) -> bool:
+    for stream in STDOUT, STDERR:
+        with suppress(OSError):  # it is closed
+            if os.path.samestat(os.fstat(stream), file.stat()):
+                return True
+    return False
