@@ -9,10 +9,10 @@ import socket
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from traceback import format_exception
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from relevo.domain.errors import LeaseLost, LedgerError, NotFoundError, Pending, RelevoError, Stopping, UnreadableRow
@@ -41,8 +41,7 @@ log = logging.getLogger("relevo")
 Key = tuple[str, str, int]  # run, task, claim number
 
 
-@dataclass
-class _Held:
+class _Held(Struct):
     journal: Journal
     work: asyncio.Task[Outcome]
     whole: asyncio.Task[None] | None = None  # the work, and then recording how it ended

@@ -6,11 +6,11 @@ import secrets
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
 import msgspec
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from relevo.domain.errors import ModelError
 from relevo.domain.messages import Image, Message, Reply, ToolCall, ToolSpec, User
@@ -33,8 +33,7 @@ _PLACE = secrets.token_hex(8)  # marks where an image goes, so that its bytes ar
 _PLACES = re.compile(rf'"{_PLACE}(\d+)"'.encode())
 
 
-@dataclass(frozen=True)
-class Manner:
+class Manner(Struct, frozen=True):
     """How one call is made."""
 
     queue_seconds: float = 0  # it asks for the flex tier, and may wait so long for its answer to begin
@@ -65,16 +64,15 @@ class Conversation(Protocol):
         """Send the last request again for no reply, so that the provider keeps it cached. Returns what that used."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Terms:
+class Terms(Struct, frozen=True, kw_only=True):
     """What is asked of a conversation, beside its prompt and tools."""
 
     effort: Effort | None = None
     schema: Json | None = None  # of the answer
-    parameters: Mapping[str, Any] = field(default_factory=dict)
+    parameters: Mapping[str, Any] = {}
     prices: Sequence[Price] = ()  # that its calls are reserved at
     load: Callable[[str], Awaitable[str | None]] | None = None  # an image in base64, by its address
-    learned: dict[str, Lessons] = field(default_factory=dict)  # by model, and shared by the whole process
+    learned: dict[str, Lessons] = {}  # by model, and shared by the whole process
 
 
 class Wire(ABC):
@@ -226,7 +224,7 @@ class Wire(ABC):
                 if lessons is not known:  # only an answer shows that the refusal was understood
                     self.lessons = lessons
                 if self._objects_as_text:
-                    return structs.replace(reply, calls=tuple(map(self._with_objects, reply.calls)))
+                    return replace(reply, calls=tuple(map(self._with_objects, reply.calls)))
                 return reply
 
     async def renew(self) -> Tokens | None:

@@ -2,18 +2,18 @@
 
 import random
 import time
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 FIRST_SECONDS = 0.5
 MOST_SECONDS = 30
 
 
-@dataclass
-class Cooldown:
+class Cooldown(Struct):
     until: float = 0
     successes: int = 0
-    found_up: dict[str, float] = field(default_factory=dict)  # when the ledger last knew of no outage, by model
-    no_flex_until: dict[str, float] = field(default_factory=dict)  # by model
+    found_up: dict[str, float] = {}  # when the ledger last knew of no outage, by model
+    no_flex_until: dict[str, float] = {}  # by model
 
     @property
     def seconds_left(self) -> float:

@@ -1,7 +1,8 @@
 """OpenAI's own models at another address. The newer ones take tools only over Responses, which not all servers have."""
 
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from relevo.domain.messages import Message, Reply
 from relevo.domain.usage import Tokens

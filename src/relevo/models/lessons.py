@@ -1,7 +1,9 @@
 """What a server's refusals teach about it. A refusal is free, so the call is made again at once, with less in it."""
 
 import re
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from relevo.domain.errors import ModelError
 from relevo.domain.text import BYTES_PER_TOKEN
@@ -18,8 +20,7 @@ NO_IMAGES = (
 )
 
 
-@dataclass(frozen=True)
-class Lessons:
+class Lessons(Struct, frozen=True):
     most_output: int | None = None
     most_in_all: int | None = None  # the input and the cap together
     sees_no_images: bool = False

@@ -4,10 +4,10 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from relevo.domain.messages import Reply, Stop, ToolCall
 from relevo.domain.text import clean
@@ -19,11 +19,10 @@ from relevo.models.providers import Endpoint
 UNSEEN_SECONDS = 3600  # about what the longest reply takes
 
 
-@dataclass
-class PartialCall:
+class PartialCall(Struct):
     id: str = ""
     name: str = ""
-    arguments: list[str] = field(default_factory=list)
+    arguments: list[str] = []
 
 
 class PartialReply(ABC):

@@ -2,9 +2,10 @@
 
 import shutil
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from relevo.agent.loop import Agent
 from relevo.domain.errors import UsageError
@@ -24,8 +25,7 @@ async def run_agent(job: Job) -> Outcome:
     return await Agent(job).run()
 
 
-@dataclass(frozen=True)
-class Outside:
+class Outside(Struct, frozen=True):
     """A runner that drives a coding program. Its code is imported on use."""
 
     executable: str

@@ -3,8 +3,8 @@
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from relevo.domain.budget import Amount, Call, Quote
@@ -26,8 +26,7 @@ class NotesWaiting(Exception):
     """Someone has a message for this agent, to be read before its next call."""
 
 
-@dataclass
-class Reservation:
+class Reservation(Struct):
     call: Call  # with the output cap that the budget pays for
     usage: Usage | None  # what will be charged: all of the call, until it is known what it used
 

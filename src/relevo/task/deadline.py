@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from relevo.domain.errors import LimitReached
 from relevo.domain.plan import ROOT
@@ -14,8 +15,7 @@ LAST_CALL_FRACTION = 0.15
 LAST_CALL_SECONDS = 120
 
 
-@dataclass(frozen=True)
-class Deadline:
+class Deadline(Struct, frozen=True):
     """Times on the event loop's clock. Between `work` and `end` there is room for a last call."""
 
     work: float

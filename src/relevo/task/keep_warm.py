@@ -8,8 +8,9 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from relevo.domain.budget import Call
 from relevo.domain.errors import LedgerError, ModelError, NotFoundError, UnreadableRow
@@ -23,8 +24,7 @@ RENEW_AT = 0.8  # of the cache's lifetime
 SENT_BACK = 0.25  # the chance, as we take it, that an agent which has reported is called again
 
 
-@dataclass
-class Cached:
+class Cached(Struct):
     """A request that the provider has in its cache."""
 
     model: str

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+
+from msgspec import Struct
 
 from relevo.domain.errors import ToolError
 from relevo.tools.context import ToolContext
@@ -13,8 +15,7 @@ from relevo.workspace.paths import home, real
 from relevo.workspace.sandbox.policy import Access
 
 
-@dataclass(frozen=True)
-class Opening:
+class Opening(Struct, frozen=True):
     workspace: Workspace  # with those walls open
     need: Need | None = None  # none if they already were
 

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import get_args
+
+from msgspec import Struct
 
 from relevo.api import Run
 from relevo.cli.output import wording
@@ -13,15 +14,14 @@ from relevo.domain.results import Event, Question, Result
 from relevo.domain.usage import Tokens, Usage
 
 
-@dataclass
-class Row:
+class Row(Struct):
     name: str
     role: str = ""
     status: str = "pending"
     doing: str = ""
     until: float | None = None  # of its wait for a provider
     attempt: int = 0
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = Usage()
 
 
 class Board:

@@ -3,16 +3,16 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from relevo.domain.plan import ROOT
 from relevo.domain.runs import Claim
 from relevo.domain.watcher import Watcher
 
 
-@dataclass
-class Unfinished:
-    pieces: list[str] = field(default_factory=list)
+class Unfinished(Struct):
+    pieces: list[str] = []
     whole: bool = False
 
 
