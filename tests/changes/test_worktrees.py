@@ -7,7 +7,7 @@ from support.provider import Answer, call
 from support.repos import commit, edit, files, git, later, meanwhile, shell, worktrees, writer
 from support.site import eventually
 
-from relevo.changes import discard, has_unmerged_patch
+from relevo.changes.patches import discard, has_unmerged_patch
 from relevo.domain.errors import UsageError
 
 # Relevo, killed just before the given call of one of its functions.

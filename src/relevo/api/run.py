@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
-from relevo import changes
 from relevo.api.output import Output
 from relevo.domain.changes import Undone
 from relevo.domain.errors import NotFoundError, UsageError
@@ -147,14 +146,20 @@ class Run:
 
     async def diff(self, task: str | None = None) -> bytes:
         """What the run's agents changed, as a git patch with secrets masked. A task's has what was held back too."""
-        return await changes.diff(self._runtime, self.id, None if task is None else await self._require(task))
+        from relevo.changes import patches
+
+        return await patches.diff(self._runtime, self.id, None if task is None else await self._require(task))
 
     async def has_changes(self) -> bool:
-        return await changes.has_changes(self._runtime, self.id)
+        from relevo.changes import patches
+
+        return await patches.has_changes(self._runtime, self.id)
 
     async def held_back(self) -> list[str]:
         """The tasks whose patch is kept, not merged."""
-        return await changes.held_back(self._runtime, self.id)
+        from relevo.changes import patches
+
+        return await patches.held_back(self._runtime, self.id)
 
     async def servers_left_out(self) -> dict[str, str]:
         """The MCP servers that some of its tasks went without, and why."""
@@ -162,25 +167,37 @@ class Run:
 
     async def count_deleted(self) -> int:
         """How many ignored or large files its commands deleted. `diff` does not show them; `undo` brings them back."""
-        return await changes.count_deleted(self._runtime, self.id)
+        from relevo.changes import undo
+
+        return await undo.count_deleted(self._runtime, self.id)
 
     async def lost(self) -> tuple[str, ...]:
         """The files that were written over or deleted while a command ran, and that `undo` cannot bring back."""
-        return await changes.lost(self._runtime, self.id)
+        from relevo.changes import undo
+
+        return await undo.lost(self._runtime, self.id)
 
     async def apply(self, task: str | None = None) -> tuple[str, ...]:
         """Put back what `undo` took out, or write a task's held-back patch with no check. Returns the changed files."""
         if task is None:
-            return await changes.redo(self._runtime, self.id)
-        return await changes.apply(self._runtime, self.id, await self._require(task))
+            from relevo.changes import undo
+
+            return await undo.redo(self._runtime, self.id)
+        from relevo.changes import patches
+
+        return await patches.apply(self._runtime, self.id, await self._require(task))
 
     async def discard(self, task: str) -> None:
         """Drop a held-back patch or a dead letter. `retry` then passes the task over, unless it is named."""
-        await changes.discard_task(self._runtime, self.id, await self._require(task))
+        from relevo.changes import patches
+
+        await patches.discard_task(self._runtime, self.id, await self._require(task))
 
     async def undo(self, *, unsure_too: bool = False) -> Undone:
         """Revert the run's own changes. `unsure_too` adds those made during long commands, which may be yours."""
-        return await changes.undo(self._runtime, self.id, unsure_too=unsure_too)
+        from relevo.changes import undo
+
+        return await undo.undo(self._runtime, self.id, unsure_too=unsure_too)
 
     async def _reopen(self, retry: bool, task: str | None, detach: bool, options: dict[str, Any]) -> "Run":
         if await self._store.read(views.status, self.id) == "complete" and task is None:

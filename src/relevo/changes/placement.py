@@ -1,20 +1,18 @@
 """Where a task writes, and how its work gets from there to the user."""
 
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from relevo.changes import mirrors
 from relevo.changes.in_place import InPlace
-from relevo.changes.in_worktree import InWorktree, OnBranch
-from relevo.changes.opening import open_target
-from relevo.changes.patches import Summary
-from relevo.changes.remote_branch import check_may_push
-from relevo.changes.target import Host
 from relevo.domain.errors import RelevoError
 from relevo.domain.plan import OWN_AGENT
 from relevo.domain.runs import Outcome
 from relevo.task.job import Job
 from relevo.workspace import Finished
+
+if TYPE_CHECKING:
+    from relevo.changes.patches import Summary
+    from relevo.changes.target import Host
 
 
 class Placement(Protocol):
@@ -32,7 +30,7 @@ class Placement(Protocol):
     async def land(self, outcome: Outcome) -> Outcome:
         """Check work that succeeded, and bring it to the user if it is not there yet."""
 
-    async def summary(self) -> Summary | None:
+    async def summary(self) -> "Summary | None":
         """What the task has changed, if more is known of that than its tools said."""
 
     async def check_result(self, command: str) -> Finished:
@@ -42,10 +40,15 @@ class Placement(Protocol):
         """The job, with a folder in which what the user now has can be read."""
 
 
-async def choose_placement(host: Host, job: Job) -> Placement:
+async def choose_placement(host: "Host", job: Job) -> Placement:
     options, workspace = job.request.options, job.workspace
     if workspace is None or not (options.branch or _wants_worktree(job)):
         return InPlace(host, job)
+    from relevo.changes import mirrors
+    from relevo.changes.in_worktree import InWorktree, OnBranch
+    from relevo.changes.opening import open_target
+    from relevo.changes.remote_branch import check_may_push
+
     target = await open_target(host, job.claim.run, job.request)
     if options.branch and not target.repo.shared:
         raise RelevoError(f"--branch needs a git repository, and {workspace.root} is no longer in one.")

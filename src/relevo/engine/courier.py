@@ -15,7 +15,6 @@ import msgspec
 
 from relevo.domain.errors import LedgerError, NotFoundError, UnreadableRow, UsageError
 from relevo.domain.notices import Notice
-from relevo.engine import notice_targets
 from relevo.ledger import Store, outbox, stalls
 from relevo.ledger.store import NOTICES, wait_for
 from relevo.settings import Settings, load_settings
@@ -123,6 +122,8 @@ class Courier:
         return self._settings.notify
 
     async def _deliver(self, waiting: outbox.Waiting, targets: Sequence[str]) -> None:
+        from relevo.engine import notice_targets
+
         if (taken := await self._store.write(outbox.take, waiting.id, notice_targets.SECONDS * 2)) is None:
             return
         secrets = read_secrets(self._env, Path(waiting.workspace) if waiting.workspace else None)

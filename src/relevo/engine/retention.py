@@ -6,13 +6,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from relevo import changes
-from relevo.changes.housekeeping import expire_mirrors, tidy_ended
 from relevo.domain.errors import LedgerError, NotFoundError, RelevoError, UsageError
-from relevo.domain.threads import in_thread
 from relevo.engine.runtime import Runtime
 from relevo.ledger import retention
-from relevo.workspace.git import pool
 
 TIDIED_AT_ONCE = 100
 TIDYING_SECONDS = 1  # after which no other run is begun: a command may be waiting to exit
@@ -27,10 +23,12 @@ class Collected(Struct, frozen=True):
 
 async def keep_house(runtime: Runtime, workspaces: Iterable[str]) -> None:
     """Tidy the refs and worktrees of the runs that have ended there, newest first. The rest wait for the next time."""
-    await expire_mirrors(runtime)
+    await _expire_mirrors(runtime)
     for workspace in workspaces:
         ends = time.monotonic() + TIDYING_SECONDS
         for run, ended in await runtime.store.write(retention.untidy, workspace, TIDIED_AT_ONCE):
+            from relevo.changes.housekeeping import tidy_ended
+
             try:
                 if await tidy_ended(runtime, run):
                     await runtime.store.write(retention.tidied, run, ended)
@@ -58,8 +56,8 @@ async def collect(runtime: Runtime, days: float, *, dry_run: bool) -> Collected:
     for first in range(0, len(going), SESSIONS_AT_ONCE):
         removed += await store.write(retention.remove, going[first : first + SESSIONS_AT_ONCE], cutoff)
     await store.tidy()
-    await in_thread(pool.expire, runtime.settings.home)
-    await expire_mirrors(runtime)
+    await runtime.expire_pool()
+    await _expire_mirrors(runtime)
     from relevo.memory.cleanup import forget
 
     try:
@@ -69,15 +67,24 @@ async def collect(runtime: Runtime, days: float, *, dry_run: bool) -> Collected:
     return Collected(removed, kept)
 
 
+async def _expire_mirrors(runtime: Runtime) -> None:
+    if (runtime.settings.home / "mirrors").exists():
+        from relevo.changes.housekeeping import expire_mirrors
+
+        await expire_mirrors(runtime)
+
+
 async def _clear(runtime: Runtime, session: str, runs: list[str], cutoff: float, dry_run: bool) -> dict[str, str]:
     """Discard the files of one session's runs, or say which run must stay."""
+    from relevo.changes import patches
+
     try:
         for run in runs:
-            if await changes.has_unmerged_patch(runtime, run):
+            if await patches.has_unmerged_patch(runtime, run):
                 return {run: "it holds a patch that was never merged"}
         if runs and not dry_run and await runtime.store.write(retention.condemn, session, cutoff):
             for run in runs:
-                await changes.discard(runtime, run)
+                await patches.discard(runtime, run)
     except NotFoundError:  # another gc came first
         pass
     except LedgerError:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from relevo.domain.errors import RelevoError
 from relevo.domain.routes import Checkout, Hosted, Place, Refusal, Route
@@ -12,7 +13,9 @@ from relevo.domain.runs import Request
 from relevo.domain.threads import in_thread
 from relevo.engine.runtime import Runtime
 from relevo.ledger import routes
-from relevo.workspace.git.repository import Repository
+
+if TYPE_CHECKING:
+    from relevo.workspace.git.repository import Repository
 
 MARK = "relevo-checkout"
 RECHECK_SECONDS = 10  # a disk may be mounted later
@@ -31,7 +34,7 @@ def refusal(runtime: Runtime, place: Place) -> str | None:
 
 
 def lacks_objects(runtime: Runtime, checkout: Checkout) -> str | None:
-    repo = Repository(Path(checkout.path), runtime.settings.home, runtime.env)
+    repo = _repository(runtime, Path(checkout.path))
     if checkout.mark in (None, _read_mark(repo)):
         return None
     if repo.shared:
@@ -49,7 +52,7 @@ def checkout_at(runtime: Runtime, root: Path | None) -> Checkout | None:
     """The folder at `root`, marked so that workers can tell it from others."""
     if root is None or not root.is_dir():
         return None
-    repo = Repository(root, runtime.settings.home, runtime.env)
+    repo = _repository(runtime, root)
     if _read_mark(repo) is None:
         mark = secrets.token_hex(8)
         draft = repo.objects.with_name(f"{MARK}-{mark}")
@@ -89,7 +92,13 @@ class Router:
             return f"it cannot read it ({error})"
 
 
-def _read_mark(repo: Repository) -> str | None:
+def _repository(runtime: Runtime, root: Path) -> "Repository":
+    from relevo.workspace.git.repository import Repository
+
+    return Repository(root, runtime.settings.home, runtime.env)
+
+
+def _read_mark(repo: "Repository") -> str | None:
     try:
         return repo.objects.with_name(MARK).read_text(errors="replace")
     except OSError:

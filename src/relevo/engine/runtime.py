@@ -9,7 +9,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from relevo.agent.roles import load_roles
-from relevo.changes import mirrors
 from relevo.domain.errors import UsageError
 from relevo.domain.remotes import Login, Remote
 from relevo.domain.runs import Claim, Request
@@ -28,7 +27,6 @@ from relevo.task.site import Site
 from relevo.task.skills import load_skills
 from relevo.telemetry.streams import Streams
 from relevo.workspace import Workspace, read_secrets
-from relevo.workspace.git import pool
 
 REMEMBERED_RUNS = 256
 REMEMBERED_CALLERS = 20_000  # of runs that have ended and can be retried. The others' are all kept
@@ -94,6 +92,8 @@ class Runtime:
 
     def remote_site(self, remote: Remote, settings: Settings, secrets_in: Path | None = None) -> Site:
         """Its files are those of this machine's checkout, if that is made. The repository's settings play no part."""
+        from relevo.changes import mirrors
+
         checkout, login = mirrors.checkout_of(self, remote), self.logins.get(remote.url)
         root = checkout if checkout.is_dir() else None
         # The setup command prepares that checkout, and so no worktree.
@@ -126,6 +126,8 @@ class Runtime:
         known = self._runs.get((claim.run, claim.revision))
         request = known[0] if known else await self.store.read(views.request, claim.run)
         if request.remote:  # even if it was here before, since an idle one is removed
+            from relevo.changes import mirrors
+
             await mirrors.check_out(self, request.remote)
         site = known[1] if known else self.site_of(claim.run, request)
         self.remember(claim.run, claim.revision, request, site)
@@ -157,6 +159,11 @@ class Runtime:
         await self.toolbox.close()
         await self.models.aclose()
         await self.store.close()
+        with suppress(OSError):
+            await self.expire_pool()
+
+    async def expire_pool(self) -> None:
         if (self.settings.home / "pool").exists():
-            with suppress(OSError):
-                await in_thread(pool.expire, self.settings.home)
+            from relevo.workspace.git import pool
+
+            await in_thread(pool.expire, self.settings.home)

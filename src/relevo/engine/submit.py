@@ -10,7 +10,6 @@ import msgspec
 from msgspec.structs import replace
 
 from relevo.agent.delegation import cast
-from relevo.changes.target import in_thread
 from relevo.domain.errors import UsageError
 from relevo.domain.options import Options
 from relevo.domain.plan import OWN_AGENT, TaskSpec
@@ -20,15 +19,12 @@ from relevo.domain.text import clean, line
 from relevo.engine import attachments, limits, routing
 from relevo.engine.caller import Caller
 from relevo.engine.courier import digest
-from relevo.engine.remote_start import remote_start
 from relevo.engine.runtime import Runtime
 from relevo.flows import load_flows, narrow
 from relevo.ledger import artifacts, runs, stalls, views
 from relevo.ledger.store import Tx
 from relevo.runners import check_runner
 from relevo.task.site import Site
-from relevo.workspace.git.branches import check_usable
-from relevo.workspace.git.repository import Repository
 
 MOST_TEXT = 4_000_000  # characters: about the largest context window
 MOST_DEPS = 1_000_000
@@ -54,7 +50,11 @@ async def submit(
     _check_given(root, text, plan, key)
     toolbox = runtime.toolbox.adding(caller.tools)
     site = runtime.site(root, overrides, toolbox)
-    remote, site = await remote_start(runtime, site, toolbox, detach) if site.settings.options.repo else (None, site)
+    remote = place = None
+    if site.settings.options.repo:
+        from relevo.engine.remote_start import remote_start
+
+        remote, site = await remote_start(runtime, site, toolbox, detach)
     options, text = site.settings.options, site.secrets.mask(clean(text)).strip()
     if options.instructions:
         options = replace(options, instructions=site.secrets.mask(clean(options.instructions)))
@@ -93,8 +93,10 @@ async def submit(
         session = await runtime.store.read(views.resolve_session, session, root)
         request = await limits.in_session(runtime, request, session)
     new = secrets.token_hex(6)
-    is_shared = detach or runtime.settings.database_url  # another machine may go on with it
-    place = await in_thread(routing.place_for, runtime, request) if is_shared else None
+    if detach or runtime.settings.database_url:  # another machine may go on with it
+        from relevo.changes.target import in_thread
+
+        place = await in_thread(routing.place_for, runtime, request)
 
     async def create(tx: Tx) -> str:
         run = await runs.create(
@@ -159,6 +161,7 @@ async def _tasks(runtime: Runtime, site: Site, text: str, plan: Plan | None) -> 
     if options.agent is not None and options.agent not in runtime.runners:
         raise UsageError(f"There is no agent {options.agent!r}. Choose from: {', '.join(runtime.runners)}")
     if plan is not None:
+        from relevo.changes.target import in_thread
         from relevo.plans.loading import load_plan
 
         source = Path(plan) if isinstance(plan, (str, Path)) else plan
@@ -194,5 +197,9 @@ async def _check_branch(runtime: Runtime, root: Path | None, options: Options) -
     if root is None:
         raise UsageError("A branch needs a workspace. Give one, as in Relevo(workspace='.').")
     if not options.repo:
+        from relevo.changes.target import in_thread
+        from relevo.workspace.git.branches import check_usable
+        from relevo.workspace.git.repository import Repository
+
         repo = await in_thread(Repository, root, runtime.settings.home, runtime.env)
         await in_thread(check_usable, repo, options.branch or "")
