@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from relevo.changes import worktrees
+from relevo.changes.folders import kept_in, worktrees_in
 from relevo.changes.opening import is_here
 from relevo.changes.patches import settled
 from relevo.changes.target import Host, Target, in_thread
@@ -22,7 +23,7 @@ async def tidy_ended(host: Host, run: str) -> bool:
     if await host.store.read(changes.being_worked_on, run) or not await worktrees.sweep(target):
         return False
     with suppress(OSError):
-        worktrees.folder_of(host.settings.home, run).rmdir()
+        worktrees_in(host.settings.home, run).rmdir()
     refs = await in_thread(kept_objects.refs_of, target.repo, run)
     may_go_on = await host.store.read(views.status, run) != "complete"
     needed = set(refs.values()) if may_go_on else await _named_by_records(target)
@@ -34,7 +35,7 @@ async def expire_mirrors(host: Host) -> None:
     """Each machine clears its own, since `gc` may run on another."""
     home = host.settings.home
     for run in await clone.expire(home, host.env, host.settings.retention_days * 86_400):
-        for folder in worktrees.folder_of(home, run), worktrees.kept_in(home, run):
+        for folder in worktrees_in(home, run), kept_in(home, run):
             await in_thread(remove, folder)
 
 

@@ -3,10 +3,9 @@
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import replace as with_fields
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from relevo.changes import checks, patches
-from relevo.changes.recorder import Recorder
-from relevo.changes.target import Host
 from relevo.domain.plan import OWN_AGENT
 from relevo.domain.results import Caveat
 from relevo.domain.runs import Outcome
@@ -18,11 +17,22 @@ from relevo.task.job import Job
 from relevo.workspace import Finished
 from relevo.workspace.git.program import GitError
 
+if TYPE_CHECKING:
+    from relevo.changes.patches import Summary
+    from relevo.changes.recorder import Recorder
+    from relevo.changes.target import Host
+
 
 class InPlace:
-    def __init__(self, host: Host, job: Job) -> None:
-        self._host, self._job, self._recorder = host, job, Recorder(host, job)
+    def __init__(self, host: "Host", job: Job) -> None:
+        self._host, self._job = host, job
         self._writes = job.workspace is not None and not job.workspace.read_only
+
+    @cached_property
+    def _recorder(self) -> "Recorder":
+        from relevo.changes.recorder import Recorder
+
+        return Recorder(self._host, self._job)
 
     async def queued_outcome(self) -> None:
         return None
@@ -32,20 +42,29 @@ class InPlace:
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[Job]:
-        job, recorder = self._job, self._recorder
+        job = self._job
         if not self._writes:
             yield job
             return
         try:
-            await recorder.recover()
-            yield with_fields(job, before_write=recorder.prepare, around_write=recorder.around)
+            if job.claim.number > 1:
+                await self._recorder.recover()
+            yield with_fields(
+                job,
+                before_write=lambda path: self._recorder.prepare(path),
+                around_write=lambda writer, path: self._recorder.around(writer, path),
+            )
             if job.spec.agent not in (None, OWN_AGENT):
-                await recorder.vouch(transcript.changed_files(job.journal.entries))
+                await self._recorder.vouch(transcript.changed_files(job.journal.entries))
         finally:
-            await recorder.close()
+            if "_recorder" in vars(self):
+                await self._recorder.close()
 
     async def land(self, outcome: Outcome) -> Outcome:
-        job = self._job
+        if (job := self._job).is_root:  # its checks are the run's
+            return outcome
+        from relevo.changes import checks
+
         for command in checks.of_task(job):
             if outcome.status == "succeeded":
                 await job.journal.leave_slot()
@@ -55,9 +74,11 @@ class InPlace:
             return checks.noting(outcome, [Caveat("unchecked", UNCHECKED)])
         return outcome
 
-    async def summary(self) -> patches.Summary | None:
+    async def summary(self) -> "Summary | None":
         if self._job.is_root or not self._writes:
             return None
+        from relevo.changes import patches
+
         if not await self._has_written():
             return None if self._recorder.may_go_unrecorded else patches.Summary([], "")
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from relevo.changes import checks, commit_messages, worktrees
+from relevo.changes.folders import kept_in, worktrees_in
 from relevo.changes.opening import is_here, open_target
 from relevo.changes.recorder import edits_so_far, recover
 from relevo.changes.spares import Spares
@@ -108,11 +109,9 @@ async def settled(host: Host, run: str) -> Target | None:
 
 async def tidy(host: Host, run: str) -> None:
     """A task that was killed, and never claimed again, leaves its worktree or half its merge to the root."""
-    folder = worktrees.folder_of(host.settings.home, run)
-    if folder.exists():
-        await settled(host, run)
-        with suppress(OSError):
-            folder.rmdir()
+    await settled(host, run)
+    with suppress(OSError):
+        worktrees_in(host.settings.home, run).rmdir()
 
 
 async def apply(host: Host, run: str, task: str) -> tuple[str, ...]:
@@ -155,7 +154,7 @@ async def has_unmerged_patch(host: Host, run: str) -> bool:
     if await _has_workspace(host, run):
         await settled(host, run)
     home = host.settings.home
-    return bool(await held_back(host, run)) or any(worktrees.folder_of(home, run).glob("*/start"))
+    return bool(await held_back(host, run)) or any(worktrees_in(home, run).glob("*/start"))
 
 
 async def discard(host: Host, run: str) -> None:
@@ -165,7 +164,7 @@ async def discard(host: Host, run: str) -> None:
             raise UsageError(f"A worktree of run {run} is still in use. Let the run end first.")
         await in_thread(Spares(target.repo, run).discard)
         await in_thread(target.repo.release, run)
-    for folder in worktrees.folder_of(host.settings.home, run), worktrees.kept_in(host.settings.home, run):
+    for folder in worktrees_in(host.settings.home, run), kept_in(host.settings.home, run):
         await in_thread(remove, folder)
     await host.store.write(changes.forget, run)
 
@@ -189,7 +188,7 @@ async def _unfinished(host: Host, run: str) -> list[Change]:
 async def _work(host: Host, run: str) -> dict[str, Work]:
     """Each task's work as it was saved or, after a kill, as its worktree has it."""
     work = await host.store.read(changes.work, run)
-    left_here = any(worktrees.folder_of(host.settings.home, run).glob("*/start"))
+    left_here = any(worktrees_in(host.settings.home, run).glob("*/start"))
     if left_here and await _has_workspace(host, run) and (target := await _target_of(host, run)):
         found = await worktrees.unsaved(target)
         work |= {task: each for task, each in found.items() if each.claim >= work.get(task, each).claim}

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from relevo.changes.masks import MaskCheck
 from relevo.changes.opening import open_target
-from relevo.changes.spares import Spares, spares_in
+from relevo.changes.spares import Spares
 from relevo.changes.target import Host, Target, in_thread
 from relevo.domain.changes import Change, Edit, object_of
 from relevo.domain.errors import NotFoundError, ToolError
@@ -184,17 +184,8 @@ async def recover(target: Target, is_over: Callable[[str], bool], job: Job | Non
             await _keep_files(target, change.task)
 
 
-@asynccontextmanager
-async def keeping_spares(host: Host, job: Job) -> AsyncIterator[None]:
-    """Surrounds a root's claim. A root that waits has not ended, and its next command needs the same spares."""
-    yield
-    await _let_go(host, job)
-
-
-async def _let_go(host: Host, job: Job) -> None:
+async def drop_spares(host: Host, job: Job, folder: Path) -> None:
     """Drop the run's spares, and those left by runs that were killed, cancelled or paused."""
-    if job.workspace is None or not (folder := spares_in(host.settings.home, job.workspace.root)).exists():
-        return
     from relevo.changes import around_commands
 
     own = job.claim.run

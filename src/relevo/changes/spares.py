@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from relevo.domain.changes import Edit, Ref, Stamp, Swap
+from relevo.changes.folders import spares_in
 from relevo.workspace.git.repository import Repository
 from relevo.workspace.ignored import is_rebuilt
 from relevo.workspace.inventory import Files, is_same, made_by_tools, stamp_of
@@ -36,11 +37,6 @@ class Before(Struct, frozen=True):
     modes: dict[bytes, int] = {}
     refs: tuple[Ref, ...] = ()
     staged: tuple[Edit, ...] = ()
-
-
-def spares_in(home: Path, root: Path) -> Path:
-    """Holds a folder for each run that has spares of this workspace."""
-    return home / "changes/spares" / hashlib.sha256(bytes(root)).hexdigest()[:16]
 
 
 class Spares:

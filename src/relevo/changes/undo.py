@@ -9,10 +9,10 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from relevo.changes import deleted_refs, modes, staged, swaps
+from relevo.changes.folders import kept_in
 from relevo.changes.patches import settled
 from relevo.changes.spares import Spares
 from relevo.changes.target import Host, Target, in_thread
-from relevo.changes.worktrees import kept_in
 from relevo.domain.changes import Change, Chmod, Edit, Swap, Undone
 from relevo.domain.errors import RelevoError, UsageError
 from relevo.domain.lifecycle import RUN_ACTIVE

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from relevo.changes import modes
 from relevo.changes.extensions import OldBuild, not_rebuilt
+from relevo.changes.folders import kept_in, worktrees_in
 from relevo.changes.installs import Installs
 from relevo.changes.masks import MaskCheck
 from relevo.changes.target import Target, in_thread
@@ -56,15 +57,6 @@ class _Start(msgspec.Struct):
     prepared: str  # the tree after the setup command, whose output is no part of the work
     ignored: list[bytes]  # what had been written by then
     began: int = 0  # and that time
-
-
-def folder_of(home: Path, run: str) -> Path:
-    return home / "worktrees" / run
-
-
-def kept_in(home: Path, run: str) -> Path:
-    """Where a run's files are kept that are in no patch."""
-    return home / "changes/runs" / run
 
 
 def ignored_of(target: Target, task: str) -> Path:
@@ -157,7 +149,7 @@ def shortfalls(workspace: Workspace) -> tuple[tuple[Caveat, ...], tuple[OldBuild
 async def unsaved(target: Target) -> dict[str, Work]:
     """By task, the work in the worktrees that killed processes left. It records nothing."""
     found = {}
-    for marker in sorted(folder_of(target.repo.home, target.run).glob("[!o]*/start")):  # not those being removed
+    for marker in sorted(worktrees_in(target.repo.home, target.run).glob("[!o]*/start")):  # not those being removed
         worktree = Worktree(target.repo, marker.parent, target.branch)
         try:
             async with _guarding(target, worktree):
@@ -171,7 +163,7 @@ async def unsaved(target: Target) -> dict[str, Work]:
 
 async def sweep(target: Target) -> bool:
     """Save and remove the worktrees that killed processes left. False if one is still in use."""
-    folder, free = folder_of(target.repo.home, target.run), True
+    folder, free = worktrees_in(target.repo.home, target.run), True
     for path in sorted(folder.glob("*")):
         worktree = Worktree(target.repo, path, target.branch)
         try:
@@ -319,7 +311,7 @@ async def _guarding(target: Target, worktree: Worktree) -> AsyncIterator[None]:
 
 def _worktree(job: Job, target: Target, name: str) -> Worktree:
     assert job.workspace is not None
-    folder = folder_of(target.repo.home, target.run) / name
+    folder = worktrees_in(target.repo.home, target.run) / name
     return Worktree(target.repo, folder, target.branch, for_reader=job.workspace.read_only)
 
 

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from msgspec.structs import replace
 
 from relevo.agent import reports
-from relevo.changes import patches, recorder
+from relevo.changes.folders import spares_in, worktrees_in
 from relevo.changes.placement import Placement, choose_placement
 from relevo.domain.errors import AccountRefused, LedgerError, ProviderDown, RelevoError, UnreadableRow
 from relevo.domain.plan import OWN_AGENT, ROOT
@@ -30,8 +30,8 @@ async def attempt(runtime: Runtime, journal: Journal) -> Outcome:
         job = await _job(runtime, journal)
         placement = await choose_placement(runtime, job)
         if job.is_root:
-            async with recorder.keeping_spares(runtime, job):
-                outcome = await _do_root(runtime, job, placement)
+            outcome = await _do_root(runtime, job, placement)
+            await _drop_spares(runtime, job)  # not while it waits, since its next command needs the same ones
         else:
             outcome = await _do_task(runtime, job, placement)
         if not outcome.feedback:  # with it, the agent may be sent back
@@ -47,7 +47,10 @@ async def attempt(runtime: Runtime, journal: Journal) -> Outcome:
 
 
 async def _do_root(runtime: Runtime, job: Job, placement: Placement) -> Outcome:
-    await patches.tidy(runtime, job.claim.run)
+    if worktrees_in(runtime.settings.home, job.claim.run).exists():
+        from relevo.changes import patches
+
+        await patches.tidy(runtime, job.claim.run)
     if job.request.has_root_agent:
         outcome = await _work(runtime, job, placement, runtime.runners[OWN_AGENT])
     else:  # a plan alone: its reports are the answer, and only the gates are left to do
@@ -56,6 +59,13 @@ async def _do_root(runtime: Runtime, job: Job, placement: Placement) -> Outcome:
     if outcome.status != "failed":
         return await gate(job, outcome, placement.check_result)
     return replace(outcome, status="partial") if outcome.report else outcome  # only its patch was held back
+
+
+async def _drop_spares(runtime: Runtime, job: Job) -> None:
+    if job.workspace and (folder := spares_in(runtime.settings.home, job.workspace.root)).exists():
+        from relevo.changes import recorder
+
+        await recorder.drop_spares(runtime, job, folder)
 
 
 async def _do_task(runtime: Runtime, job: Job, placement: Placement) -> Outcome:
