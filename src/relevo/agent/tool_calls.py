@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 from copy import deepcopy
 from functools import partial
 from itertools import groupby
@@ -58,7 +59,7 @@ class ToolCalls:
         return call.name not in self._tools or self._tools[call.name].read_only
 
     async def _read_together(self, calls: list[ToolCall]) -> dict[ToolCall, Pending]:
-        waiting, slots = {}, asyncio.Semaphore(MOST_AT_ONCE)
+        waiting, slots = {}, asyncio.Semaphore(MOST_AT_ONCE) if len(calls) > MOST_AT_ONCE else nullcontext()
         left = len(calls)
 
         async def read(call: ToolCall) -> None:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
+from functools import lru_cache
 from itertools import chain
 
 from relevo.domain.connection_strings import passwords
@@ -55,24 +56,28 @@ def _words_of(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|\W", "_", name).upper()
 
 
-def _public_names(variables: Mapping[str, str]) -> Iterator[str]:
+@lru_cache(1024)
+def _public_names(name: str, value: str) -> tuple[str, ...]:
     """Names of users, databases, columns and folders. Code is full of them, and as passwords they hide nothing."""
-    for name, value in variables.items():
-        named = re.split(r"[/:]", value) if _NAMING.search(name) and not re.search("SECRET|PASS|TOKEN", name) else []
-        yield from filter(_WORD.fullmatch, chain(named, *_URL_NAMES.findall(value)))
+    named = re.split(r"[/:]", value) if _NAMING.search(name) and not re.search("SECRET|PASS|TOKEN", name) else []
+    return tuple(filter(_WORD.fullmatch, chain(named, *_URL_NAMES.findall(value))))
 
 
-def _secret_values(name: str, value: str) -> Iterator[tuple[str, str]]:
+@lru_cache(1024)  # each run has much the same variables as the last
+def _secret_values(name: str, value: str) -> tuple[tuple[str, str], ...]:
     """Each secret, with the text that leads up to it inside the value."""
     found = list(passwords(value))
     if is_secret(name, value):
         # A key of several lines is also shown a line at a time: numbered, indented, or as a search result.
         lines = (line.strip() for line in value.splitlines() if not line.startswith("-----"))
         found += ((each, "") for each in (value.strip(), *lines, *_SCHEME.findall(value)))
-    for secret, lead in found:
-        if not _PLACEHOLDER.fullmatch(secret):
-            for spelling in secret, json.dumps(secret, ensure_ascii=False)[1:-1], json.dumps(secret)[1:-1]:
-                yield spelling, lead
+    spelt = (
+        (spelling, lead)
+        for secret, lead in found
+        if not _PLACEHOLDER.fullmatch(secret)
+        for spelling in (secret, json.dumps(secret, ensure_ascii=False)[1:-1], json.dumps(secret)[1:-1])
+    )
+    return tuple(dict.fromkeys(spelt))
 
 
 class Secrets:
@@ -81,10 +86,10 @@ class Secrets:
     def __init__(self, *sources: Mapping[str, str]) -> None:
         self._masks: dict[str, str] = {}
         self._values: dict[str, str] = {}
-        public = {name for variables in sources for name in _public_names(variables)}
+        public = {name for variables in sources for pair in variables.items() for name in _public_names(*pair)}
         for variables in sources:
             for name in sorted(variables):
-                for value, lead in dict.fromkeys(_secret_values(name, variables[name])):
+                for value, lead in _secret_values(name, variables[name]):
                     if value not in public and (len(value) >= _SHORTEST or _SHORT.fullmatch(value)):
                         self._add(re.sub(r"[^A-Za-z0-9_]", "_", name), value, lead)
 

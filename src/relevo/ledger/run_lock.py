@@ -283,7 +283,8 @@ class LockedRun:
         else:  # a usual turn, which touches no index
             states = [(self.id, name, to_json(task.state)) for name, task in self._tasks.items() if not task.unreadable]
             await tx.many("UPDATE tasks SET state = $3 WHERE run = $1 AND name = $2", states)
-        await self._offer()
+        if row.queue or row.job:
+            await self._offer()
         if self.state.audience:
             await outbox.post_for(tx, row, self._events)
         if self._drawn:
@@ -307,8 +308,7 @@ def _stored_state(task: TaskRow) -> str | None:
     return None if task.unreadable else to_json(task.state)
 
 
-@asynccontextmanager
-async def locked(tx: Tx, run_id: str) -> AsyncIterator[LockedRun]:
+async def _lock(tx: Tx, run_id: str) -> LockedRun:
     sql = "SELECT session, status, queue, due, offer, state, place FROM runs WHERE id = $1 FOR UPDATE"
     row = await tx.one(sql, run_id)
     if row is None:
@@ -316,7 +316,12 @@ async def locked(tx: Tx, run_id: str) -> AsyncIterator[LockedRun]:
     run = LockedRun(tx, RunRow(run_id, row[0], row[1], row[2], row[3], row[4], read_run_state(row[5]), row[6]))
     if run.state.shared and run.row.status not in RUN_ENDED:
         await ceilings.apply_to(tx, run.state)
-    yield run
+    return run
+
+
+@asynccontextmanager
+async def locked(tx: Tx, run_id: str) -> AsyncIterator[LockedRun]:
+    yield (run := await _lock(tx, run_id))
     await run.save()
 
 
@@ -324,11 +329,12 @@ async def locked(tx: Tx, run_id: str) -> AsyncIterator[LockedRun]:
 async def fenced(tx: Tx, claim: Claim) -> AsyncIterator[tuple[LockedRun, TaskRow]]:
     """Lock the run for a write by the holder of `claim`, or raise LeaseLost."""
     try:
-        async with locked(tx, claim.run) as run:
-            task = await run.task(claim.task)
-            if task.status != "running" or task.claim != claim.number:
-                raise LeaseLost
-            run.tick(tx.now)
-            yield run, task
+        run = await _lock(tx, claim.run)
+        task = await run.task(claim.task)
+        if task.status != "running" or task.claim != claim.number:
+            raise LeaseLost
+        run.tick(tx.now)
+        yield run, task
+        await run.save()
     except NotFoundError:
         raise LeaseLost from None

@@ -38,7 +38,7 @@ def placeholders(values: Sized, first: int = 1) -> str:
 
 
 def storable(values: Row) -> Row:
-    return [clean(value) if isinstance(value, str) else value for value in values]
+    return [clean(each) if isinstance(each, str) and ("\0" in each or not each.isascii()) else each for each in values]
 
 
 class Tx(Protocol):

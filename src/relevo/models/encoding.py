@@ -14,6 +14,7 @@ from relevo.domain.text import clean
 Json = dict[str, Any]
 NO_TEXT = "(empty)"  # providers refuse blank messages
 
+_PLAIN_ID, _ODD_IN_NAME = re.compile(r"[\w-]{1,40}", re.ASCII), re.compile(r"[^\w-]", re.ASCII)
 _ODD_ESCAPES = re.compile(r"\\\\|((?:\\u(?:0000|[dD][89a-fA-F][0-9a-fA-F]{2}))+)")
 
 
@@ -45,13 +46,13 @@ def is_object(text: str) -> bool:
 
 def call_id(given: str) -> str:
     """The same id if every wire takes it, or else one derived from it."""
-    if re.fullmatch(r"[\w-]{1,40}", given, re.ASCII):
+    if _PLAIN_ID.fullmatch(given):
         return given
     return "call_" + sha256(clean(given).encode()).hexdigest()[:24]
 
 
 def valid(call: ToolCall) -> ToolCall:
-    name, arguments = re.sub(r"[^\w-]", "_", call.name[:64], flags=re.ASCII), clean_json(call.arguments)
+    name, arguments = _ODD_IN_NAME.sub("_", call.name[:64]), clean_json(call.arguments)
     return ToolCall(call_id(call.id), name or "unnamed", arguments if is_object(arguments) else "{}")
 
 

@@ -179,7 +179,8 @@ async def _read(response: aiohttp.ClientResponse, partial: PartialReply, silence
                 _allow(quiet, silence)
             elif data and not KEEP_ALIVE.match(data):  # a stuck gateway still sends those
                 partial.take(data)
-                _allow(quiet, CLOSING_SECONDS if partial.stop else silence if partial.has_begun else queued)
+                if not response.content.is_eof():
+                    _allow(quiet, CLOSING_SECONDS if partial.stop else silence if partial.has_begun else queued)
 
 
 def _allow(quiet: asyncio.Timeout, seconds: float) -> None:

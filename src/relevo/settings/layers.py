@@ -10,7 +10,7 @@ from typing import Any
 from relevo.domain.errors import UsageError
 from relevo.domain.options import OPTIONS, Options, flag
 from relevo.domain.spending import NamedBudget
-from relevo.settings.documents import child, error_at, files_in, printable, read_text, toml_document
+from relevo.settings.documents import entries_of, error_at, files_in, printable, read_text, toml_document
 from relevo.settings.shapes import Fault, UnknownKey, fields_of
 from relevo.settings.values import Config, Memory
 
@@ -55,9 +55,11 @@ def from_file(folder: Path | None, base: Path, env: Mapping[str, str]) -> Layer:
     if not folder:
         return {}
     if not (path := files_in(folder, ".toml").get("config")):
-        for suffix in ".yaml", ".yml", ".json":  # passing over it would pass over its limits
-            if os.path.lexists(other := child(folder, f"config{suffix}")):
-                raise error_at(other, None, "is not read: settings are TOML, so write them in config.toml")
+        for entry in entries_of(folder):  # passing over it would pass over its limits
+            if entry.name.lower() in ("config.yaml", "config.yml", "config.json"):
+                raise error_at(
+                    folder / entry.name, None, "is not read: settings are TOML, so write them in config.toml"
+                )
         return {}
     document = toml_document(path, read_text(path))
     with document.checking():

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Concatenate
 
 import msgspec
@@ -220,15 +221,9 @@ class Journal:
         step, self._step = self._step, Step()
         previous = self._last_write
 
-        def write() -> asyncio.Future[T]:
-            return self._store.start_write(work, self.claim, step, *args, **kwargs)
-
-        async def write_after(other: asyncio.Future[Any]) -> T:
-            await other
-            return await write()
-
+        write = partial(self._store.start_write, work, self.claim, step, *args, **kwargs)
         if previous and (not previous.done() or previous.cancelled() or previous.exception()):
-            writing: asyncio.Future[T] = asyncio.create_task(write_after(previous))
+            writing: asyncio.Future[T] = asyncio.create_task(_after(previous, write))
         else:
             writing = write()
         self._last_write = writing
@@ -256,3 +251,9 @@ class Journal:
                 return replace(entry, system=safe(entry.system), summary=safe(entry.summary))
             case Memo() | Started():
                 return entry
+
+
+async def _after(previous: asyncio.Future[Any], write: Callable[[], Awaitable[T]]) -> T:
+    """A step that follows one that failed fails too."""
+    await previous
+    return await write()

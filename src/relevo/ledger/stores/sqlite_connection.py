@@ -42,6 +42,8 @@ class Connection:
 
     async def start(self, sql: str, values: Row) -> sqlite3.Cursor:
         """Run a statement as far as its first row. Interrupting one that writes undoes the whole transaction."""
+        if time.monotonic() > self._turn_ends:  # asked here first, since that is far quicker than the call
+            await self.share_loop()
         if sql not in self.long:
             self._reports = 0
             try:
@@ -76,13 +78,12 @@ class Transaction:
 
     async def execute(self, sql: str, *values: object) -> None:
         await self._connection.start(_dialect(sql), storable(values))
-        await self._connection.share_loop()
 
     async def many(self, sql: str, rows: Iterable[Row]) -> None:
         left = map(storable, rows)
         while some := list(islice(left, ROWS_AT_ONCE)):
-            self._connection.driver.executemany(_dialect(sql), some)
             await self._connection.share_loop()
+            self._connection.driver.executemany(_dialect(sql), some)
 
     async def all(self, sql: str, *values: object) -> Sequence[Row]:
         cursor = await self._connection.start(_dialect(sql), storable(values))
@@ -92,11 +93,10 @@ class Transaction:
                 while some := cursor.fetchmany(ROWS_AT_ONCE):
                     rows += some
                     await self._connection.share_loop()
-        await self._connection.share_loop()
         return rows
 
     async def one(self, sql: str, *values: object) -> Row | None:
-        rows = await self.all(sql, *values)
+        rows = (await self._connection.start(_dialect(sql), storable(values))).fetchall()
         return rows[0] if rows else None
 
     async def define(self, sql: str) -> None:
