@@ -34,7 +34,7 @@ class Turn(NamedTuple):
         return all(result.status == "invalid" for result in self.results)
 
     def repeats(self, other: "Turn") -> bool:
-        return self.calls == other.calls and {r.text for r in self.results} == {r.text for r in other.results}
+        return {r.text for r in self.results} == {r.text for r in other.results} and self.calls == other.calls
 
 
 def nudge_for_answer(

@@ -15,8 +15,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from relevo.domain.changes import Edit, Ref, Stamp, Swap
 from relevo.changes.folders import spares_in
+from relevo.domain.changes import Edit, Ref, Stamp, Swap
 from relevo.workspace.git.repository import Repository
 from relevo.workspace.ignored import is_rebuilt
 from relevo.workspace.inventory import Files, is_same, made_by_tools, stamp_of

@@ -56,9 +56,11 @@ class ModelFacts(Struct, frozen=True):
 
     def dearest(self, input_tokens: int) -> tuple[float, float]:
         """The most that one input and one output token can cost in a call of up to this size."""
-        tiers = self._tiers(input_tokens)
-        reading = max((max(price.input, price.cache_read, price.cache_write) for price in tiers), default=0)
-        return reading / 1e6, max((price.output for price in tiers), default=0) / 1e6
+        reading = writing = 0.0
+        for price in self._tiers(input_tokens):
+            reading = max(reading, price.input, price.cache_read, price.cache_write)
+            writing = max(writing, price.output)
+        return reading / 1e6, writing / 1e6
 
     def _tiers(self, input_tokens: int) -> list[Price]:
         return [price for price in self.prices if not price.above or input_tokens > price.above]

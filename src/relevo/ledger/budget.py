@@ -31,8 +31,7 @@ def reserve(run: LockedRun, task: TaskRow, reservation: str, quote: Quote) -> Ca
     if quote.call.rates is None and _is_past_unpriced_limit(run.state):
         return Limit("unpriced-tokens", DEFAULT_TOKENS)
     room, hold = room_of(run.state, task.state), task.state.hold if quote.hold is None else quote.hold
-    has_begun = task.state.locked or run.state.held.within(ceilings.NOISE) != run.state.held
-    if run.state.crowded and not has_begun:  # with a path lock it must not wait: the others may be waiting for that
+    if run.state.crowded and not _has_begun(run.state, task.state):
         return None
     call = quote.call.shrunk_to(room.now - hold)
     if call.output > MODEST_OUTPUT and (run.state.cost_bound_by or run.state.tokens_bound_by):
@@ -44,6 +43,11 @@ def reserve(run: LockedRun, task: TaskRow, reservation: str, quote: Quote) -> Ca
     if quote.call.shrunk_to(room.soon - hold).output >= quote.floor:
         return None
     return limit_in_the_way(run.state, task.state, quote, room.run - hold)
+
+
+def _has_begun(run: RunState, task: TaskState) -> bool:
+    """With a path lock it must not wait: the others may be waiting for that."""
+    return task.locked or run.held.within(ceilings.NOISE) != run.held
 
 
 def _is_past_unpriced_limit(run: RunState) -> bool:
@@ -62,7 +66,7 @@ def room_of(run: RunState, task: TaskState) -> Room:
     """The task's own hold-back counts as room."""
     left = run.ceiling - Amount.spent(run.usage.values()) - (run.held - task.hold)
     share = (task.share or UNLIMITED) - Amount.spent(task.usage.values())
-    own = sum((call.amount for call in task.reservations.values()), Amount())
+    own = sum([call.amount for call in task.reservations.values()], Amount())
     return Room(left, share, run.in_flight + run.in_flight_elsewhere, own)
 
 
@@ -71,6 +75,8 @@ def give_share(run: RunState, task: TaskState) -> None:
 
     The root and a plan file's tasks draw on it all.
     """
+    if task.share is not None and not task.share_among:
+        return
     among = max(1, run.unfinished - 1)
     if task.share is not None and among >= task.share_among:
         return

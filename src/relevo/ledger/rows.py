@@ -190,7 +190,7 @@ def to_json(value: object) -> str:
 
 
 def packed(value: object) -> bytes:
-    packer = zlib.compressobj(zdict=_USUAL_WORDS)
+    packer = zlib.compressobj(3, zdict=_USUAL_WORDS)  # it runs on the event loop, and the default level gains only 3%
     return packer.compress(msgspec.json.encode(value)) + packer.flush()
 
 

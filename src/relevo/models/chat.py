@@ -49,8 +49,9 @@ class PartialChatReply(PartialReply):
                 self._read_cost(usage)
         for choice in event.get("choices") or ():
             delta = choice.get("delta") or {}
-            self.say(self._tags.without_thinking(_text(delta.get("content") or delta.get("refusal"))))
-            self._refused |= bool(delta.get("refusal"))
+            if content := delta.get("content") or delta.get("refusal"):
+                self.say(self._tags.without_thinking(_text(content)))
+                self._refused |= bool(delta.get("refusal"))
             for field in REASONING_FIELDS:
                 if isinstance(delta.get(field), str):
                     self._reasoning.setdefault(field, []).append(delta[field])

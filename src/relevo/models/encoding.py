@@ -33,6 +33,13 @@ def dump(value: object) -> bytes:
     return clean_json(data.decode()).encode() if b"\\u0000" in data else data
 
 
+def load(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:  # the standard parser lets half a surrogate pair through to `clean`
+        return json.loads(text)
+
+
 def filled(text: str) -> str:
     return text if text and not text.isspace() else NO_TEXT
 

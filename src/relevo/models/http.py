@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -77,10 +77,9 @@ class Http:
         silence: float | None = None,
     ) -> aiohttp.ClientResponse:
         """With `headers`, those are sent in place of ours."""
-        headers = _headers(endpoint) | dict(endpoint.headers) if headers is None else headers
+        headers = _headers(endpoint) if headers is None else headers
         session = self._session(closes=endpoint.url in self._hanging_up)
         silence = silence or self._silence
-        timeout = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=silence)
         try:
             async with asyncio.timeout(CONNECT_SECONDS + silence):  # a server may also stop reading
                 response = await session.request(
@@ -90,7 +89,7 @@ class Http:
                     headers=headers,
                     proxy=proxy_for(url),
                     allow_redirects=False,
-                    timeout=timeout,
+                    timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=silence),
                 )
         except NEVER_SENT:  # an untrusted certificate is a ValueError too
             raise
@@ -141,13 +140,14 @@ def proxy_for(url: str) -> str | None:
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-def _headers(endpoint: Endpoint) -> dict[str, str]:
+@lru_cache
+def _headers(endpoint: Endpoint) -> Mapping[str, str]:
     headers = {"content-type": "application/json", "user-agent": "relevo"}
     if endpoint.wire == "messages":
-        return headers | {"anthropic-version": "2023-06-01"} | ({"x-api-key": endpoint.key} if endpoint.key else {})
-    if endpoint.key and not urlsplit(endpoint.url).username:  # a user in the address is the authorization
+        headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": endpoint.key} if endpoint.key else {})
+    elif endpoint.key and not urlsplit(endpoint.url).username:  # a user in the address is the authorization
         headers["authorization"] = f"Bearer {endpoint.key}"
-    return headers
+    return headers | dict(endpoint.headers)
 
 
 def is_hang_up(error: Exception, began: float) -> bool:
@@ -167,26 +167,24 @@ async def _read(response: aiohttp.ClientResponse, partial: PartialReply, silence
         return
     if "text/event-stream" not in (content_type := response.headers.get("content-type", "").lower()):
         raise failures.not_a_stream(partial.endpoint, content_type, await start_of(response))
+    queued = max(silence, partial.queue_seconds)
     # Reading to the very end is what frees the connection for reuse.
-    async with (
-        asyncio.timeout(queued := max(silence, partial.queue_seconds)) as quiet,
-        aclosing(read_events(response)) as events,
-    ):
+    async with asyncio.timeout(None) as quiet, aclosing(read_events(response)) as events:
+        _allow(quiet, response, queued)
         async for data in events:
             if data == "[DONE]":
                 partial.done()
             elif partial.is_writing_unseen and KEEP_ALIVE.match(data):
-                _allow(quiet, silence)
+                _allow(quiet, response, silence)
             elif data and not KEEP_ALIVE.match(data):  # a stuck gateway still sends those
                 partial.take(data)
-                if not response.content.is_eof():
-                    _allow(quiet, CLOSING_SECONDS if partial.stop else silence if partial.has_begun else queued)
+                _allow(quiet, response, CLOSING_SECONDS if partial.stop else silence if partial.has_begun else queued)
 
 
-def _allow(quiet: asyncio.Timeout, seconds: float) -> None:
+def _allow(quiet: asyncio.Timeout, response: aiohttp.ClientResponse, seconds: float) -> None:
     """It gives a little more, so that most of a stream's events find the timer right as it is."""
     now = asyncio.get_running_loop().time()
-    if not seconds <= (quiet.when() or now) - now <= seconds * SLACK:
+    if not response.content.is_eof() and not seconds <= (quiet.when() or now) - now <= seconds * SLACK:
         quiet.reschedule(now + seconds * SLACK)
 
 
@@ -194,7 +192,7 @@ async def read_events(response: aiohttp.ClientResponse) -> AsyncGenerator[str, N
     """The data of each server-sent event."""
     data: list[bytes] = []
     unfinished = bytearray()
-    async for piece in response.content.iter_any():
+    while piece := await response.content.readany():
         unfinished += piece
         if b"\n" not in piece:
             if len(unfinished) > MAX_LINE_BYTES:

@@ -13,7 +13,7 @@ from relevo.domain.messages import Reply, Stop, ToolCall
 from relevo.domain.text import clean
 from relevo.domain.usage import FlexTokens, Tokens
 from relevo.models import failures
-from relevo.models.encoding import Json, clean_json
+from relevo.models.encoding import Json, clean_json, load
 from relevo.models.providers import Endpoint
 
 UNSEEN_SECONDS = 3600  # about what the longest reply takes
@@ -49,14 +49,15 @@ class PartialReply(ABC):
 
     def take(self, data: str) -> None:
         try:
-            event = json.loads(data)  # unlike msgspec, this lets half a surrogate pair through to `clean`
+            event = load(data)
             if event.get("error") or event.get("type") == "error":
                 self.fail(event)
             self.read(event)
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             raise failures.broken(self.endpoint, f"an event makes no sense: {data}") from None
-        held = 1 if "\ud800" <= self._unshown[-1:] <= "\udbff" else 0  # its other half may be in the next event
-        self._show(len(self._unshown) - held)
+        if self._unshown:
+            held = 1 if "\ud800" <= self._unshown[-1] <= "\udbff" else 0  # its other half may be in the next event
+            self._show(len(self._unshown) - held)
         if self.is_flex and type(self.tokens) is Tokens:
             self.tokens = FlexTokens(*msgspec.structs.astuple(self.tokens))
         if self.on_start and self.has_begun:
@@ -86,8 +87,7 @@ class PartialReply(ABC):
         self._unshown += text or ""
 
     def count(self, read: int | None, written: int | None, cached: int | None, stored: int | None) -> None:
-        read, written, cached, stored = (max(0, int(count or 0)) for count in (read, written, cached, stored))
-        counts = Tokens(read, written, cached, stored)
+        counts = Tokens(*[max(0, int(count or 0)) for count in (read, written, cached, stored)])
         self.tokens = counts if counts.input else self.tokens  # no request is empty: zeros mean "not counted"
 
     def fail(self, error: object) -> None:

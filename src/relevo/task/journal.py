@@ -38,6 +38,8 @@ from relevo.ledger.path_locks import Lock
 from relevo.ledger.steps import Answer, Step
 from relevo.ledger.store import FREED, SHARED_ROOM, P, T, Tx, wait_for
 
+_NOTHING = Step()
+
 
 class Journal:
     def __init__(self, store: Store, claim: Claim, secrets: Secrets) -> None:
@@ -101,7 +103,7 @@ class Journal:
         return notes
 
     async def flush(self) -> None:
-        if self._step != Step():
+        if self._step != _NOTHING:
             await self._commit(steps.record)
         elif self._last_write:
             await asyncio.shield(self._last_write)
