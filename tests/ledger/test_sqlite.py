@@ -3,12 +3,14 @@ import gc
 import time
 from contextlib import asynccontextmanager
 from itertools import pairwise
+from unittest.mock import patch
 
 import pytest
 from support.ledger import RUN, spec
 
 from relevo.domain.errors import LedgerError
 from relevo.ledger import runs, views
+from relevo.ledger.stores import sqlite
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 NUMBERS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $1)"
@@ -90,3 +92,29 @@ async def test_a_write_that_fills_the_disk_spares_those_that_fit(ledger):
     first, failure, last = await asyncio.gather(ledger.create(), large, ledger.create(run="c1"), return_exceptions=True)
     assert isinstance(failure, LedgerError)
     assert (first, last) == (RUN, "c1")
+
+
+async def test_among_many_tasks_steps_that_come_apart_share_a_commit_and_none_is_left_at_closing(ledger):
+    store, added = ledger.store, "INSERT INTO sessions (id) VALUES ($1)"
+    store.tasks_at_work, statements = 100, []
+    store._writer.driver.set_trace_callback(statements.append)
+    first = store.start_write(lambda tx: tx.execute(added, "first"))
+    await first
+    with patch.object(sqlite, "GATHERING_SECONDS", 60):
+        second = store.start_write(lambda tx: tx.execute(added, "second"))
+        await asyncio.sleep(0.01)
+        third = store.start_write(lambda tx: tx.execute(added, "third"))
+        await store.close()
+    assert [second.result(), third.result()] == [None, None]
+    assert statements.count("COMMIT") == 2
+
+
+async def test_a_write_that_raises_leaves_nothing_whether_or_not_it_shares_its_commit(ledger):
+    async def half(tx):
+        await tx.execute("INSERT INTO sessions (id) VALUES ('half')")
+        raise KeyError
+
+    for others in [], [ledger.create()]:
+        failure, *_ = await asyncio.gather(ledger.write(half), *others, return_exceptions=True)
+        assert isinstance(failure, KeyError)
+    assert await ledger.read(lambda tx: tx.all("SELECT id FROM sessions")) == [(RUN,)]

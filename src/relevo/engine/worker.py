@@ -123,6 +123,7 @@ class Worker:
             held = _Held(journal, asyncio.create_task(self._attempt(journal), context=context))
             held.whole = asyncio.create_task(self._see_through(held), context=context.copy())
             self._held[_key(claim)] = held
+            self.store.tasks_at_work += 1
             self._in_slots.add(_key(claim))
             journal.on_leaving_slot = partial(self._free_slot, _key(claim))
             begun.append(held.whole)
@@ -221,6 +222,7 @@ class Worker:
             await self._fail(held.journal, fault)
         finally:
             del self._held[_key(claim)]
+            self.store.tasks_at_work -= 1
             self._free_slot(_key(claim))
 
     def _free_slot(self, key: Key) -> None:

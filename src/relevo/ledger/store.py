@@ -104,6 +104,7 @@ class Store(Protocol):
     """A transaction awaits nothing but its `Tx`, and may be run again after a rollback. It commits at most once."""
 
     changes: Changes
+    tasks_at_work: int  # in this process, as its workers count them
 
     @property
     def is_away(self) -> bool:

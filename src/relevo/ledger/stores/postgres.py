@@ -38,6 +38,7 @@ log = logging.getLogger("relevo")
 class PostgresStore:
     def __init__(self, url: str, first: Connection) -> None:
         self.changes = Changes(self._start_listening)
+        self.tasks_at_work = 0
         self.clock: Callable[[], float] | None = None  # in place of the server's
         self.patience: float = PATIENCE_SECONDS
         self._url, self._name = url, secrets.token_hex(8)

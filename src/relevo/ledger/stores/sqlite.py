@@ -25,6 +25,7 @@ from relevo.ledger.stores.sqlite_connection import Connection, Transaction, erro
 POLL_SECONDS, IDLE_POLL_SECONDS = 0.02, 0.05
 QUICK_SECONDS = 0.0005  # a commit that takes less is not worth two changes of thread
 QUICK_ROWS = 1000  # a commit of more is slow on any disk
+CROWD, GATHERING_SECONDS = 32, 0.001  # among so many tasks, a step waits so long for others to share its commit
 RETRY_SECONDS = 0.5
 READERS = 8  # a read that gives the loop a turn keeps its connection
 log = logging.getLogger("relevo")
@@ -44,6 +45,7 @@ class SqliteStore:
     def __init__(self, path: Path) -> None:
         self.changes = Changes(self._start_polling)
         self.clock: Callable[[], float] = time.time
+        self.tasks_at_work = 0
         self._path = path
         self._threads = ThreadPoolExecutor(READERS + 1, "relevo-ledger")
         self._writer = Connection(path, self._threads, timeout=0)
@@ -77,7 +79,9 @@ class SqliteStore:
         return store
 
     async def write(self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self.start_write(work, *args, **kwargs)
+        done = self.start_write(work, *args, **kwargs)
+        self._start_writing()
+        return await done
 
     def start_write(
         self, work: Callable[Concatenate[Tx, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
@@ -114,6 +118,7 @@ class SqliteStore:
         async with self._closing, AsyncExitStack() as stack:
             for _ in range(READERS):  # which waits for the reads that are under way
                 await stack.enter_async_context(self._reading)
+            self._start_writing()
             while self._writing:
                 await self._writing
             self._threads.shutdown()
@@ -125,7 +130,13 @@ class SqliteStore:
 
     def _queue(self, write: _Write) -> None:
         self._queued.append(write)
-        if self._writing is None:
+        if self.tasks_at_work < CROWD:
+            self._start_writing()
+        elif len(self._queued) == 1:
+            asyncio.get_running_loop().call_later(GATHERING_SECONDS, self._start_writing)
+
+    def _start_writing(self) -> None:
+        if self._queued and self._writing is None:
             self._writing = asyncio.create_task(self._write_queued())
 
     def _queue_again(self, write: _Write) -> None:
