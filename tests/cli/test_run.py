@@ -210,3 +210,12 @@ def test_ctrl_c_in_wait_only_stops_waiting(cli, site):
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
     assert json.loads(cli("show", "last", "--json").out)["status"] == "queued"
+
+
+def test_a_run_that_only_answers_loads_nothing_that_it_does_not_need(cli, site, provider, priced):
+    provider.on("[root]", "One.", "Two.")
+    cli("run", "[root]")  # this one reads the roles' YAML
+    site.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    loaded = set(re.findall(r"\| +(\S+)", cli("run", "[root]").err))
+    assert "relevo.agent.loop" in loaded
+    assert not loaded & {"relevo.changes.target", "relevo.workspace.git.snapshots", "pydantic", "rich", "yaml"}
