@@ -2,7 +2,7 @@ import pytest
 from support.provider import call
 from support.repos import commit, edit, git, writer
 
-from relevo import UsageError, changes
+from relevo import UsageError
 
 
 async def rows_of(tx, run):
@@ -67,14 +67,14 @@ async def old(fleet, provider):
 
 def meanwhile(monkeypatch, step, action):
     """Have `action` happen once, just before gc reaches that step."""
-    real = getattr(changes, step)
+    real = getattr(patches, step)
 
     async def later(*arguments):
         monkeypatch.undo()
         await action()
         return await real(*arguments)
 
-    monkeypatch.setattr(changes, step, later)
+    monkeypatch.setattr(patches, step, later)
 
 
 async def test_a_run_that_is_continued_during_gc_loses_nothing(old, monkeypatch):
