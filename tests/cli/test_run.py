@@ -3,6 +3,7 @@ import re
 import shlex
 import signal
 import subprocess
+import sys
 
 import pytest
 from support.provider import Answer, call
@@ -212,10 +213,10 @@ def test_ctrl_c_in_wait_only_stops_waiting(cli, site):
     assert json.loads(cli("show", "last", "--json").out)["status"] == "queued"
 
 
-def test_a_run_that_only_answers_loads_nothing_that_it_does_not_need(cli, site, provider, priced):
-    provider.on("[root]", "One.", "Two.")
-    cli("run", "[root]")  # this one reads the roles' YAML
-    site.env["PYTHONPROFILEIMPORTTIME"] = "1"
-    loaded = set(re.findall(r"\| +(\S+)", cli("run", "[root]").err))
+def test_a_run_that_only_answers_loads_nothing_that_it_does_not_need(site, provider, priced):
+    provider.on("[root]", "Done.")
+    for _ in range(2):  # the first reads the roles' YAML
+        _, told = site.spawn("run", "[root]", program=(sys.executable, "-Ximporttime", "-mrelevo")).communicate()
+    loaded = set(re.findall(r"\| +(\S+)", told))
     assert "relevo.agent.loop" in loaded
-    assert not loaded & {"relevo.changes.target", "relevo.workspace.git.snapshots", "pydantic", "rich", "yaml"}
+    assert loaded & {"relevo.changes.target", "ctypes", "pydantic", "rich", "yaml"} == set()

@@ -3,6 +3,7 @@ from support.provider import call
 from support.repos import commit, edit, git, writer
 
 from relevo import UsageError
+from relevo.changes import patches
 
 
 async def rows_of(tx, run):

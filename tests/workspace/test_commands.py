@@ -8,7 +8,8 @@ import pytest
 from support.sandbox import every_mode
 
 from relevo.domain.errors import ToolError
-from relevo.workspace import Finished, read_secrets, sandbox_report
+from relevo.workspace import Finished, read_secrets
+from relevo.workspace.sandbox.probe import sandbox_report
 
 WORKER = """
 import asyncio, os, pathlib, sys

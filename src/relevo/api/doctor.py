@@ -22,8 +22,7 @@ from relevo.models import Models
 from relevo.models.providers import PROVIDERS
 from relevo.runners import OUTSIDE, check_runner, installed_runners
 from relevo.settings import Settings
-from relevo.workspace import sandbox_report
-from relevo.workspace.sandbox.probe import find_sandbox
+from relevo.workspace.sandbox.probe import find_sandbox, sandbox_report
 
 Health = Literal["ok", "note", "broken"]
 TRIAL_SECONDS = 90

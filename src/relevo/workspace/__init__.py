@@ -2,7 +2,6 @@
 
 from relevo.workspace.environment import read_secrets
 from relevo.workspace.sandbox.hints import Wall
-from relevo.workspace.sandbox.probe import sandbox_report
 from relevo.workspace.workspace import Finished, Workspace
 
-__all__ = ["Finished", "Wall", "Workspace", "read_secrets", "sandbox_report"]
+__all__ = ["Finished", "Wall", "Workspace", "read_secrets"]

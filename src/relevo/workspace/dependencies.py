@@ -6,9 +6,12 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from relevo.workspace.mirror import Survey
 from relevo.workspace.paths import home, matches, real
+
+if TYPE_CHECKING:
+    from relevo.workspace.mirror import Survey
 
 # Where tools keep Python environments that are not on PATH, under the home folder.
 ENVIRONMENTS = (
@@ -39,7 +42,7 @@ _IS_LOADED = 2
 _LONG_AGO = 86_400  # to some build tools, 0 means that a file is missing
 
 
-def may_name_folder(found: Survey) -> tuple[list[str], list[str]]:
+def may_name_folder(found: "Survey") -> tuple[list[str], list[str]]:
     """The links and files that are known to, and all others but those of packages and caches, nearest the top first."""
     known, others, skipped = list(found.links), list[str](), {".git/"}
     for folder in sorted(found.folders, key=lambda folder: folder.count("/")):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from msgspec import Struct, structs
 
@@ -20,7 +20,6 @@ from relevo.domain.threads import in_thread, to_the_end
 from relevo.workspace import files
 from relevo.workspace.dependencies import Aim, aim_pnpm, pnpm_store, pnpm_variables
 from relevo.workspace.environment import command_variables
-from relevo.workspace.git.conversions import lfs_scratch
 from relevo.workspace.ignored import kept_ignored
 from relevo.workspace.paths import git_folder, home, real, repository
 from relevo.workspace.protection import Protection
@@ -31,9 +30,11 @@ from relevo.workspace.sandbox.command import Command
 from relevo.workspace.sandbox.hints import Wall
 from relevo.workspace.sandbox.lasting import Lasting
 from relevo.workspace.sandbox.policy import SHARED, Access, Policy, is_system_folder, system_rules
-from relevo.workspace.sandbox.probe import Sandbox, find_sandbox
 from relevo.workspace.sandbox.process import Launch
 from relevo.workspace.toolchains import share_crates, toolchain_variables
+
+if TYPE_CHECKING:  # a run with no command does not import the sandboxes
+    from relevo.workspace.sandbox.probe import Sandbox
 
 CANNOT_RUN = (126, 127)  # a shell's codes for a program that is not executable, or not there
 
@@ -77,7 +78,7 @@ class Workspace:
     async def confinement(self) -> Literal["bubblewrap", "landlock", "seatbelt", "off", "unavailable"]:
         if self.no_sandbox:
             return "off"
-        sandbox = await find_sandbox(self.env)
+        sandbox = await self._sandbox()
         return sandbox.name if sandbox else "unavailable"
 
     async def is_mounted(self) -> bool:
@@ -201,7 +202,7 @@ class Workspace:
                 await to_the_end(command.stop())
 
     def _explain(
-        self, job: Launch, output: str, sandbox: Sandbox | None, policy: Policy, *, failed: bool
+        self, job: Launch, output: str, sandbox: "Sandbox | None", policy: Policy, *, failed: bool
     ) -> tuple[Wall | None, str]:
         text, wall, hint = " ".join(job.argv), None, ""
         end = hints.telling_part(text, output, failed=failed)
@@ -214,10 +215,12 @@ class Workspace:
             hint = hints.missing_variable(end, self.env.keys() - self._variables.keys())
         return wall, hint
 
-    async def _sandbox(self) -> Sandbox | None:
+    async def _sandbox(self) -> "Sandbox | None":
+        from relevo.workspace.sandbox.probe import find_sandbox
+
         return None if self.no_sandbox and not self.read_only else await find_sandbox(self.env)
 
-    def _mounts(self, sandbox: Sandbox | None) -> bool:
+    def _mounts(self, sandbox: "Sandbox | None") -> bool:
         """A checkout that holds the worktree or the home folder cannot be covered."""
         if not (sandbox and sandbox.namespaces and (checkout := self._checkout_top)):
             return False
@@ -226,7 +229,7 @@ class Workspace:
         needed = self.root, real(self.cache), home(self.env), real(tempfile.gettempdir())
         return not any(path.is_relative_to(checkout) for path in needed)
 
-    def _prepare(self, argv: list[str], sandbox: Sandbox | None, lasting: Lasting) -> tuple[Launch, Policy]:
+    def _prepare(self, argv: list[str], sandbox: "Sandbox | None", lasting: Lasting) -> tuple[Launch, Policy]:
         mounted, temp = self._mounts(sandbox), lasting.temp
         cwd = real(self.checkout) if self.checkout and mounted else self.root
         env = self._environment(" ".join(argv), temp, mounted=mounted) | {"PWD": str(cwd)}
@@ -264,6 +267,8 @@ class Workspace:
         elif not self.allow_network and (self.root / ".venv").is_dir():
             env["UV_NO_SYNC"] = "1"  # uv would build a copied project again, with tools that it cannot fetch
         if policy.access_to(top / ".git") is not Access.WRITE:
+            from relevo.workspace.git.conversions import lfs_scratch
+
             env |= lfs_scratch(self._variables, temp)
         return env
 

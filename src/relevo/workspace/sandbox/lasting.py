@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING
 from relevo.domain.threads import in_thread
 from relevo.workspace.paths import real
 from relevo.workspace.sandbox.policy import Policy
-from relevo.workspace.sandbox.probe import Sandbox
 
 if TYPE_CHECKING:  # a run with no command does not import them
+    from relevo.workspace.sandbox.probe import Sandbox
     from relevo.workspace.sandbox.protected_paths import ProtectedPaths
     from relevo.workspace.sandbox.running import RunningSandbox
 
