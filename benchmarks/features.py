@@ -1,6 +1,6 @@
 """Each feature through the CLI, Python and HTTP, on both stores, small and large: python -m benchmarks.features [NAME…]
 
-A figure is the median of three tries, or of those that began within two seconds. It is the whole wait, with the
+A figure is the median of three tries, or of those that began within a second. It is the whole wait, with the
 scripted provider's time and the CLI's start-up. Each result is checked.
 """
 
@@ -29,8 +29,9 @@ from support.site import Site, task
 
 from relevo import UsageError
 from relevo.ledger.rows import Tally
+from relevo.testing import ScriptedModel
 
-REPEATS, ENOUGH_SECONDS, MOST_SECONDS = 3, 2, 1800
+REPEATS, ENOUGH_SECONDS, MOST_SECONDS = 3, 1, 1800
 TEXT = "[root] Do the job."
 REQUEST = "find out why the invoice export drops the last row of each page, fix it, and add a test that shows it. " * 2
 DAYS, MODELS, BUDGETS, DOLLARS = 365, 5, 10, 0.25
@@ -273,17 +274,18 @@ async def skills(ways, size):
 async def pdfs(ways, size):
     ways.site.configure('[models."openai/scripted"]\ncontext_window = 1_000_000')
     pages = [f"This is page {n + 1}.\n" + f"{REQUEST[:90]}\n" * 20 for n in range(size)]
-    for kind, drawn in ("text", ()), ("text and charts", range(1, size + 1)):
+    for kind, drawn in ("text and charts", range(1, size + 1)), ("text", ()):
         file = ways.site.write("report.pdf", pdf(*pages, drawn=drawn))
         if size > 100:
-            yield f"refusing an attached PDF of {size:,} pages of {kind}", await refusals(ways, file)
-            continue
+            yield f"refusing an attached PDF of {size:,} pages", await refusals(ways, file)
+            break
         ways.provider.on("", lambda request: f"{len(request.images)} images. {request.prompt[-2000:]}")
         check = answers(f"{len(drawn)} images.", f"This is page {size}.")
         yield f"a run with an attached PDF of {size:,} pages of {kind}", await ways.time_runs(check, attach=file)
+    file = ways.site.write("report.pdf", pdf(*pages, drawn=range(1, size + 1)))
     ways.provider.on("", call("read_file", path=file.name, offset=size - 9), lambda request: request.results[0][:3000])
     check = answers(f"This is page {size - 9}.")
-    yield f"a run that reads the last 10 of those {size:,} pages", await ways.time_runs(check)
+    yield f"a run that reads the last 10 pages of a PDF of {size:,}, with charts", await ways.time_runs(check)
 
 
 async def refusals(ways, file):
@@ -323,13 +325,19 @@ async def mapping(ways, size):
         return f"Read {request.prompt.partition('Classify <')[2].partition('>')[0]}."
 
     ways.provider.on("", reply)
-    python = partial(ways.relevo.map, text, items, **ROOMY)
-    if size > 10_000:
-        times = [None, await timed(python, in_order), None]
-    else:
-        for_each = [{"name": "item", "role": "researcher", "objective": text, "for_each": items}]
-        times = await ways.time_runs(in_order, "", for_each, python=python)
+    for_each = [{"name": "item", "role": "researcher", "objective": text, "for_each": items}]
+    times = await ways.time_runs(in_order, "", for_each, python=partial(ways.relevo.map, text, items, **ROOMY))
     yield f"`map` or `for_each` of {size:,} items", times
+
+
+async def largest(ways, size):
+    """The most tasks that a run may have. It is timed on SQLite alone, and without HTTP to a provider, to save time."""
+    model, seconds = ScriptedModel(lambda request: model.requests.clear() or request.messages[0].text[:12]), None
+    if "RELEVO_DATABASE_URL" not in ways.site.env:
+        items = [f"ticket-{n:05}" for n in range(size)]
+        async with ways.site.relevo(model=model) as relevo:
+            seconds = await timed(lambda: relevo.map("{item}", items, **ROOMY), lambda done: done["output"] == items)
+    yield f"`map` of {size:,} items with `ScriptedModel`, on SQLite", [None, seconds, None]
 
 
 ROWS = {
@@ -343,6 +351,7 @@ ROWS = {
     "pdf": (pdfs, 10, 100, 1000),
     "plan": (plan, 10, 1000),
     "map": (mapping, 1000, 10_000),
+    "largest": (largest, 100_000),
 }
 
 

@@ -22,6 +22,7 @@ from relevo.settings import amended
 
 PAGE = 1000
 RECHECK_SECONDS = 1
+BATCH_SECONDS = 0.025  # between reads of a large run's events: one for each commit would slow the run by a third
 
 
 class Run:
@@ -75,6 +76,8 @@ class Run:
                 return
             else:
                 self._foreground.check(self.id)
+                if page and after > PAGE:
+                    await asyncio.sleep(BATCH_SECONDS)
                 await wait_for(changed, RECHECK_SECONDS)
 
     async def stream(self, after: int = 0) -> AsyncGenerator[Text | Event | Result]:
