@@ -7,7 +7,7 @@ import pytest
 from support.provider import Answer
 from support.site import task
 
-from relevo.domain.errors import RelevoError
+from relevo.domain.errors import RelevoError, UsageError
 from relevo.memory.cleanup import forget
 
 PARTS = "billing search upload email login checkout reporting export calendar chat".split()  # noqa: SIM905
@@ -128,3 +128,17 @@ def test_bad_usage_gets_one_line(site, memory, arguments, message):
     site.env["RELEVO_MEMORY"] = memory
     (said,) = site.cli("recall", *arguments, status=2).stderr.splitlines()
     assert message in said
+
+
+async def test_paid_indexing_that_may_cost_more_than_a_trifle_needs_a_limit(site, finish, embedded):
+    site.configure('[models."openai/words"]\ninput_price = 1000\noutput_price = 0')
+    site.env["RELEVO_EMBEDDINGS"] = "openai/words"
+    await finish("the otter sleeps " * 20)
+    async with site.relevo() as relevo:
+        for max_cost in None, 0.3:
+            with pytest.raises(UsageError, match=r"--max-cost 0\.3\d"):
+                await relevo.recall("otter", max_cost=max_cost)
+        assert not embedded and await relevo.recall("otter", max_cost=0.4)
+        with pytest.raises(UsageError, match="--max-cost"):
+            await relevo.rebuild_memory()
+        assert await relevo.recall("otter") and len(embedded) == 3  # the index was kept, and only queries were sent

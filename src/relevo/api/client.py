@@ -194,7 +194,10 @@ class Relevo:
         return asyncio.run(once())
 
     async def get(self, run: str, *, output: Any = None, tools: Iterable[Tool] = ()) -> Run:
-        """The run with this id, or a unique prefix of one, or `last`. Give again what another process gave it."""
+        """The run with this id, or a unique prefix of one, or `last`, the newest of this workspace.
+
+        Give again what another process gave it.
+        """
         run = await self.runtime.store.read(views.resolve, run, self.workspace)
         if (named := by_name(tools)) or output is not None:
             known = self.runtime.caller(run)
@@ -227,7 +230,7 @@ class Relevo:
         return await self.runtime.store.read(results, wanted, limit, before)
 
     async def session(self, session: str) -> Session:
-        return await self.runtime.store.read(views.session, session)
+        return await self.runtime.store.read(views.session, session, self.workspace)
 
     async def questions(self) -> Sequence[Question]:
         """The open questions and approvals of all runs, oldest first."""
@@ -253,7 +256,9 @@ class Relevo:
         await worker.start()
         return worker
 
-    async def recall(self, text: str, *, limit: int = 5, deps: object = None) -> "list[Hit]":
+    async def recall(
+        self, text: str, *, limit: int = 5, deps: object = None, max_cost: float | None = None
+    ) -> "list[Hit]":
         """The passages nearest in meaning to `text`, of this workspace's runs that had these `deps`, or none."""
         from relevo.memory.search import MOST_HITS
 
@@ -262,12 +267,12 @@ class Relevo:
         if not 0 < limit <= MOST_HITS:
             raise UsageError(f"The limit is {limit}. Give a number from 1 to {MOST_HITS}.")
         owner = owner_of(storable(deps))
-        memory = await self._memory([SHARED, PRIVATE] if deps is None else [owner] if owner else [])
+        memory = await self._memory([SHARED, PRIVATE] if deps is None else [owner] if owner else [], max_cost)
         return await memory.search(text, limit)
 
-    async def rebuild_memory(self) -> None:
+    async def rebuild_memory(self, *, max_cost: float | None = None) -> None:
         """Make the index that `recall` searches again from the ledger."""
-        await self._memory([SHARED, PRIVATE], afresh=True)
+        await self._memory([SHARED, PRIVATE], max_cost, afresh=True)
 
     async def cost(
         self, by: Grouping = "day", since: date | str | None = None, *, workspaces: Iterable[str | Path] | None = None
@@ -390,11 +395,12 @@ class Relevo:
     def _flows(self) -> Mapping[str, Flow]:
         return load_flows(self.workspace, self.settings, self.runtime.toolbox.names)
 
-    async def _memory(self, owners: Sequence[str], *, afresh: bool = False) -> "Memory":
+    async def _memory(self, owners: Sequence[str], max_cost: float | None, *, afresh: bool = False) -> "Memory":
         from relevo.memory.search import Memory, Reader
 
         reader = Reader(str(self.workspace) if self.workspace else None, owners)
         memory = await Memory.open(self.runtime.store, self.settings, self.env, reader)
+        await memory.check_cost(self.settings, self.runtime.models, max_cost, afresh=afresh)
         if afresh:
             await memory.clear()
         while await memory.catch_up():

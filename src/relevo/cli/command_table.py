@@ -183,6 +183,7 @@ COMMANDS = {
             _text("what to look for"),
             _value("--limit", "N", "how many (5)", type=int, default=5),
             _switch("--rebuild", "make the index again from the ledger"),
+            _value("--max-cost", "USD", "the most that paid embeddings may cost to index (0.25)", type=float),
         ),
     ),
     "roles": Command(

@@ -16,6 +16,7 @@ from relevo.domain.plan import ROOT, TaskSpec
 from relevo.domain.reasons import Reason
 from relevo.domain.results import Event, Result, Session, TaskResult
 from relevo.domain.runs import Outcome, Request
+from relevo.domain.text import clean
 from relevo.domain.usage import Usage
 from relevo.domain.verdict import Part
 from relevo.ledger import changes, questions, routes
@@ -37,17 +38,17 @@ _PART = "SELECT name, spec, status, state, outcome FROM tasks WHERE run = $1"
 
 
 async def resolve(tx: Tx, given: str, workspace: Path | None = None) -> str:
-    """The id of the run that `given` names: an id, a unique prefix of one, or `last`, by preference the workspace's."""
+    """The id of the run that `given` names: an id, a unique prefix of one, or `last`, the workspace's newest."""
     if given == "last":
-        newest = "SELECT id FROM runs {} ORDER BY created DESC LIMIT 1"
-        rows = await tx.all(newest.format("WHERE workspace = $1"), str(workspace)) if workspace else []
-        rows = rows or await tx.all(newest.format(""))
+        newest = "SELECT id FROM runs WHERE workspace {} ORDER BY created DESC LIMIT 1"
+        rows = await (tx.all(newest.format("= $1"), str(workspace)) if workspace else tx.all(newest.format("IS NULL")))
     elif re.fullmatch("[0-9a-f]+", prefix := given.lower()):
         rows = await tx.all("SELECT id FROM runs WHERE id >= $1 AND id < $2 LIMIT 2", prefix, prefix + "g")
     else:
         rows = []
     if not rows and given == "last":
-        raise NotFoundError("There are no runs yet. See the runs with: relevo list")
+        where = f"in {clean(str(workspace))}" if workspace else "without a workspace"
+        raise NotFoundError(f"There are no runs yet {where}. Name another workspace's run by its id: relevo list")
     if not rows:
         raise no_such_run(given)
     if len(rows) > 1:
@@ -62,6 +63,8 @@ async def resolve_session(tx: Tx, given: str, workspace: Path | None = None) -> 
     try:
         return await session_of(tx, await resolve(tx, given, workspace))
     except NotFoundError:
+        if given == "last":
+            raise
         raise NotFoundError(f"There is no session {given!r}. See the runs and sessions with: relevo list") from None
 
 
@@ -173,8 +176,8 @@ async def root(tx: Tx, run: str) -> TaskResult:
     return _task(_part(row, state), state)
 
 
-async def session(tx: Tx, session_id: str) -> Session:
-    session_id = await resolve_session(tx, session_id)
+async def session(tx: Tx, session_id: str, workspace: Path | None = None) -> Session:
+    session_id = await resolve_session(tx, session_id, workspace)
     (row,) = await tx.all("SELECT max_cost, max_tokens FROM sessions WHERE id = $1", session_id)
     ids = await tx.all("SELECT id FROM runs WHERE session = $1 ORDER BY created", session_id)
     runs = tuple([await result(tx, run) for (run,) in ids])

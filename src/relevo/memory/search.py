@@ -1,5 +1,6 @@
 """Searching one workspace's results by meaning, after indexing those that are new."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
+from relevo.domain.budget import Call
 from relevo.domain.errors import NotFoundError, UsageError, needs_extra
 from relevo.domain.lifecycle import TaskStatus
 from relevo.domain.text import clean
@@ -17,6 +19,7 @@ from relevo.ledger import Store, views
 from relevo.ledger.recall import ended_runs
 from relevo.memory.embeddings import Embeddings, Vector
 from relevo.memory.passages import Passage, passages
+from relevo.models import Models
 from relevo.settings import Settings
 
 if TYPE_CHECKING:
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 BATCH = 128  # passages indexed in one step
 MOST_QUERY = 2000  # characters
 MOST_HITS = 50
+UNASKED_COST, UNASKED_TOKENS = 0.25, 1_000_000  # what indexing outside a run may take; the second, with no known price
 Embed = Callable[[Embeddings, Sequence[str]], Awaitable[list[Vector]]]
 
 
@@ -81,6 +85,28 @@ class Memory:
         embeddings = Embeddings(settings, env)
         index = Index(settings.memory.store, settings.home, env, reader.workspace, embeddings.model)
         return cls(store, reader, index, embeddings, embed)
+
+    async def check_cost(self, settings: Settings, models: Models, max_cost: float | None, *, afresh: bool) -> None:
+        """Refuse, before anything is sent or cleared, if indexing all that is behind could cost too much."""
+        if max_cost is not None and not max_cost >= 0:
+            raise UsageError(f"The cost limit is {max_cost}. Give a number of USD, from 0 up.")
+        if self._embeddings.is_free:
+            return
+        model, progress, size = self._embeddings.model, {} if afresh else await self._index.progress(), 0
+        for version, (run, _) in (await self._runs()).items():
+            if version not in progress or progress[version].left:
+                first = progress[version].position + 1 if version in progress else 0
+                size += sum(len(passage.embedded.encode()) for passage in (await self._passages(run))[first:])
+        facts = await models.facts(model, settings.models.get(model))
+        if not facts.prices and (size > UNASKED_TOKENS or max_cost is not None):
+            raise UsageError(
+                f"{model} has no known price, so what it costs to index {size:,} bytes cannot be limited. "
+                f'Set input_price and output_price under [models."{model}"] in config.toml.'
+            )
+        most = Call.to(model, facts, size, 0).amount.cost  # a token is at least a byte
+        if most > (UNASKED_COST if max_cost is None else max_cost):
+            usd = f"{math.ceil(most * 100) / 100:.2f}"
+            raise UsageError(f"Indexing with {model} may cost up to ${usd}. To allow that, give --max-cost {usd}.")
 
     async def clear(self) -> None:
         await self._index.clear()

@@ -9,11 +9,12 @@ from relevo.cli.output.printing import say, say_json, warn
 
 async def recall(arguments: Namespace) -> int:
     searching = arguments.text or not arguments.rebuild
+    max_cost = arguments.max_cost
     async with Relevo(workspace=arguments.folder) as relevo:
         if arguments.rebuild:
-            await relevo.rebuild_memory()
+            await relevo.rebuild_memory(max_cost=max_cost)
             warn("The index was made again from the ledger.")
-        hits = await relevo.recall(arguments.text, limit=arguments.limit) if searching else []
+        hits = await relevo.recall(arguments.text, limit=arguments.limit, max_cost=max_cost) if searching else []
     if arguments.json:
         say_json(hits)
     elif hits:
