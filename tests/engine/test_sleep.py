@@ -3,11 +3,9 @@
 import json
 import os
 import signal
-import sqlite3
 import time
-from contextlib import closing, suppress
 
-from support.night import Clocks
+from support.night import Clocks, freeze
 from support.provider import Answer
 from support.repos import meanwhile
 from support.site import wait_until
@@ -47,16 +45,5 @@ def test_one_that_is_frozen_on_a_machine_that_is_awake_loses_them(fleet, provide
     process = fleet.spawn("run", "Go.")
     wait_until(lambda: provider.requests)
     fleet.spawn("worker", "--queue", "other")
-    while True:  # not inside a write, which on SQLite would hold everyone up
-        os.kill(process.pid, signal.SIGSTOP)
-        time.sleep(0.05)
-        if fleet.env.get("RELEVO_DATABASE_URL") or is_free(fleet.home / "ledger.sqlite"):
-            break
-        os.kill(process.pid, signal.SIGCONT)
-        time.sleep(0.05)
+    freeze(fleet, process)
     wait_until(lambda: "lease-expired" in fleet.cli("events", "last").stdout)
-
-
-def is_free(ledger):
-    with closing(sqlite3.connect(ledger, timeout=0)) as connection, suppress(sqlite3.OperationalError):
-        return connection.execute("BEGIN IMMEDIATE")

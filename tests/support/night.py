@@ -4,9 +4,10 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 # The file holds how far the wall clock is put on, and how far the monotonic one is put back.
@@ -117,3 +118,18 @@ class Link:
                     sink.sendall(data)
             if source not in self._silent:
                 sink.shutdown(socket.SHUT_WR)
+
+
+def freeze(site, process):
+    while True:  # not inside a write, which on SQLite would hold everyone up
+        os.kill(process.pid, signal.SIGSTOP)
+        time.sleep(0.05)
+        if site.env.get("RELEVO_DATABASE_URL") or _is_free(site.home / "ledger.sqlite"):
+            break
+        os.kill(process.pid, signal.SIGCONT)
+        time.sleep(0.05)
+
+
+def _is_free(ledger):
+    with closing(sqlite3.connect(ledger, timeout=0)) as connection, suppress(sqlite3.OperationalError):
+        return connection.execute("BEGIN IMMEDIATE")

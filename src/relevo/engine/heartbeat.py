@@ -1,6 +1,7 @@
 """Showing that a worker is alive: a lease for everyone, and a lock file for the others on this machine.
 
 The file's lock shows a death at once. It also holds the lease, on a clock that stands still in a suspend.
+A byte is added to it at each takeover, which ends the programs of a worker that is frozen.
 """
 
 import asyncio
@@ -36,7 +37,7 @@ class Heartbeat:
     ) -> None:
         self._settings, self._store, self.worker, self._on_fault = settings, store, worker, on_fault
         self._pause = worker.lease_seconds / BEATS_PER_LEASE
-        lock = workers.lock_file(settings.home, worker.id)
+        self.file = lock = workers.lock_file(settings.home, worker.id)
         try:
             settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock.parent.mkdir(mode=0o700, exist_ok=True)
@@ -74,10 +75,16 @@ class Heartbeat:
     def has_only_slept(self, worker: str) -> bool:
         """Whether that worker's lease would hold, had this machine not slept."""
         try:
-            began, ends = _LOCAL_LEASE.unpack(workers.lock_file(self._settings.home, worker).read_bytes())
+            began, ends = _LOCAL_LEASE.unpack_from(workers.lock_file(self._settings.home, worker).read_bytes())
         except (OSError, struct.error):
             return False
         return bool(began <= time.monotonic() < ends)
+
+    def end_programs_of(self, worker: str) -> None:
+        """Its commands would otherwise go on writing beside those of the worker that took its tasks."""
+        with suppress(OSError), workers.lock_file(self._settings.home, worker).open("r+b") as file:  # if it is here
+            file.seek(0, os.SEEK_END)
+            file.write(b".")
 
     def forget(self, worker: str) -> None:
         workers.lock_file(self._settings.home, worker).unlink(missing_ok=True)

@@ -31,6 +31,7 @@ from relevo.ledger import claims, workers
 from relevo.ledger.artifacts import TRACEBACK
 from relevo.ledger.store import JOBS, REVOKED, ROUTES, WORK, T, outlasts_outages, wait_for
 from relevo.task.journal import Journal
+from relevo.workspace.sandbox.process import takeover_file
 
 SWEEP_SECONDS = 0.5
 MOST_BACKOFF_SECONDS = 5
@@ -178,6 +179,8 @@ class Worker:
             await self.store.write(workers.forget, worker, unless_leased=not dead)
             if dead:
                 self._heartbeat.forget(worker)
+            elif not await self.store.read(workers.held, worker):  # with any, it woke in time
+                self._heartbeat.end_programs_of(worker)
 
     def _stop(self, run: str | None, cut: bool) -> list[asyncio.Task[None]]:
         chosen = [held for key, held in self._held.items() if run in (None, key[0])]
@@ -186,6 +189,7 @@ class Worker:
         return [held.whole for held in chosen if held.whole]
 
     async def _attempt(self, journal: Journal) -> Outcome:
+        takeover_file.set(self._heartbeat.file)
         with self._runtime.watcher.span("task", journal.claim.task, journal.claim) as seen:
             try:
                 await self._attend(journal.claim)

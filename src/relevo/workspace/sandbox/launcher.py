@@ -1,7 +1,8 @@
 """The parent of every command. It ends all of a command's processes when the worker lets go.
 
 Run as a script with `python -I -S`, so it imports as little as it can. A job arrives on a socket, the lifeline. The
-worker holds the other end for as long as it wants the job to live, so even SIGKILL is noticed.
+worker holds the other end for as long as it wants the job to live, so even SIGKILL is noticed. A frozen worker still
+holds it, so the job also ends when another worker takes that one's tasks.
 
 It is run twice. Outside the sandbox, `launch` confines one program. That program is this script again, whose `serve`
 starts each command that the worker sends, so that they all share one sandbox.
@@ -27,6 +28,7 @@ SET_PDEATHSIG, SET_NAME, SET_CHILD_SUBREAPER = 1, 15, 36
 SET_FILTER, WITH_LISTENER = 1, 8
 STOPS = signal.SIGTERM, signal.SIGHUP, signal.SIGINT
 KILLED = 128 + signal.SIGKILL
+LOOK_SECONDS = 0.1
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -110,10 +112,19 @@ def end_descendants(command: int) -> None:
                 os.waitpid(child, 0)
 
 
-def wait_for(command: int, lifeline: int, signals: int, stops: tuple[int, ...]) -> int | None:
+def has_grown(file: str, size: int) -> bool:
+    try:
+        return os.stat(file).st_size > size
+    except OSError:
+        return False
+
+
+def wait_for(
+    command: int, lifeline: int, signals: int, stops: tuple[int, ...], takeover: tuple[str, int] | None = None
+) -> int | None:
     """The command's exit code, or None if we are told to stop first."""
-    while lifeline not in select.select([lifeline, signals], [], [])[0]:
-        if set(os.read(signals, 4096)) & set(stops):
+    while lifeline not in (ready := select.select([lifeline, signals], [], [], LOOK_SECONDS if takeover else None)[0]):
+        if (takeover and has_grown(*takeover)) or (ready and set(os.read(signals, 4096)) & set(stops)):
             break
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == command:
@@ -128,7 +139,7 @@ def launch(lifeline: int) -> int:
     try:
         if job["handle"]:  # so that its other end hears at once when the program ends
             os.close(job["handle"])
-        code = wait_for(command, lifeline, signals, STOPS)
+        code = wait_for(command, lifeline, signals, STOPS, job["takeover"])
         return KILLED if code is None else code
     finally:
         end_descendants(command)

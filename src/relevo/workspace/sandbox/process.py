@@ -7,6 +7,7 @@ import socket
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import Any
@@ -20,6 +21,8 @@ LAUNCHER = Path(__file__).with_name("launcher.py")
 KEPT_BYTES = 500_000  # of each end of the output
 LONGEST_SECRET = 8_000
 GRACE_SECONDS = 5
+# A file that grows when this worker's tasks are taken from it. A frozen worker cannot end their programs itself.
+takeover_file: ContextVar[Path | None] = ContextVar("takeover_file", default=None)
 
 
 class Launch(Struct, frozen=True):
@@ -69,7 +72,15 @@ def framed(value: dict[str, Any]) -> bytes:
 
 
 def order(job: Launch) -> bytes:
-    return framed(asdict(job) | {"argv": list(job.argv), "cwd": str(job.cwd), "env": dict(job.env)})
+    plain = {"argv": list(job.argv), "cwd": str(job.cwd), "env": dict(job.env)}
+    return framed(asdict(job) | plain | {"takeover": _takeover()})
+
+
+def _takeover() -> tuple[str, int] | None:
+    with suppress(OSError):
+        if file := takeover_file.get():
+            return str(file), file.stat().st_size
+    return None
 
 
 async def launch(job: Launch, *, timeout: float | None, stdin: str | None = None) -> tuple[int | None, Output]:
