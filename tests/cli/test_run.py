@@ -154,7 +154,8 @@ def test_a_run_is_reached_from_a_folder_with_broken_settings(cli, site, provider
     (broken / "config.toml").write_text("max_cost = [")
     monkeypatch.chdir(broken.parent)
     assert "config.toml" in cli("run", "[root]", status=2).err
-    assert cli("resume", "last", "--max-tokens", 50_000).out == "Done.\n"
+    run = json.loads(cli("show", "last", "--json").out)["run_id"]
+    assert cli("resume", run, "--max-tokens", 50_000).out == "Done.\n"
     assert "complete" in cli("show", "last").out
 
 

@@ -121,7 +121,8 @@ async def test_the_advice_names_the_limit_that_stopped_a_run(old):
     for name, process in shown.items():
         now = advice(process.communicate(timeout=120)[0])
         assert (process.returncode, re.findall(r"--[\w-]+", " ".join(now))) == (0, flags[name]), name
-        assert now == advice(old.printed[name]["text"]), name
+        added = [f"relevo retry {old.printed[name]['id']} slow"] if name == "own-time-command" else []
+        assert now == advice(old.printed[name]["text"]) + added, name
 
 
 async def test_a_run_at_a_limit_goes_on_only_once_that_is_raised(old, provider):

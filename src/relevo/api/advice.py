@@ -11,7 +11,7 @@ from relevo.domain.options import DEFAULT_TOKENS
 from relevo.domain.reasons import OWN_LIMITS
 from relevo.domain.results import Result
 from relevo.engine.steering import site_from_afar
-from relevo.ledger import changes, views
+from relevo.ledger import changes, runs, views
 
 LEAST_COST, LEAST_TOKENS, LEAST_TURNS, LEAST_SECONDS = 0.5, 50_000, 20, 60
 
@@ -23,6 +23,8 @@ async def next_steps(relevo: Relevo, result: Result) -> list[Step]:
     cancelled = any(task.status == "cancelled" and task.name not in discarded for task in result.tasks)
     stopped = status in ("failed", "aborted", "cancelled") and (result.model or not discarded)
     steps = list(filter(None, [await _way_on(relevo, result)]))
+    if status == "partial" and (cut := await relevo.runtime.store.read(runs.cut_commands, result.run_id)):
+        steps.append(Step("start-again", limits=await _higher_limits(relevo, result), commands=tuple(cut)))
     if stopped or (status in RUN_ENDED and status != "complete" and (failed or cancelled)):
         steps.append(Step("retry"))
     if status == "partial" and not steps and result.model:

@@ -74,7 +74,7 @@ class Scope:
         }
 
     async def session(self, given: str) -> SessionScope:
-        found = await self.relevo.runtime.store.read(overview.session, given)
+        found = await self.relevo.runtime.store.read(overview.session, given, self.relevo.workspace)
         if not found.workspaces or not set(found.workspaces) <= set(self.workspaces):
             raise NotFoundError(f"There is no session {given!r}. See the runs and sessions with: relevo list")
         return found

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from relevo.domain.plan import OWN_AGENT
 from relevo.domain.results import Caveat
 from relevo.domain.runs import Outcome
-from relevo.domain.verdict import UNCHECKED
+from relevo.domain.verdict import UNCHECKED_IN_PLACE
 from relevo.ledger import changes
 from relevo.task import transcript
 from relevo.task.commands import check_or_ask, run_check
@@ -71,7 +71,7 @@ class InPlace:
                 finished = await check_or_ask(job, command, self.check_result)
                 outcome = checks.judged(outcome, job.claim.task, command, finished)
         if job.role and not job.spec.check and await self._has_written():
-            return checks.noting(outcome, [Caveat("unchecked", UNCHECKED)])
+            return checks.noting(outcome, [Caveat("unchecked", UNCHECKED_IN_PLACE)])
         return outcome
 
     async def summary(self) -> "Summary | None":

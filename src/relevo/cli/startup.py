@@ -4,13 +4,15 @@ import os
 import sys
 import termios
 from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from relevo.api import Relevo, follow_ups
+from relevo.api import Relevo, Run, follow_ups
 from relevo.cli.arguments import options
 from relevo.cli.output import wording
 from relevo.cli.output.printing import warn
-from relevo.domain.errors import UsageError
+from relevo.domain.errors import NotFoundError, UsageError
 from relevo.domain.watcher import Watcher
 
 
@@ -43,7 +45,22 @@ def anywhere(arguments: Namespace, watcher: Watcher | None = None) -> Relevo:
     except (UsageError, FileNotFoundError):
         if arguments.folder != ".":
             raise
-        return Relevo(watcher=watcher)
+    relevo = Relevo(watcher=watcher)
+    relevo.workspace = Path()  # `last` is still this folder's, and a deleted one has none
+    with suppress(FileNotFoundError):
+        relevo.workspace = Path.cwd()
+    return relevo
+
+
+async def to_look_at(relevo: Relevo, given: str) -> Run:
+    """For commands that change nothing: where this workspace has no run, `last` is the newest of all."""
+    try:
+        return await relevo.get(given)
+    except NotFoundError:
+        if given != "last" or not (newest := await relevo.runs(limit=1)):
+            raise
+    warn(f"relevo: this workspace has no runs, so this is the last of {newest[0].workspace or 'those with none'}.")
+    return await relevo.get(newest[0].run_id)
 
 
 def is_terminal(descriptor: int) -> bool:

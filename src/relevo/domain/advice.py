@@ -11,6 +11,7 @@ StepKind = Literal[
     "raise-limits",
     "raise-budget",  # a named one, which only the settings can
     "retry",
+    "start-again",  # retry the commands that a time limit cut, which `resume` passes over
     "follow-up",
     "see-failure",
     "see-changes",
@@ -19,7 +20,9 @@ StepKind = Literal[
     "see-lost",
     "judge-patch",  # apply or discard one that was held back
 ]
-SPENDING: frozenset[StepKind] = frozenset({"resume", "pass-check", "raise-limits", "raise-budget", "retry"})
+SPENDING: frozenset[StepKind] = frozenset(
+    {"resume", "pass-check", "raise-limits", "raise-budget", "retry", "start-again"}
+)
 
 
 class Raise(Struct, frozen=True):
@@ -37,3 +40,4 @@ class Step(Struct, frozen=True, omit_defaults=True):
     limits: tuple[Raise, ...] = ()
     deleted: int = 0  # ignored or large files that `undo` would bring back
     files: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()  # the names of their tasks

@@ -13,6 +13,7 @@ from relevo.domain.results import Caveat, Gap
 from relevo.domain.runs import Outcome
 
 UNCHECKED = "the patch had no check"
+UNCHECKED_IN_PLACE = "its changes were made in place, with no check"
 
 
 class Part(Struct, frozen=True):
@@ -54,7 +55,9 @@ def caveats(parts: Sequence[Part], made: Sequence[Change]) -> tuple[Caveat, ...]
     if None not in checked:  # which stands for a check on the whole result
         wrote = {change.task for change in made if change.kind != "merge" and change.edits} - checked
         noted += [
-            (part.spec.name, (Caveat("unchecked", UNCHECKED),)) for part, _ in outcomes if part.spec.name in wrote
+            (part.spec.name, (Caveat("unchecked", UNCHECKED_IN_PLACE),))
+            for part, _ in outcomes
+            if part.spec.name in wrote
         ]
     return tuple(dict.fromkeys(replace(caveat, task=task) for task, each in noted for caveat in each))
 

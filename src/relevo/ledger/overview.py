@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from itertools import product
+from pathlib import Path
 from typing import get_args
 
 import msgspec
@@ -43,8 +44,8 @@ async def standing(tx: Tx, run: str) -> Standing:
     return Standing(status, queue, workspace, notice, unserved)
 
 
-async def session(tx: Tx, given: str) -> SessionScope:
-    found = await views.resolve_session(tx, given)
+async def session(tx: Tx, given: str, workspace: Path | None = None) -> SessionScope:
+    found = await views.resolve_session(tx, given, workspace)
     ((cost, tokens),) = await tx.all("SELECT max_cost, max_tokens FROM sessions WHERE id = $1", found)
     rows = await tx.all("SELECT workspace FROM runs WHERE session = $1 ORDER BY created, id", found)
     limits = {"session_max_cost": cost, "session_max_tokens": tokens}

@@ -94,7 +94,7 @@ async def reopen(
         if has_more:
             await _lift_caps(run, roles)
         had_ended = run.row.status in RUN_ENDED
-        await _reopen_tasks(run, retry or bool(run.state.halted), task, same_limits)
+        await _reopen_tasks(run, retry, task, same_limits)
         run.state.halted, run.state.begun = None, tx.now
         if had_ended and run.row.status not in RUN_ENDED and not detach:
             run.row.queue = None  # its workers may lack what this process has: a key, a tool, the workspace
@@ -169,9 +169,12 @@ async def _reopen_tasks(run: LockedRun, retry: bool, only: str | None, same_limi
             continue  # it would only stop again, and the root would be paid to say so
         if task is root:
             root_goes_on = True
-        elif task.name == only or await _goes_on(run, task, retry, only):
+        elif task.name == only or await _goes_on(run, task, retry or bool(run.state.halted), only):
             chosen.append(task)
-            _remind(task, outcomes[task.name])
+            if task.state.messages and await _is_command(run, task):
+                _remind_command(task, retry, only)
+            else:
+                _remind(task, outcomes[task.name])
     reopened = await graph.reopen(run, chosen)
     if root.status in TASK_ENDED and not (reopened or root_goes_on):
         return
@@ -209,12 +212,24 @@ async def _goes_on(run: LockedRun, task: TaskRow, retry: bool, only: str | None)
         return task.status != "blocked"
     if task.status != "partial":
         return retry and cause == "run-ended"
-    match cause:  # not if it would only stop again
-        case Limit("own-tokens", reached):
-            return reached != task.state.max_tokens
-        case Limit("own-time"):
-            return not await _is_command(run, task)  # which starts over
-    return True
+    if isinstance(cause, Limit) and cause.name == "own-tokens":  # not if it would only stop again
+        return cause.value != task.state.max_tokens
+    return not await _needs_retry(run.tx, run.id, task.name)
+
+
+async def cut_commands(tx: Tx, run_id: str) -> list[str]:
+    """The commands that a time limit stopped, and that `resume` passes over."""
+    rows = await tx.all("SELECT name FROM tasks WHERE run = $1 AND status = 'partial' ORDER BY position", run_id)
+    return [name for (name,) in rows if await _needs_retry(tx, run_id, name)]
+
+
+async def _needs_retry(tx: Tx, run_id: str, name: str) -> bool:
+    """Whether a partial task is a command that would repeat its effects, or only stop again, if it started over."""
+    (part,) = await views.parts(tx, run_id, [name])
+    limit = part.reason and part.reason.limit
+    if part.spec.command is None or (part.spec.repeatable and not (limit and limit.name == "own-time")):
+        return False
+    return bool(await tx.one("SELECT 1 FROM messages WHERE run = $1 AND task = $2 LIMIT 1", run_id, name))
 
 
 async def _is_command(run: LockedRun, task: TaskRow) -> bool:
@@ -226,6 +241,13 @@ def _remind(task: TaskRow, outcome: str | None) -> None:
     if task.state.messages:
         feedback = or_else(read_outcome, outcome, Outcome("failed")).feedback if outcome else None
         task.state.notes += (Note("retry", feedback) if feedback else Note("resume"),)
+
+
+def _remind_command(task: TaskRow, retry: bool, only: str | None) -> None:
+    """Only a `retry` note starts it over. One that ended with its run may have been cut, and nobody was told yet."""
+    ended_with_run = task.state.reason is not None and task.state.reason.cause == "run-ended"
+    is_asked = task.name == only or (retry and only is None and not ended_with_run)
+    task.state.notes += (Note("retry" if is_asked else "resume"),)
 
 
 async def _start_root(run: LockedRun) -> None:

@@ -1,5 +1,7 @@
 """A plan's `command` task: no model, and its output is its report."""
 
+import signal
+
 import msgspec
 
 from relevo.domain.messages import Memo, Started, ToolResult
@@ -10,12 +12,15 @@ from relevo.task.job import Job
 from relevo.workspace import Finished
 
 UNKNOWN = "outcome unknown: the command was interrupted. Look at what it did before you retry it"
+CUT = "the command may be half done, so only `retry` starts it again"
+SIGNALLED = {128 + number for number in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)}
 
 
 async def run_command(job: Job) -> Outcome:
     journal, command, workspace = job.journal, job.spec.command, job.workspace
     assert command is not None and workspace is not None
-    if not journal.notes:  # with one, this is a new attempt, and what came before is over
+    is_new_attempt = any(note.kind == "retry" or job.spec.repeatable for note in journal.notes)
+    if not is_new_attempt:
         last = next((entry for entry in reversed(journal.entries) if not isinstance(entry, Memo)), None)
         if isinstance(last, Started) and not job.spec.repeatable:
             return Outcome("failed", error=UNKNOWN)
@@ -38,8 +43,11 @@ async def run_command(job: Job) -> Outcome:
 def _outcome(job: Job, command: str, finished: Finished) -> Outcome:
     report = ends(finished.output, 4000, 12_000).strip()
     if finished.exit_code is None:
-        return Outcome("partial", report, cause=job.deadline.limit)
+        limit = job.deadline.limit
+        return Outcome("partial", report, None if job.spec.repeatable and limit.is_of_run else CUT, cause=limit)
     evidence = (f"ran `{line(command)}`: exit {finished.exit_code}",)
+    if finished.exit_code in SIGNALLED and not job.spec.repeatable:  # as when the machine shuts down
+        return Outcome("failed", report, UNKNOWN, evidence=evidence)
     if finished.exit_code:
         return Outcome("failed", report, *feedback("the command", command, finished), evidence=evidence)
     return Outcome("succeeded", report, evidence=evidence)

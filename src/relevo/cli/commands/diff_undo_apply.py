@@ -6,14 +6,14 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from relevo.cli.output.printing import say, say_json, warn
-from relevo.cli.startup import anywhere
+from relevo.cli.startup import anywhere, to_look_at
 
 MOST_NAMED = 50
 
 
 async def diff(arguments: Namespace) -> int:
     async with anywhere(arguments) as relevo:
-        run = await relevo.get(arguments.run)
+        run = await to_look_at(relevo, arguments.run)
         patch, held_back = await run.diff(arguments.task), await run.held_back()
     if arguments.json:
         say_json({"run_id": run.id, "patch": patch.decode(errors="backslashreplace"), "held_back": held_back})

@@ -5,7 +5,7 @@ from shlex import quote
 
 from relevo.cli.output import closing_lines, tables
 from relevo.cli.output.printing import say, say_json, warn
-from relevo.cli.startup import anywhere
+from relevo.cli.startup import anywhere, to_look_at
 
 
 async def runs(arguments: Namespace) -> int:
@@ -34,7 +34,7 @@ async def runs(arguments: Namespace) -> int:
 
 async def events(arguments: Namespace) -> int:
     async with anywhere(arguments) as relevo:
-        stream = (await relevo.get(arguments.run)).events(follow=arguments.follow)
+        stream = (await to_look_at(relevo, arguments.run)).events(follow=arguments.follow)
         if not arguments.json and not arguments.follow:
             say(tables.event_table([event async for event in stream]))
             return 0

@@ -11,7 +11,7 @@ from relevo.cli.output.board import Board
 from relevo.cli.output.printing import say, say_json, warn
 from relevo.cli.output.stream import Stream
 from relevo.cli.piped import given_text, request_text
-from relevo.cli.startup import anywhere, follow_up, has_screen, here, is_terminal
+from relevo.cli.startup import anywhere, follow_up, has_screen, here, is_terminal, to_look_at
 from relevo.domain.errors import UsageError
 from relevo.domain.lifecycle import RUN_ACTIVE, RUN_ENDED
 
@@ -30,7 +30,12 @@ async def run(arguments: Namespace) -> int:
 
 async def resume(arguments: Namespace) -> int:
     async def start(relevo: Relevo) -> Run:
-        return await (await relevo.get(arguments.run)).resume(detach=arguments.detach, **options(arguments))
+        found = await relevo.get(arguments.run)
+        ended = await found.show() if (await found.standing()).status in RUN_ENDED else None
+        await found.resume(detach=arguments.detach, **options(arguments))
+        if ended and ended.gaps and not [event async for event in found.events(ended.last_event, follow=False)]:
+            warn("Nothing was resumed: what is left of this run needs `retry`, a higher limit or a follow-up.")
+        return found
 
     return await _attend(start, arguments)
 
@@ -61,7 +66,7 @@ async def answer(arguments: Namespace) -> int:
 
 
 async def wait(arguments: Namespace) -> int:
-    return await _attend(lambda relevo: relevo.get(arguments.run), arguments, works=False)
+    return await _attend(lambda relevo: to_look_at(relevo, arguments.run), arguments, works=False)
 
 
 async def _attend(start: Start, arguments: Namespace, *, new: bool = False, works: bool = True) -> int:

@@ -8,7 +8,7 @@ from textwrap import indent
 from relevo.api import Run
 from relevo.cli.output import closing_lines, questions, tables, wording
 from relevo.cli.output.printing import say, say_json
-from relevo.cli.startup import anywhere
+from relevo.cli.startup import anywhere, to_look_at
 from relevo.domain.errors import NotFoundError
 from relevo.domain.messages import Entry, Prefix, Reply, ToolResult, User
 from relevo.domain.plan import ROOT
@@ -19,7 +19,7 @@ from relevo.domain.text import ends, line
 async def show(arguments: Namespace) -> int:
     name = arguments.task or ROOT
     async with anywhere(arguments) as relevo:
-        found = await relevo.get(arguments.run)
+        found = await to_look_at(relevo, arguments.run)
         if arguments.raw:
             (say_json if arguments.json else say)(await found.raw_transcript(name))
             return 0

@@ -69,6 +69,9 @@ def summary(result: Result) -> str:
 
 async def next_steps(relevo: Relevo, result: Result, *, in_chat: bool = False) -> list[Advice]:
     steps = [step for step in await advice.next_steps(relevo, result) if not (in_chat and step.kind == "follow-up")]
+    cut = {name for step in steps for name in step.commands}
+    if cut and all(gap.task in cut for gap in result.gaps if gap.limit):  # `resume` would have nothing to do
+        steps = [step for step in steps if step.kind != "raise-limits"]
     later_patches = [step for step in steps if step.kind == "judge-patch"][1:]
     return [each for step in steps[: len(steps) - len(later_patches)] for each in _worded(step, result)]
 
@@ -78,6 +81,7 @@ def _worded(step: Step, result: Result) -> list[Advice]:
     flags = " ".join(f"{flag(limit.option)} {round(limit.suggested, 6):.15g}" for limit in step.limits)
     deleted = wording.count(step.deleted, "ignored or large file")
     folder = f" -C {shlex.quote(result.workspace)}" if result.workspace not in (None, str(Path.cwd())) else ""
+    again = " ".join(filter(None, [run, shlex.quote(step.commands[0]) if len(step.commands) == 1 else "", flags]))
     words: dict[StepKind, list[Advice]] = {
         "wait": [("Wait for it", f"relevo wait {run}")],
         "resume": [("Go on", f"relevo resume {run}")],
@@ -85,6 +89,7 @@ def _worded(step: Step, result: Result) -> list[Advice]:
         "raise-limits": [("Go on with more", f"relevo resume {run} {flags}")],
         "raise-budget": [("Raise the budget, or wait for its next period; then", f"relevo resume {run}")],
         "retry": [("Try again", f"relevo retry {run}")],
+        "start-again": [(f"Check on {_some(step.commands)} before you start over", f"relevo retry {again}")],
         "follow-up": [("Follow up", f'relevo run{folder} --session {result.session_id} "TEXT"')],
         "see-failure": [("See what failed", f"relevo show {run} {task}")],
         "see-changes": [("See the changes", f"relevo diff {run}")],
