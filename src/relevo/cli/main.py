@@ -28,7 +28,7 @@ KINDS = (  # the first that fits names an error in JSON
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    gc.disable()  # start-up makes no garbage, and each pass would walk all the modules that it has loaded
+    gc.set_threshold(100_000)  # at the default, start-up walks the modules that it has loaded again and again
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does: no locale may cost a paid answer
     words = sys.argv[1:] if argv is None else argv
@@ -36,11 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parse(words)
         module, _, name = arguments.handler.partition(":")
         if module == "run" and not vars(arguments).get("detach"):
-            # Half of that import is OpenSSL reading the certificates, which can go on beside our own imports.
-            Thread(target=import_module, args=["aiohttp"], name="relevo-import").start()
+            _begin_importing_aiohttp()
         command = getattr(import_module(f"relevo.cli.commands.{module}"), name)  # only this command's code is loaded
         gc.freeze()
-        gc.enable()
         status: int = asyncio.run(command(arguments))
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -53,6 +51,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         _drop_unwritable_output()
     return status
+
+
+def _begin_importing_aiohttp() -> None:
+    """Half of that import is OpenSSL reading the certificates, and only that half can go on beside our own imports."""
+    thread = Thread(target=import_module, args=["aiohttp"], name="relevo-import")
+    thread.start()
+    while thread.is_alive() and "aiohttp.connector" not in sys.modules:  # where that half begins
+        thread.join(0.002)
 
 
 def _report(error: Exception, *, as_json: bool) -> None:
