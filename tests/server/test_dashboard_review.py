@@ -69,6 +69,15 @@ def test_a_commands_output_is_verbatim_and_a_failed_check_offers_a_retry(dashboa
     expect(status(page)).to_have_text("Complete")
 
 
+def test_a_command_that_time_cut_is_offered_a_new_start_and_not_a_resume(dashboard, site):
+    plan = [{"name": "slow", "command": "echo ran >> log; test -e go || sleep 60"}]
+    page = dashboard.open(f"#/runs/{dashboard.start('', plan=plan, timeout=1, until='partial')}")
+    expect(region(page, "Not done").get_by_role("button")).to_have_text(["Start again"])
+    site.write("go", "")
+    press(page, "Start again")
+    expect(status(page)).to_have_text("Complete")
+
+
 def test_spend_is_the_same_on_every_screen_and_its_rows_add_up(dashboard, provider):
     provider.on("[root]", delegate(task("part")), "Done.")
     provider.on("[part]", "Done.")

@@ -24,6 +24,8 @@ async def next_steps(relevo: Relevo, result: Result) -> list[Step]:
     stopped = status in ("failed", "aborted", "cancelled") and (result.model or not discarded)
     steps = list(filter(None, [await _way_on(relevo, result)]))
     if status == "partial" and (cut := await relevo.runtime.store.read(runs.cut_commands, result.run_id)):
+        if all(gap.task in cut for gap in result.gaps if gap.limit):  # `resume` would have nothing to do
+            steps = [step for step in steps if step.kind != "raise-limits"]
         steps.append(Step("start-again", limits=await _higher_limits(relevo, result), commands=tuple(cut)))
     if stopped or (status in RUN_ENDED and status != "complete" and (failed or cancelled)):
         steps.append(Step("retry"))

@@ -69,9 +69,6 @@ def summary(result: Result) -> str:
 
 async def next_steps(relevo: Relevo, result: Result, *, in_chat: bool = False) -> list[Advice]:
     steps = [step for step in await advice.next_steps(relevo, result) if not (in_chat and step.kind == "follow-up")]
-    cut = {name for step in steps for name in step.commands}
-    if cut and all(gap.task in cut for gap in result.gaps if gap.limit):  # `resume` would have nothing to do
-        steps = [step for step in steps if step.kind != "raise-limits"]
     later_patches = [step for step in steps if step.kind == "judge-patch"][1:]
     return [each for step in steps[: len(steps) - len(later_patches)] for each in _worded(step, result)]
 

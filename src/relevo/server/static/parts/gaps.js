@@ -1,7 +1,7 @@
 // What a run left undone, with the ways to go on that the server chose.
 import { html } from "../vendor/htm-preact.js";
 import { LIMITS, amount, fieldError } from "../data/amounts.js";
-import { capital, plural } from "../data/format.js";
+import { capital, clip, plural } from "../data/format.js";
 import { runLink } from "../data/route.js";
 import { ROOT, byUrgency, hasEnded, stepOf } from "../data/status.js";
 import { mayRetry } from "../data/tasks.js";
@@ -27,12 +27,13 @@ export function Gaps({ run, tasks }) {
       </div>
     </li>
   `;
-  const raise = stepOf(run, "raise-limits");
+  const [raise, again] = ["raise-limits", "start-again"].map((kind) => stepOf(run, kind));
   const held = run.steps.filter((step) => step.kind === "judge-patch").length;
   return html`
     <${Card} title="Not done" aside=${held > 0 && html`<a href=${runLink(run.run_id, { tab: "changes" })}>Review ${plural(held, "held-back change")}</a>`}>
       <${Some} items=${missing} step=${5}>${(some) => html`<ul class="gaps">${some.map(row)}</ul>`}<//>
-      ${raise && html`<${AddBudget} key=${JSON.stringify(raise)} path=${path} limits=${raise.limits} />`}
+      ${raise && html`<${GoOn} key=${JSON.stringify(raise)} label="Add budget" button="Add budget and continue" path="${path}/resume" limits=${raise.limits} />`}
+      ${again && html`<${StartAgain} key=${JSON.stringify(again)} path=${path} ...${again} />`}
       ${stepOf(run, "raise-budget") && html`<p class="muted">Raise the budget in config.toml, or wait for its next period. Then continue.</p>`}
       ${stepOf(run, "follow-up") && html`<p class="muted">Going on would stop at the same place. Follow up below instead.</p>`}
     <//>
@@ -44,8 +45,13 @@ export const Discard = ({ run, task }) => run.may_discard && html`
     warning="Discard ${task}? Work that it has not merged is dropped.">Discard<//>
 `;
 
+const StartAgain = ({ path, commands, limits = [] }) => html`
+  <p class="muted">A command that was cut short starts from its beginning, so check what ${clip(commands.join(", "), 200)} did first.</p>
+  <${GoOn} label="Start again" button="Start again" path="${path}/retry" task=${commands.length === 1 ? commands[0] : undefined} limits=${limits} />
+`;
+
 /** The fields are new totals for the limits that stopped the run. */
-function AddBudget({ path, limits }) {
+function GoOn({ label, button, path, task, limits }) {
   const stuck = limits.find(({ reached, suggested }) => suggested <= reached);
   if (stuck) {
     const flag = `--${stuck.option.replaceAll("_", "-")}`;
@@ -56,13 +62,13 @@ function AddBudget({ path, limits }) {
     if (value === undefined) throw fieldError(option, "Give the new total.");
     return [option, value];
   }
-  const send = (values) => postAndMoveOn(`${path}/resume`, Object.fromEntries(limits.map((each) => total(values, each))));
+  const send = (values) => postAndMoveOn(path, { task, ...Object.fromEntries(limits.map((each) => total(values, each))) });
   const field = ({ option, suggested }) =>
     html`<${Field} label=${capital(`new ${LIMITS[option].label}`)} name=${option} inputmode="decimal" defaultValue=${suggested} />`;
   return html`
-    <${Form} class="budget fields" label="Add budget" send=${send}>
+    <${Form} class="budget fields" label=${label} send=${send}>
       ${limits.map(field)}
-      <${Deliberate} class="primary">Add budget and continue<//>
+      <${Deliberate} class="primary">${button}<//>
     <//>
   `;
 }
