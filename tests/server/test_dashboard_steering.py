@@ -122,9 +122,9 @@ def test_a_message_whose_answer_was_lost_does_not_become_a_follow_up(dashboard, 
 
 def test_a_follow_up_keeps_the_restrictions_and_mistakes_are_named_by_their_field(dashboard, provider):
     provider.on("[root]", "Done.")
-    first = dashboard.start(read_only=True, unattended=True, check="true", max_cost=0.5, until="complete")
+    first = dashboard.start(read_only=True, unattended=True, check="true", max_cost=0.5, max_turns=9, until="complete")
     page = dashboard.open(f"#/runs/{first}")
-    options = page.get_by_text("Options: changes no files, asks nothing, checked, up to $0.5")
+    options = page.get_by_text("Options: changes no files, asks nothing, checked, up to $0.50, max turns 9")
     page.get_by_label("Follow up in this session").fill("More.")
     options.click()
     page.get_by_label("Token limit").fill("1.5")
@@ -139,7 +139,7 @@ def test_a_follow_up_keeps_the_restrictions_and_mistakes_are_named_by_their_fiel
     expect(page).not_to_have_url(re.compile(first))
     expect(status(page)).to_have_text("Complete")
     kept = dashboard.api("/runs/last?detail=true")["follow_up"]
-    assert kept == {"read_only": True, "check": ["true"], "max_cost": 0.5, "max_tokens": 90_000}
+    assert kept == {"read_only": True, "check": ["true"], "max_cost": 0.5, "max_tokens": 90_000, "max_turns": 9}
     follow(page, "Runs")
     page.get_by_label("Search runs").fill("more")
     expect(page.locator(".run-row")).to_have_count(1)

@@ -2,13 +2,22 @@
 import { html, useRef } from "../vendor/htm-preact.js";
 import { amount, fieldError } from "../data/amounts.js";
 import { usePostOnce } from "../data/api.js";
-import { middle } from "../data/format.js";
+import { middle, money, tokens } from "../data/format.js";
 import { useServer } from "../data/resource.js";
 import { runLink } from "../data/route.js";
 import { ROOT, hasEnded } from "../data/status.js";
 import { Deliberate } from "./deliberate.js";
 import { Field, Form } from "./forms.js";
 
+const KEPT = {
+  read_only: () => "changes no files",
+  unattended: () => "asks nothing",
+  check: () => "checked",
+  review: () => "reviewed",
+  max_cost: (usd) => `up to ${money(usd)}`,
+  max_tokens: (count) => `up to ${tokens(count)}`,
+  branch: (name) => `on ${name}`,
+};
 const checkOf = (kept) => kept.check?.join(" && ") ?? "";
 
 function written({ text }) {
@@ -36,14 +45,7 @@ function useStart(server, kept = {}) {
 }
 
 function Options({ server, kept = {}, workspaces = [] }) {
-  const held = [
-    kept.read_only && "changes no files",
-    kept.unattended && "asks nothing",
-    kept.check && "checked",
-    kept.max_cost != null && `up to $${kept.max_cost}`,
-    kept.branch && `on ${kept.branch}`,
-    kept.budget && `budget ${kept.budget}`,
-  ].filter(Boolean);
+  const held = Object.entries(kept).map(([name, value]) => KEPT[name]?.(value) ?? `${name.replaceAll("_", " ")} ${value}`);
   const limit = (name, label) => html`
     <${Field} label=${label} name=${name} inputmode="decimal" placeholder=${kept[name] ?? server?.limits[name] ?? "Default"} />
   `;

@@ -1,5 +1,5 @@
 // The morning view: what finished, what failed, what it cost and who is waiting.
-import { html, useRef } from "../vendor/htm-preact.js";
+import { html, useEffect, useRef } from "../vendor/htm-preact.js";
 import { withQuery } from "../data/api.js";
 import { number, spent, sum } from "../data/format.js";
 import { firstDay, periodOf } from "../data/periods.js";
@@ -25,13 +25,16 @@ export function Home({ query, questions }) {
   const group = GROUPS.get(query.get("show"));
   const search = query.get("search");
   const runs = useRuns({ status: group?.status, search, since });
+  const totals = useResource(withQuery("/totals", { since }));
+  const listed = runs.value?.runs.map((run) => [run.run_id, run.status, run.spend.total_tokens]).join();
+  useEffect(totals.refresh, [listed]); // or the tiles would trail the list below them
   const empty =
     group || search || since
       ? html`<${Empty} title="No run matches"><a href="#/">Show all</a><//>`
       : html`<${Empty} title="No runs yet">Start one by saying what should be done. The work goes on after you close this page.<//>`;
   return html`
     <header class="heading"><h1>Runs</h1><${Period} period=${period} /></header>
-    <${Summary} query=${query} period=${period} waiting=${questions.length} />
+    <${Summary} query=${query} period=${period} totals=${totals.value} waiting=${questions.length} />
     <div class="split">
       <div class="stack">
         <${NewRun} />
@@ -55,8 +58,7 @@ function Search({ text }) {
   return html`<input ref=${input} type="search" maxlength="300" aria-label="Search runs" placeholder="Search runs" defaultValue=${text} onInput=${search} />`;
 }
 
-function Summary({ query, period, waiting }) {
-  const totals = useResource(withQuery("/totals", { since: firstDay(period) })).value;
+function Summary({ query, period, totals, waiting }) {
   const tile = (label, value, tone, href, current) => html`
     <a class="tile ${tone || ""}" href=${href} aria-current=${current ? "true" : null}>
       <span class="label">${label}</span><strong>${totals ? value : "…"}</strong>

@@ -8,7 +8,7 @@ import { RunList } from "../parts/run-list.js";
 
 export function Workers() {
   const retry = (run) => html`<${Action} path="/runs/${run.run_id}/retry" label="Retry ${title(run)}">Retry<//>`;
-  const empty = html`<${Empty} title="Nothing has failed">Runs with a failed task wait here to be retried.<//>`;
+  const empty = html`<${Empty} title="No task has failed">Runs with a failed task wait here to be retried.<//>`;
   return html`
     <header class="heading"><h1>Workers</h1></header>
     <${Loaded} resource=${useResource("/overview")}>
