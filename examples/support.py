@@ -6,9 +6,10 @@ Each customer has a budget for the month, sees only their own orders, and gets a
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from relevo import Relevo, ToolContext, tool
+from relevo import NotFoundError, Relevo, ToolContext, UsageError, tool
 
 ORDERS = {"c1": {7: "delivered"}, "c2": {8: "shipped"}}
 INSTRUCTIONS = "You are a shop's support desk. Look up an order before you speak of it. Ask the customer in your reply."
@@ -21,6 +22,7 @@ class Reply(BaseModel):
 
 class Message(BaseModel):
     text: str
+    session: str | None = None  # from an earlier reply. Another customer's is refused
 
 
 @tool(read_only=True)
@@ -52,14 +54,19 @@ def make_app(**options) -> FastAPI:
 
     app = FastAPI(lifespan=lifespan)
 
+    @app.exception_handler(UsageError)
+    async def refused(request: Request, error: UsageError):
+        return JSONResponse({"detail": str(error)}, 404 if isinstance(error, NotFoundError) else 400)
+
     @app.post("/customers/{customer}/messages")
     async def ask(customer: str, message: Message, request: Request):
-        relevo, deps = request.state.relevo, {"customer": customer}
-        return shown(await relevo.run(message.text, output=Reply, deps=deps, budget=f"customer-{customer}"))
+        own = {"deps": {"customer": customer}, "budget": f"customer-{customer}"}
+        return shown(await request.state.relevo.run(message.text, session=message.session, output=Reply, **own))
 
     @app.post("/approvals/{question}")
-    async def approve(question: str, request: Request):
-        run = await request.state.relevo.answer(question, "yes", output=Reply)
+    async def decide(question: str, message: Message, request: Request):
+        """For staff: `yes` approves, and any other text refuses with that reason, or answers a question."""
+        run = await request.state.relevo.answer(question, message.text, output=Reply)
         return shown(await run.result())
 
     return app
@@ -69,7 +76,7 @@ def shown(result):
     approvals = [
         {"id": each.id, "text": each.text, "tool": each.tool, "arguments": each.arguments} for each in result.questions
     ]
-    return {"status": result.status, "reply": result.output, "approvals": approvals}
+    return {"status": result.status, "session": result.session_id, "reply": result.output, "approvals": approvals}
 
 
 app = make_app()

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from relevo.api import Relevo as Relevo
     from relevo.api import Run as Run
+    from relevo.domain.errors import NotFoundError as NotFoundError
     from relevo.domain.errors import RelevoError as RelevoError
     from relevo.domain.errors import ToolError as ToolError
     from relevo.domain.errors import UsageError as UsageError
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Event": "domain.results",
     "Job": "task.job",
+    "NotFoundError": "domain.errors",
     "Outcome": "domain.runs",
     "Relevo": "api",
     "RelevoError": "domain.errors",

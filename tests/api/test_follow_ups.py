@@ -35,7 +35,9 @@ async def test_a_follow_up_keeps_the_restrictions_and_no_grant_until_it_changes_
     assert await last_options(site, *TIGHT, "allow_network") == TIGHT | {"allow_network": False}
     assert way != "terminal" or "--read-only --unattended --check true --max-cost 0.5 --max-turns 7" in said
     changes = {"read_only": False, "check": (), "max_cost": 2}
-    await follow_up("--lift", "read-only", "--lift", "check", "--max-cost", "2", **changes)
+    await follow_up(
+        "--lift", "read-only", "--lift", "check", "--max-cost", "2", read_only=False, lift=["check"], max_cost=2
+    )
     await follow_up("--key", "k", key="k")  # the same request, though the session has moved on
     assert await last_options(site, *TIGHT) == TIGHT | changes
 
@@ -57,8 +59,11 @@ async def test_a_read_only_follow_up_reads_the_sessions_branch_and_the_next_writ
         read = await relevo.run("[read]", session=session, read_only=True)
         assert (read.status, read.changed_files) == ("complete", ()) and "night's work" in read.answer
         assert (await relevo.run("[c]", session=session, read_only=False)).branch == "night"
-        with pytest.raises(UsageError, match="leaves its branch only for another"):
+        with pytest.raises(UsageError, match="--lift branch"):
             await relevo.run("Write.", session=session, no_worktrees=True)
+        assert (await relevo.run("Look.", session=session, lift=["branch"])).branch is None
+        with pytest.raises(UsageError, match="cannot be lifted"):
+            await relevo.run("Look.", session=session, lift=["brunch"])
     assert git(site, "ls-tree", "--name-only", "night").split() == ["a.txt", "b.txt", "c.txt"]
     assert site.read("c.txt") is None
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 from contextvars import ContextVar
 from datetime import date
+from uuid import uuid4
 
 import pytest
 from pydantic import BaseModel, field_validator
@@ -114,6 +115,22 @@ async def test_an_empty_filter_or_name_never_stands_for_all(site):
                 await asking
 
 
+async def test_a_session_goes_on_only_with_its_own_deps_or_from_the_terminal(site):
+    async with site.relevo(model=ScriptedModel(["Hi."] * 2)) as relevo:
+        session = (await relevo.run("Go.", deps={"customer": "ann"})).session_id
+        for other in {"customer": "bob"}, None:
+            with pytest.raises(UsageError, match="other deps"):
+                await relevo.run("Repeat that.", session=session, deps=other)
+        site.cli("run", "More.", "--session", session, "--detach")
+        site.cli("run", "Staff's own.", "--detach")
+        with pytest.raises(UsageError, match="other deps"):
+            await relevo.run("Repeat that.", session="last", deps={"customer": "ann"})
+        assert (await relevo.run("More.", session=session, deps={"customer": "ann"})).status == "complete"
+        for wrong in {"text": None}, {"key": 5}, {"session": uuid4()}:
+            with pytest.raises(UsageError, match="must be text"):
+                await relevo.run(**{"text": "Go.", **wrong})
+
+
 async def test_instructions_replace_the_opening_but_not_the_rules_and_no_tasks_means_no_delegation(site):
     async with site.relevo(model=(model := ScriptedModel(["Hi.", "Hi."]))) as relevo:
         await relevo.run("Go.")
@@ -159,7 +176,8 @@ async def test_map_stays_under_one_ceiling_and_goes_on_with_more(site):
 
 
 @pytest.mark.parametrize(
-    ("text", "items"), [("No place.", [1]), ("{item}", "abc"), ("{item}", []), ("{item}", [object()])]
+    ("text", "items"),
+    [("No place.", [1]), ("{item}", "abc"), ("{item}", []), ("{item}", [object()]), ("{item}", ["a", " "])],
 )
 async def test_map_refuses_what_cannot_be_meant(site, text, items):
     async with site.relevo() as relevo:

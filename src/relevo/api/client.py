@@ -138,6 +138,7 @@ class Relevo:
         deps: object = None,
         attach: File | Sequence[File] = (),
         session: str | None = None,
+        lift: Iterable[str] = (),
         key: str | None = None,
         detach: bool = False,
         workspace: str | Path | None = None,
@@ -146,9 +147,8 @@ class Relevo:
         """Start a run in this process or, with `detach`, queue it for workers."""
         typed = None if output is None else Output(output)
         how = {"plan": plan, "attach": attach, "deps": deps, "session": session, "key": key, "detach": detach}
-        return await self._start(
-            text, Caller(by_name(tools), typed), workspace, options, schema=typed.schema if typed else None, **how
-        )
+        caller = Caller(by_name(tools), typed)
+        return await self._start(text, caller, workspace, options, lift, schema=typed and typed.schema, **how)
 
     async def run(self, text: str = "", **options: Any) -> Result:
         """`start`, then wait for the result. Cancelling the call pauses the run."""
@@ -181,7 +181,7 @@ class Relevo:
             "key": key,
             "detach": detach,
         }
-        run = await self._start("", Caller(by_name(tools), typed), workspace, options, maps=True, **how)
+        run = await self._start("", Caller(by_name(tools), typed), workspace, options, (), maps=True, **how)
         return await self._result(run, detach)
 
     def run_sync(self, text: str = "", **options: Any) -> Result:
@@ -368,14 +368,23 @@ class Relevo:
         return self._open
 
     async def _start(
-        self, text: str, caller: Caller, workspace: str | Path | None, options: Mapping[str, Any], **how: Any
+        self,
+        text: str,
+        caller: Caller,
+        workspace: str | Path | None,
+        options: Mapping[str, Any],
+        lift: Iterable[str],
+        **how: Any,
     ) -> Run:
+        for name, value in {"text": text, "key": how["key"] or "", "session": how.get("session") or ""}.items():
+            if not isinstance(value, str):
+                raise UsageError(f"The {name} must be text, not {type(value).__name__}. Give it as str({name}).")
         root = _folder(workspace) or self.workspace
         given = {name: value for name, value in options.items() if value is not None}
         if (session := how.get("session")) is not None:
             own = load_settings(root, self.env, self._options).options
             kept = await self.runtime.store.read(follow_ups.kept, session, own, how["key"] and clean(how["key"]), root)
-            given |= follow_ups.applied(kept, given, own)
+            given |= follow_ups.applied(kept, given, lift, own)
         run = await submit(self.runtime, root, text, self._options | given, caller=caller, **how)
         if not self.runtime.has_caller(run):  # a key may have named an earlier run, which keeps its own
             self.runtime.attach(run, caller)

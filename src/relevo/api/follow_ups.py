@@ -1,9 +1,10 @@
 """What a follow-up keeps of the run before it, unless it says otherwise, however it is started."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from relevo.domain.errors import UsageError
 from relevo.domain.options import DEFAULT_COST, DEFAULT_TOKENS, OPTIONS, Limits, Options
 from relevo.domain.runs import Request
 from relevo.ledger import overview, sessions, views
@@ -24,9 +25,14 @@ async def kept(tx: Tx, given: str, own: Options, key: str | None = None, here: P
     return found
 
 
-def applied(found: Mapping[str, Any], asked: Mapping[str, Any], own: Options) -> dict[str, Any]:
-    """Those that the follow-up leaves as they are. Its checks come after the caller's own."""
-    left = {name: value for name, value in found.items() if asked.get(name) is None}
+def applied(found: Mapping[str, Any], asked: Mapping[str, Any], lift: Iterable[str], own: Options) -> dict[str, Any]:
+    """Those that the follow-up neither gives again nor lifts. Its checks come after the caller's own."""
+    lifted = {name.replace("-", "_") for name in ([lift] if isinstance(lift, str) else lift or ())}
+    if unknown := lifted - OPTIONS.keys():
+        raise UsageError(
+            f"{min(unknown)!r} is no option, so it cannot be lifted. Name one such as read-only or branch."
+        )
+    left = {name: value for name, value in found.items() if asked.get(name) is None and name not in lifted}
     return left | {"check": own.check + left["check"]} if "check" in left else left
 
 
@@ -51,7 +57,7 @@ def _of_run(earlier: Request, own: Options) -> dict[str, Any]:
     for name in Limits.__struct_fields__:
         value, most = getattr(has, name), getattr(own, name)
         # A default depends on the model, which may change, and a flow sets its own limits.
-        is_default = value == STEP.get(name) and not (name == "max_cost" and earlier.cost_given)
+        is_default = value == STEP.get(name) and not (name == "max_cost" and earlier.cost_given and most)
         was_chosen = value is not None and not is_default and value != earlier.narrowing.limits.get(name)
         if was_chosen and (most is None or value < most):
             found[name] = min(value, ceiling(name, own, None) or value)

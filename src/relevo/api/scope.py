@@ -93,9 +93,16 @@ class Scope:
         return await self.relevo.runtime.store.read(overview.answer_to, question.id)
 
     async def to_start(
-        self, asked: Mapping[str, Any], *, workspace: str | None, session: str | None, key: str | None, has_plan: bool
+        self,
+        asked: Mapping[str, Any],
+        *,
+        workspace: str | None,
+        session: str | None,
+        key: str | None,
+        has_plan: bool = False,
+        lift: Sequence[str] = (),
     ) -> dict[str, Any]:
-        """The workspace, session and options of a new run, as arguments for `Relevo.start`."""
+        """The workspace, session and options of a new run, with all that it keeps as a follow-up."""
         earlier = await self.session(session) if session else None
         usual = str(earlier.workspaces[-1]) if earlier else self.workspaces[0]
         folder = os.path.realpath(Path(usual, workspace)) if workspace else usual
@@ -110,9 +117,8 @@ class Scope:
             raise ForbiddenError(f"{wider[0]} goes beyond this server's own. Start the server with {flag(wider[0])}.")
         if "check" in given:
             given["check"] = own.check + tuple(filter(None, wanted.check))
-        if earlier:  # each is named, so that what the caller lifts gives way to the server's own
-            kept = await self.kept(earlier.id, own, key)
-            given = {name: getattr(own, name) for name in kept} | given | follow_ups.applied(kept, asked, own)
+        if earlier:
+            given |= follow_ups.applied(await self.kept(earlier.id, own, key), asked, lift, own)
         self._check_repo(given.get("repo"), own)
         return {"workspace": folder, "session": earlier and earlier.id, "queue": self.queues[0]} | given
 

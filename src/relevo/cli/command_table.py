@@ -57,12 +57,7 @@ RUN = _value("run", "RUN", "a run's id, a unique prefix of one, or `last`")
 FOLDER = _value("-C", "DIR", "the workspace (this folder)", dest="folder", default=".")
 JSON = _switch("--json", "print JSON alone")
 SESSION = _value("--session", "ID", "follow up in this session, or in that of a run, such as `last`")
-LIFT = _values(
-    "--lift",
-    "NAME",
-    "drop what the session keeps: read-only, unattended, review or check",
-    choices=("read-only", "unattended", "review", "check"),
-)
+LIFT = _values("--lift", "NAME", "do not keep this option of the session, such as read-only or branch")
 DETACHING = (_switch("--detach", "queue the run for workers"), _option("queue"))
 WORKING = (
     _value("--slots", "N", "tasks at once (8)", type=int, default=8),

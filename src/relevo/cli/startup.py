@@ -26,16 +26,15 @@ def here(arguments: Namespace, watcher: Watcher | None = None) -> Relevo:
 
 async def follow_up(relevo: Relevo, arguments: Namespace) -> dict[str, Any]:
     """What the flags change of a session's restrictions, with a word on those that stay."""
-    own, lifted = relevo.settings.options, [name.replace("-", "_") for name in arguments.lift or ()]
+    own, given, lift = relevo.settings.options, options(arguments), arguments.lift or ()
     if arguments.session is None:
-        if lifted:
+        if lift:
             raise UsageError("--lift is for what a follow-up keeps. Add --session ID, or leave it out.")
         return {}
-    given = {name: getattr(own, name) for name in lifted} | options(arguments)
     kept = await relevo.runtime.store.read(follow_ups.kept, arguments.session, own, None, relevo.workspace)
-    if left := {name: value for name, value in kept.items() if name not in given and value != getattr(own, name)}:
+    if left := follow_ups.applied(kept, given, lift, own):
         warn(f"relevo: kept from the session: {wording.flags(left)}. To change one, give it again, or use --lift.")
-    return given
+    return given | {"lift": lift}
 
 
 def anywhere(arguments: Namespace, watcher: Watcher | None = None) -> Relevo:

@@ -14,14 +14,14 @@ from relevo.domain.errors import UsageError
 from relevo.domain.options import Options
 from relevo.domain.plan import OWN_AGENT, TaskSpec
 from relevo.domain.results import plain
-from relevo.domain.runs import Request, owner_of
+from relevo.domain.runs import PRIVATE, SHARED, Request, owner_of
 from relevo.domain.text import clean, line
 from relevo.engine import attachments, limits, routing
 from relevo.engine.caller import Caller
 from relevo.engine.courier import digest
 from relevo.engine.runtime import Runtime
 from relevo.flows import load_flows, narrow
-from relevo.ledger import artifacts, runs, stalls, views
+from relevo.ledger import artifacts, runs, sessions, stalls, views
 from relevo.ledger.store import Tx
 from relevo.runners import check_runner
 from relevo.task.site import Site
@@ -91,6 +91,7 @@ async def submit(
         fingerprint.update(msgspec.json.encode(attached))
     if session is not None:
         session = await runtime.store.read(views.resolve_session, session, root)
+        await _check_owner(runtime, request, session)
         request = await limits.in_session(runtime, request, session)
     new = secrets.token_hex(6)
     if detach or runtime.settings.database_url:  # another machine may go on with it
@@ -129,6 +130,14 @@ async def submit(
     if run == new and not remote:
         runtime.remember(run, 0, request, site)
     return run
+
+
+async def _check_owner(runtime: Runtime, request: Request, session: str) -> None:
+    """A follow-up is shown the whole conversation. The terminal and the server may go on with anyone's."""
+    owners = await runtime.store.read(sessions.owners, session)
+    is_own = request.owner in owners or (request.owner == PRIVATE and owners == {SHARED})
+    if not is_own and request.owner != SHARED:
+        raise UsageError("That session was begun with other deps. Give the same ones, or start a new session.")
 
 
 def storable(deps: object) -> Any:
@@ -192,7 +201,7 @@ async def _check_branch(runtime: Runtime, root: Path | None, options: Options) -
     if options.no_worktrees:
         raise UsageError(
             "--branch commits what agents write in worktrees, so it cannot go with --no-worktrees."
-            " Drop one. A session leaves its branch only for another."
+            " Drop one: in a follow-up, with --lift branch."
         )
     if root is None:
         raise UsageError("A branch needs a workspace. Give one, as in Relevo(workspace='.').")

@@ -34,6 +34,10 @@ async def run_before(tx: Tx, session: str, key: str | None) -> str | None:
     return row[0] if row else None
 
 
+async def owners(tx: Tx, session: str) -> set[str]:
+    return {owner for (owner,) in await tx.all("SELECT DISTINCT owner FROM runs WHERE session = $1", session)}
+
+
 async def unended_runs(tx: Tx) -> set[str]:
     return {run for (run,) in await tx.all("SELECT id FROM runs WHERE ended IS NULL")}
 

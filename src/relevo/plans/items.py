@@ -22,7 +22,8 @@ def item_tasks(text: str, items: Iterable[object], schema: dict[str, Any] | None
             words = item if isinstance(item, str) else msgspec.json.encode(plain(item)).decode()
         except (TypeError, ValueError) as error:
             raise UsageError(f"Item {number} has no JSON form ({error}). Give it as text.") from None
-        objective = text.replace(ITEM, words)
+        if not (objective := text.replace(ITEM, words)).strip():
+            raise UsageError(f"Item {number} is blank. Leave it out, or say in the text what to do with {ITEM}.")
         tasks.append({"name": f"item-{number}", "role": "researcher", "objective": objective, "output_schema": schema})
     if not tasks:
         raise UsageError("There are no items. Give at least one.")

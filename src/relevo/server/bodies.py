@@ -77,6 +77,7 @@ class Start(Body, frozen=True, kw_only=True):
     attach: list[File] = []
     workspace: Annotated[str, Meta(pattern=r"^[^\x00]*$")] | None = None
     session: Name | None = None
+    lift: list[Name] = []
     key: str | None = None
 
 

@@ -62,7 +62,7 @@ class _Tools:
         asked = {"max_cost": max_cost, "read_only": read_only, "branch": branch, "check": [check] if check else None}
         relevo = self._scope.relevo
         with _told():
-            given = await self._scope.to_start(asked, workspace=None, session=session, key=key, has_plan=False)
+            given = await self._scope.to_start(asked, workspace=None, session=session, key=key)
             workspace, session = given.pop("workspace"), given.pop("session")
             async with self._starting:
                 if key and (run := await begun_with(relevo, key, text, workspace)):

@@ -14,6 +14,7 @@ from relevo.api.scope import ForbiddenError, Scope
 from relevo.domain.approvals import meaning
 from relevo.domain.lifecycle import RunStatus
 from relevo.domain.messages import Entry
+from relevo.domain.options import OPTIONS
 from relevo.domain.overview import Brief, Detail, Sums, Wanted
 from relevo.domain.plan import ROOT
 from relevo.domain.results import Event, Question, Result, Session
@@ -202,11 +203,12 @@ async def glance(scope: Within) -> Response:
 async def _start(request: Request, scope: Scope, session: str | None, key: str | None) -> Response:
     body = await read(request, Start)
     plan = msgspec.to_builtins(body.plan.tasks if isinstance(body.plan, Plan) else body.plan)
-    key = body.key if key is None else key
+    key, session = body.key if key is None else key, session or body.session
     options = await scope.to_start(
-        body.options(), workspace=body.workspace, session=session or body.session, key=key, has_plan=bool(body.plan)
+        body.options(), workspace=body.workspace, session=session, key=key, has_plan=bool(body.plan), lift=body.lift
     )
     attach = [(file.name, file.data) for file in body.attach]
+    options["lift"] = OPTIONS  # what it keeps is among them already
     run = await scope.relevo.start(
         body.task, plan=plan, output=body.output_schema, attach=attach, key=key, detach=True, **options
     )
