@@ -27,14 +27,14 @@ class Row(NamedTuple):
 
 SECONDS, MILLISECONDS, PERCENT = ("{:.2f} s",), ("{:.2f} ms", 1e3), ("{:.0%}",)
 ROWS = {
-    "start": Row("process start to first answer", *SECONDS, times=3.5),
-    "turn20_wall": Row("time for a turn, 20 turns", *MILLISECONDS, times=2.5),
+    "start": Row("process start to first answer", *SECONDS, times=6),
+    "turn20_wall": Row("time for a turn, 20 turns", *MILLISECONDS, times=5),
     "turn20_cpu": Row("… the contestant's CPU", *MILLISECONDS),
     "turn20_provider": Row("… the provider's CPU", *MILLISECONDS),
-    "turn200_wall": Row("time for a turn, 200 turns", *MILLISECONDS, times=4),
+    "turn200_wall": Row("time for a turn, 200 turns", *MILLISECONDS, times=5),
     "turn200_cpu": Row("… the contestant's CPU", *MILLISECONDS),
     "turn200_provider": Row("… the provider's CPU", *MILLISECONDS),
-    "many_cpu": Row("CPU for 100 agents of 10 turns, 200 ms a call", *SECONDS, times=3),
+    "many_cpu": Row("CPU for 100 agents of 10 turns, 200 ms a call", *SECONDS, times=6),
     "many_wall": Row("… wall time (ideal: 2 s)", *SECONDS, most=2.3),
     "many_provider": Row("… the provider's CPU", *SECONDS),
     "stored": Row("bytes stored after 200 turns", "{:.2f} MB", 1e-6, times=2.5),
