@@ -21,6 +21,8 @@ CHECKOUT = Path(__file__).parents[2]
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")
 CACHE = platformdirs.user_cache_path("relevo-benchmarks")  # not the temporary folder: a sync in memory costs nothing
 PATIENCE_SECONDS = 300
+LOCKED = ("--requirement", "requirements.txt", "--editable", ".")
+OURS = ("relevo", "earlier")
 
 
 def install_peers():
@@ -33,13 +35,27 @@ def install_peers():
     return python
 
 
+def install_earlier(commit, folder):
+    """The Python of another commit of Relevo, installed as this checkout is, with the versions that it locked."""
+    folder.mkdir()
+    files = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, stdout=subprocess.PIPE, check=True).stdout
+    subprocess.run(["tar", "-x"], input=files, cwd=folder, check=True)
+    python = folder / ".venv" / "bin" / "python"
+    for step in ["venv", "--python", sys.executable], ["pip", "install", "--python", python, *LOCKED]:
+        subprocess.run([find_uv_bin(), "--quiet", *step], cwd=folder, check=True)
+    return python
+
+
 @contextmanager
-def staged():
-    python = install_peers()
+def staged(earlier=None):
+    pythons = {"peers": install_peers(), "relevo": Path(sys.executable)}
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(8192, most_files), most_files))
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        stage = Stage(Path(folder), python)
+        if earlier:
+            pythons["earlier"] = install_earlier(earlier, Path(folder, "earlier"))
+        stage = Stage(Path(folder), pythons)
+        os.sync()  # or the first trial's commits would wait for the installs' writes
         command = [sys.executable, "-m", "benchmarks.peers.provider"]
         with stage.process(command, stage.folder, seconds=24 * 3600) as provider:
             stage.port = int(provider.stdout.readline())
@@ -47,16 +63,16 @@ def staged():
 
 
 class Stage:
-    def __init__(self, folder, peers_python):
-        self.folder, self._peers_python, self.port = folder, peers_python, None
+    def __init__(self, folder, pythons):
+        self.folder, self.pythons, self.port = folder, pythons, None
         (folder / "pages.json").write_text(json.dumps(corpus.pages(201)))
 
     def new_store(self):
         return Path(tempfile.mkdtemp(dir=self.folder))
 
     def command(self, name, action, **arguments):
-        python = sys.executable if name == "relevo" else self._peers_python
-        return [python, "-m", "benchmarks.peers.drive", name, action, json.dumps(arguments)]
+        python, contestant = (self.pythons[name], "relevo") if name in OURS else (self.pythons["peers"], name)
+        return [python, "-m", "benchmarks.peers.drive", contestant, action, json.dumps(arguments)]
 
     def drive(self, name, action, store, **arguments):
         """What the contestant printed, once it has ended well."""

@@ -45,14 +45,15 @@ ROWS = {
 }
 
 
-def table(samples):
+def table(samples, titles):
     """`samples[figure][contestant]` holds one value for each repeat."""
-    head = ["figure", *CONTESTANTS.values(), "best peer ÷ Relevo", "target", "repeats"]
-    lines = [head, ["---"] * len(head), *(_cells(row, samples[key]) for key, row in ROWS.items() if key in samples)]
+    head = ["figure", *titles.values(), "best peer ÷ Relevo", "target", "repeats"]
+    rows = (_cells(row, samples[key], titles) for key, row in ROWS.items() if key in samples)
+    lines = [head, ["---"] * len(head), *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _cells(row, samples):
+def _cells(row, samples, names):
     medians = {name: median(values) for name, values in samples.items()}
     ours, best = medians.get("relevo"), min((medians[name] for name in PEERS if name in medians), default=None)
     ratio = target = ""
@@ -61,7 +62,7 @@ def _cells(row, samples):
     elif row.most is not None and ours is not None:
         target = f"{f'at most {row.show(row.most)}' if row.most else 'none'}: {_verdict(ours <= row.most)}"
     repeats = max(map(len, samples.values()))
-    return [row.title, *(row.show(medians.get(name)) for name in CONTESTANTS), ratio, target, str(repeats)]
+    return [row.title, *(row.show(medians.get(name)) for name in names), ratio, target, str(repeats)]
 
 
 def _verdict(met):

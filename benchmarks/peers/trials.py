@@ -2,13 +2,11 @@
 
 import sqlite3
 import subprocess
-import sys
 import time
 from contextlib import closing
-from pathlib import Path
 
 from benchmarks.peers import work
-from benchmarks.peers.stage import expect
+from benchmarks.peers.stage import OURS, expect
 
 TOKEN_LIMITS = (30_000, 100_000)
 
@@ -21,9 +19,9 @@ def start(stage, name):
     if not store.exists():
         store.mkdir()
         start(stage, name)
-    cli = [Path(sys.executable).with_name("relevo"), "run", "--model", f"openai/{work.MODEL}", work.prompt(0, 1)]
+    run = ["run", "--model", f"openai/{work.MODEL}", work.prompt(0, 1)]
+    command = [stage.pythons[name].with_name("relevo"), *run] if name in OURS else stage.command(name, "first")
     began = time.perf_counter()
-    command = cli if name == "relevo" else stage.command(name, "first")
     with stage.process(command, store, cwd=workspace, stderr=subprocess.PIPE) as process:
         answer, seconds = process.stdout.readline(), time.perf_counter() - began
         _, errors = process.communicate()
@@ -77,14 +75,14 @@ def kill(stage, name):
 
 
 def memory(stage, name):
-    if name != "relevo":
+    if name not in OURS:
         return {}
     seen = stage.drive(name, "crowd", stage.new_store(), agents=1000, turns=10)
     _check(stage, name, seen["answers"], agents=1000, turns=10)
     return {"peak": seen["peak"]}
 
 
-REPEATS = {start: 5, short: 5, long: 3, many: 3, limit: 1, kill: 1, memory: 1}
+REPEATS = {start: 15, short: 15, long: 5, many: 5, limit: 1, kill: 1, memory: 1}
 
 
 def _turns(stage, name, store, turns):
