@@ -16,7 +16,7 @@ demo: .venv/core
 run: .venv/core
 	@test -n "$$TASK" || { echo 'Say what to do: make run DIR=../your-project TASK="explain this repository"' >&2; exit 2; }
 	@$(WHERE)
-	@echo "Give flags here as ARGS='--max-cost 1'. Run any relevo command below in $$DIR." >&2
+	@echo "Give flags here as ARGS='--max-cost 1'. Go to $$DIR before you run any relevo command below." >&2
 	@$(BIN)/relevo run -C "$$DIR" $(ARGS) -- "$$TASK"
 
 test: .venv/all
