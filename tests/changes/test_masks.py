@@ -2,9 +2,9 @@ import os
 import signal
 
 import pytest
-from support.programs import commit_all
+from support.programs import StandIn, commit_all
 from support.provider import call
-from support.site import task, wait_until
+from support.site import eventually, task
 
 from relevo import Outcome, tool
 
@@ -20,6 +20,8 @@ def _project(site):
     site.write("win.cfg", f"key={KEY}\r\n".encode("utf-16"))
     site.write("plain.py", "KEY = None\n")
     site.write("doc.md", MENTION)
+    site.write("example.md", f"SHOP_KEY={MASK}\n")
+    site.write("local.old", f"It printed {MASK}.\n")
 
 
 @pytest.mark.parametrize("where", ["no repository", "in place", "worktree", "branch"])
@@ -31,11 +33,15 @@ async def test_a_runner_leaves_no_mask_and_no_secret_where_there_was_none(site, 
         if job.claim.notes:
             seen.update({path.name: path.read_bytes() for path in root.iterdir() if path.is_file()})
             return Outcome("succeeded", job.claim.notes[0].text)
-        for name in ".env", "local.ini", "local.new", "plain.py", "new.py":
-            (root / name).write_text(f"SHOP_KEY={MASK}\nMORE=1\n")
+        (root / ".env").write_text(f"SHOP_KEY={MASK}\nMORE=1\n")
+        for name in "local.ini", "local.new":
+            (root / name).write_text(f"KEY={MASK}\nOTHER={MASK}\n")
+        for name in "plain.py", "new.py":
+            (root / name).write_text(f"KEY = '{MASK}'\nMORE = 1\n")
         (root / "win.cfg").write_bytes(f"shop={MASK}\r\n".encode("utf-16"))
         (root / "doc.md").write_text(f"{MENTION}So is {MASK}!\n")
         (root / "moved.md").write_text(MENTION)
+        (root / "local.old").rename(root / "local.moved")
         return Outcome("succeeded", "Done.")
 
     if where != "no repository":
@@ -43,18 +49,46 @@ async def test_a_runner_leaves_no_mask_and_no_secret_where_there_was_none(site, 
     options = {"no_worktrees": where == "in place"} | ({"branch": "night"} if where == "branch" else {})
     async with site.relevo(runners={"mine": mine}) as relevo:
         result = await relevo.run("", plan=[task("job", "developer")], agent="mine", **options)
-    del seen[".gitignore"]
+    del seen[".gitignore"], seen["example.md"]
     assert seen == {
         ".env": f"SHOP_KEY={KEY}\nMORE=1\n".encode(),
         "local.ini": b"kept\n",
-        "plain.py": b"KEY = None\n",
+        "plain.py": b"KEY = None\nMORE = 1\n",
+        "new.py": b"MORE = 1\n",
+        "local.moved": f"It printed {MASK}.\n".encode(),
         "win.cfg": f"shop={KEY}\r\n".encode("utf-16"),
         "doc.md": f"{MENTION}So is {MASK}!\n".encode(),
         "moved.md": MENTION.encode(),
     }
     assert result.status == "complete" and result.answer.count("was undone") == 4
-    assert next(site.home.glob("changes/runs/*/masked/new.py")).read_text() == f"SHOP_KEY={MASK}\nMORE=1\n"
-    assert site.read("new.py") is None and (where == "branch" or site.read("moved.md") == MENTION)
+    assert next(site.home.glob("changes/runs/*/masked/*new.py")).read_text() == f"KEY = '{MASK}'\nMORE = 1\n"
+    assert where == "branch" or (site.read("moved.md"), site.read("new.py")) == (MENTION, "MORE = 1\n")
+    named = [each.text for each in result.caveats if each.kind == "masked"]
+    assert len(named) == (4 if where in ("no repository", "in place") else 0)
+
+
+async def test_what_the_user_saves_or_pulls_during_a_command_is_left_as_it_is(site, provider):
+    commit_all(site)
+    provider.on("[root]", call("shell", command="touch began; sleep 1; until [ -e go ]; do sleep 0.02; done"), "Done.")
+    async with site.relevo() as relevo:
+        run = await relevo.start("[root] Go.")
+        await eventually((site.workspace / "began").exists)
+        site.write("win.cfg", redacted := f"key={MASK}\r\n".encode("utf-16"))
+        commit_all(site)
+        site.write("plain.py", saved := f"# Why {MASK}?\n")
+        site.write("go", "")
+        result = await run.result()
+    assert ((site.workspace / "win.cfg").read_bytes(), site.read("plain.py")) == (redacted, saved)
+    assert any("left in plain.py, win.cfg" in each.text for each in result.caveats)
+
+
+async def test_a_secret_is_not_put_into_another_file_through_a_link(site, provider):
+    site.write("private/app.ini", f"key={KEY}\n")
+    site.write("public/app.ini", f"key={MASK}\n")
+    commit_all(site)
+    provider.on("[root]", call("shell", command="rm -r private && ln -s public private"), "Done.")
+    await site.run()
+    assert site.read("private/app.ini") == f"key={MASK}\n"
 
 
 async def test_our_agent_hears_at_once_of_a_tools_write_and_may_edit_a_mention(site, provider):
@@ -77,20 +111,20 @@ async def test_our_agent_hears_at_once_of_a_tools_write_and_may_edit_a_mention(s
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-worktrees"]])
-def test_what_a_killed_worker_left_is_mended_when_the_run_goes_on(site, provider, flags):
-    site.write(
-        "go.sh", f"printf 'SHOP_KEY=[secret:%s]\\n' SHOP_KEY | tee plain.py > .env; touch {site.folder}/wrote; sleep 60"
-    )
+def test_what_a_killed_worker_left_is_mended_and_its_agent_told_when_the_run_goes_on(site, provider, flags):
+    stand_in = StandIn(site)
     commit_all(site)
-    provider.on("[job]", call("shell", command="sh go.sh"), "Done.", "Done again.")
-    (plan := site.folder / "plan.yaml").write_text("tasks: [{name: job, role: developer, objective: '[job]'}]")
-    worker = site.spawn("run", "--plan", plan, "--no-sandbox", *flags)
-    wait_until((site.folder / "wrote").exists)
+    worker = site.spawn("run", "Go.", "--agent", "claude-code", *flags)
+    stand_in.wait_for_start()
+    folder = site.workspace if flags else next(site.home.glob("worktrees/**/plain.py")).parent
+    for name in "win.cfg", "plain.py":
+        (folder / name).write_text(f"KEY={MASK}\n")
     os.kill(worker.pid, signal.SIGKILL)
     worker.wait()
+    stand_in.finish()
     site.cli("resume", "last")
-    assert (site.read(".env"), site.read("plain.py")) == (f"SHOP_KEY={KEY}\n", "KEY = None\n")
-    assert "plain.py was undone" in provider.requests[-1].text
+    assert (site.read("win.cfg"), site.read("plain.py")) == (f"KEY={KEY}\n", "KEY = None\n")
+    assert "plain.py was undone" in (stand_in.folder / "prompt").read_text()
 
 
 def test_relevos_own_output_may_go_to_a_file_in_the_workspace(site, provider):

@@ -44,7 +44,7 @@ def after(repo: Repository, change: Change, meanwhile: Collection[Change], masks
     edits = tuple(_edits(repo, change, held, found, meanwhile))
     if masks and spares.has(change.inventory):
         earliest = {edit.path: edit.before for edit in edits}
-        ignored = (path for path, new in files.items() if held.files.get(path) != new) if files != held.files else ()
+        ignored = (path for path, _ in files.items() ^ held.files.items()) if files != held.files else ()
 
         def held_before(path: bytes) -> bytes | None:
             if path in earliest:

@@ -16,10 +16,11 @@ from relevo.changes.target import Host, Target, in_thread
 from relevo.domain.changes import Change, Edit, object_of
 from relevo.domain.errors import NotFoundError, ToolError
 from relevo.domain.lifecycle import RUN_ACTIVE
+from relevo.domain.plan import OWN_AGENT
 from relevo.domain.results import Approval
 from relevo.domain.threads import to_the_end
 from relevo.ledger import changes, views
-from relevo.task import approvals
+from relevo.task import approvals, transcript
 from relevo.task.job import Job
 from relevo.workspace.filelock import file_lock
 from relevo.workspace.files import MAX_WHOLE_BYTES
@@ -162,6 +163,7 @@ class Recorder:
         follows = await target.store.read(changes.count, target.run)
         in_use = {each.inventory for each in await target.store.read(changes.unfinished, str(target.repo.root))}
         change = replace(target.change(self._job.claim.task), kind="command", follows=follows)
+        change = replace(change, may_mask=_may_mask(self._job))
         return await in_thread(around_commands.before, target.repo, self._job.workspace, change, in_use)
 
     def _file_before(self, repo: Repository, file: Path) -> tuple[Edit, ...]:
@@ -225,9 +227,9 @@ async def _end(target: Target, change: Change, job: Job | None, *, sure: bool) -
     async with file_lock(target.repo.root):
         change = await in_thread(around_commands.after_kill, target.repo, change)
         meanwhile = await target.store.read(changes.made, target.run, None, change.follows)
-        masks = MaskCheck(target, job, target.repo.top, change.tree)
+        masks = MaskCheck(target, job, change.task, target.repo.top, change.tree, may_undo=sure or change.may_mask)
         ended = await in_thread(around_commands.after, target.repo, change, meanwhile, masks)
-        masks.tell()
+        ended = replace(ended, caveats=(*ended.caveats, *masks.caveats()))
         if ended.edits:
             await target.keep(change.tree, ended.tree)
         await target.keep(*await in_thread(_trees_of, target.repo, ended.staged))
@@ -239,6 +241,12 @@ async def _end(target: Target, change: Change, job: Job | None, *, sure: bool) -
         staged = tuple(replace(edit, sure=sure) for edit in ended.staged)
         ended = replace(ended, edits=edits, swaps=swaps, chmods=chmods, deleted_refs=refs, staged=staged, unseen=())
         await target.store.write(changes.end, ended)
+    await masks.tell()
+
+
+def _may_mask(job: Job) -> bool:
+    calls = transcript.open_calls(job.journal.entries)
+    return job.spec.agent not in (None, OWN_AGENT) or any(job.site.secrets.has_mask(call.arguments) for call in calls)
 
 
 def _trees_of(repo: Repository, edits: Collection[Edit]) -> list[str]:

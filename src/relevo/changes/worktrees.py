@@ -6,6 +6,7 @@ import shutil
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace as with_fields
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -237,7 +238,7 @@ def _without_masks(worktree: Worktree, start: _Start, written: Written | None, m
     if not masks:
         return work
     changed = {edit.path for edit in repo.edits(start.work.tree, work.tree)}
-    ignored = worktree.outside_the_tree(written).made if written else []
+    ignored = chain(*worktree.outside_the_tree(written)) if written else []
 
     def held_before(path: bytes) -> bytes | None:
         if (held := masks.in_tree(path)) is None and left_out(repo, [path]):
@@ -249,12 +250,12 @@ def _without_masks(worktree: Worktree, start: _Start, written: Written | None, m
 
 async def _save(target: Target, worktree: Worktree, job: Job | None, written: Written | None = None) -> _Start:
     start = _start_of(worktree)
-    masks = MaskCheck(target, job, worktree.top, start.work.tree)
+    masks = MaskCheck(target, job, start.task, worktree.top, start.work.tree)
     work = await target.within_limit(await in_thread(_without_masks, worktree, start, written, masks))
-    masks.tell()
     await in_thread(Installs(_installs_of(target), worktree).note, [edit.path for edit in work.patch])
     await target.keep(work.tree)
     await target.store.write(changes.save_work, target.run, start.task, work)
+    await masks.tell()
     return start
 
 

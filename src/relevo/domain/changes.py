@@ -78,6 +78,7 @@ class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
     tree: str = ""  # the files before it
     unseen: tuple[bytes, ...] = ()  # what existed then, but is not in that tree
     follows: int = 0  # how many of the run's changes were over by then
+    may_mask: bool = False  # its call held a secret's mask, or its runner makes calls that we do not see
     # For a merge:
     branch: str | None = None
     commit: str = ""

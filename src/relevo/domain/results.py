@@ -34,6 +34,7 @@ class Caveat(Struct, frozen=True):
         "left-out",
         "deleted-refs",
         "protected",
+        "masked",
         "submodule",
     ]
     text: str

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from itertools import chain
 
@@ -120,26 +120,29 @@ class Secrets:
     def has_mask(self, text: str) -> bool:
         return any(mask in text for mask in self._values)
 
-    def restore(self, text: str, original: str, mentions: Collection[str] = ()) -> str:
-        """`text` with masks turned back into values, which must already stand in `original`, the file being edited.
+    def restore(self, text: str, original: str) -> str:
+        """`text` with masks turned back into values, which must already stand in `original`, the file being edited."""
+        return "\n".join(map(self.restorer(original), text.split("\n"))) if self.has_mask(text) else text
 
-        A mask that the file itself spells out stays as it is, and so do the lines in `mentions`.
-        """
-        if not self.has_mask(text):
-            return text
-        held = {masked for spelled, masked in self._masks.items() if spelled in original}
+    def restorer(self, original: str, mentions: Callable[[], Collection[str]] = tuple) -> Callable[[str], str]:
+        """`restore` for one line. A mask that the file itself spells out stays, and so do the lines in `mentions`."""
+        spelt = [masked for value, masked in self._masks.items() if value in original]
+        held = [mask for mask in self._values if any(mask in masked for masked in spelt)]
+        foreign = [mask for mask in self._values if mask not in held and mask not in original]
+        own = {line.strip() for line in original.split("\n") if "[secret:" in line}
 
         def restored(line: str) -> str:
-            if not self.has_mask(line) or line.strip() in original or line.strip() in mentions:
+            if "[secret:" not in line or (given := line.strip()) in own:
                 return line
-            for mask, value in self._values.items():
-                if any(mask in masked for masked in held):
-                    line = line.replace(mask, value)
-                elif mask in line and mask not in original:
-                    raise ToolError(
-                        f"{mask} stands for a secret that this file does not hold, so it cannot be written here. "
-                        "Have the code read the environment variable instead."
-                    )
-            return line
+            if (mask := next((each for each in foreign if each in line), None)) and given not in mentions():
+                raise ToolError(
+                    f"{mask} stands for a secret that this file does not hold, so it cannot be written here. "
+                    "Have the code read the environment variable instead."
+                )
+            exact = line
+            for mask in held:
+                exact = exact.replace(mask, self._values[mask])
+            is_part_of_own = exact != line and any(given in each for each in own) and exact.strip() not in original
+            return line if is_part_of_own else exact
 
-        return "\n".join(map(restored, text.split("\n")))
+        return restored
