@@ -214,10 +214,11 @@ def test_ctrl_c_in_wait_only_stops_waiting(cli, site):
     assert json.loads(cli("show", "last", "--json").out)["status"] == "queued"
 
 
-def test_a_run_that_only_answers_loads_nothing_that_it_does_not_need(site, provider, priced):
+def test_a_run_that_only_answers_loads_nothing_needless_and_nothing_of_the_workspace(site, provider, priced):
     provider.on("[root]", "Done.")
+    site.write("aiohttp.py", "raise SystemExit('The workspace has replaced a library.')")
     for _ in range(2):  # the first reads the roles' YAML
         _, told = site.spawn("run", "[root]", program=(sys.executable, "-Ximporttime", "-mrelevo")).communicate()
     loaded = set(re.findall(r"\| +(\S+)", told))
-    assert "relevo.agent.loop" in loaded
+    assert "relevo.agent.loop" in loaded and " is complete" in told
     assert loaded & {"relevo.changes.target", "ctypes", "pydantic", "rich", "yaml"} == set()
