@@ -21,7 +21,6 @@ def _project(site):
     site.write("plain.py", "KEY = None\n")
     site.write("doc.md", MENTION)
     site.write("example.md", f"SHOP_KEY={MASK}\n")
-    site.write("local.old", f"It printed {MASK}.\n")
 
 
 @pytest.mark.parametrize("where", ["no repository", "in place", "worktree", "branch"])
@@ -41,7 +40,6 @@ async def test_a_runner_leaves_no_mask_and_no_secret_where_there_was_none(site, 
         (root / "win.cfg").write_bytes(f"shop={MASK}\r\n".encode("utf-16"))
         (root / "doc.md").write_text(f"{MENTION}So is {MASK}!\n")
         (root / "moved.md").write_text(MENTION)
-        (root / "local.old").rename(root / "local.moved")
         return Outcome("succeeded", "Done.")
 
     if where != "no repository":
@@ -55,7 +53,6 @@ async def test_a_runner_leaves_no_mask_and_no_secret_where_there_was_none(site, 
         "local.ini": b"kept\n",
         "plain.py": b"KEY = None\nMORE = 1\n",
         "new.py": b"MORE = 1\n",
-        "local.moved": f"It printed {MASK}.\n".encode(),
         "win.cfg": f"shop={KEY}\r\n".encode("utf-16"),
         "doc.md": f"{MENTION}So is {MASK}!\n".encode(),
         "moved.md": MENTION.encode(),
@@ -65,6 +62,20 @@ async def test_a_runner_leaves_no_mask_and_no_secret_where_there_was_none(site, 
     assert where == "branch" or (site.read("moved.md"), site.read("new.py")) == (MENTION, "MORE = 1\n")
     named = [each.text for each in result.caveats if each.kind == "masked"]
     assert len(named) == (4 if where in ("no repository", "in place") else 0)
+
+
+@pytest.mark.parametrize(("old", "new"), [("doc.md", "page.md"), ("local.txt", "local.md")])
+async def test_a_file_that_speaks_of_a_mask_may_be_renamed_and_reworded(site, old, new):
+    async def mine(job):
+        (site.workspace / old).unlink()
+        site.write(new, f"Keys are {MASK}.\n")
+        return Outcome("succeeded", "Done.")
+
+    site.write(old, MENTION)
+    commit_all(site)
+    async with site.relevo(runners={"mine": mine}) as relevo:
+        await relevo.run("Go.", agent="mine", no_worktrees=True)
+    assert site.read(new) == f"Keys are {MASK}.\n"
 
 
 async def test_what_the_user_saves_or_pulls_during_a_command_is_left_as_it_is(site, provider):

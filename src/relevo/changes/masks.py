@@ -5,7 +5,7 @@ import shutil
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -84,7 +84,7 @@ class MaskCheck:
             return False
         earlier, stray = self._before(path), set[int]()
         old, lines = _text(earlier), now.text.split("\n")
-        restored = self._secrets.restorer(old, lambda: self._mentions)
+        restored = self._secrets.restorer(old, partial(self._is_quoted, is_new=earlier is None))
         for place, each in enumerate(lines):
             try:
                 lines[place] = restored(each)
@@ -122,16 +122,24 @@ class MaskCheck:
         with self._untold.open("a", encoding="utf-8", errors="backslashreplace") as untold:
             print(line(f"{said} Its other changes stay, and it was copied to {copy}", 1000), file=untold)
 
+    def _is_quoted(self, mask: str, text: str, *, is_new: bool) -> bool:
+        """Whether the line is copied from the project, or its file may be one that spelled the mask out, renamed."""
+        return text in self._mentions or (is_new and any(mask in each for each in self._deleted))
+
     @cached_property
     def _mentions(self) -> Collection[str]:
-        """The project's own lines that speak of a mask. They may be moved or copied."""
         found = self._repo.git.attempt("grep", "-hIF", "--no-color", "--no-line-number", "[secret:", self._tree).stdout
-        texts = [found.decode(errors="surrogateescape")]
-        gone = (path for path in self._paths if not os.path.lexists(self._top / os.fsdecode(path)))
-        for path in islice(gone, MOST_MOVED):  # git does not search an ignored or UTF-16 file
+        return {each.strip().lstrip("\ufeff") for each in found.decode(errors="surrogateescape").split("\n")}
+
+    @cached_property
+    def _deleted(self) -> list[str]:
+        """The texts of the deleted files that had a mask and no secret."""
+        texts, gone = [], (path for path in self._paths if not os.path.lexists(self._top / os.fsdecode(path)))
+        for path in islice(gone, MOST_MOVED):
             with suppress(OSError):
-                texts.append(_text(self._before(path)))
-        return {each.strip().lstrip("\ufeff") for text in texts for each in text.split("\n") if "[secret:" in each}
+                if self._secrets.has_mask(text := _text(self._before(path))) and self._secrets.mask(text) == text:
+                    texts.append(text)
+        return texts
 
 
 def _without(stray: Collection[int], lines: list[str], old: list[str]) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import chain
 
@@ -124,8 +124,8 @@ class Secrets:
         """`text` with masks turned back into values, which must already stand in `original`, the file being edited."""
         return "\n".join(map(self.restorer(original), text.split("\n"))) if self.has_mask(text) else text
 
-    def restorer(self, original: str, mentions: Callable[[], Collection[str]] = tuple) -> Callable[[str], str]:
-        """`restore` for one line. A mask that the file itself spells out stays, and so do the lines in `mentions`."""
+    def restorer(self, original: str, is_quoted: Callable[[str, str], bool] | None = None) -> Callable[[str], str]:
+        """`restore` for one line. A mask that the file itself spells out stays, as does one quoted in this line."""
         spelt = [masked for value, masked in self._masks.items() if value in original]
         held = [mask for mask in self._values if any(mask in masked for masked in spelt)]
         foreign = [mask for mask in self._values if mask not in held and mask not in original]
@@ -134,11 +134,12 @@ class Secrets:
         def restored(line: str) -> str:
             if "[secret:" not in line or (given := line.strip()) in own:
                 return line
-            if (mask := next((each for each in foreign if each in line), None)) and given not in mentions():
-                raise ToolError(
-                    f"{mask} stands for a secret that this file does not hold, so it cannot be written here. "
-                    "Have the code read the environment variable instead."
-                )
+            for mask in foreign:
+                if mask in line and not (is_quoted and is_quoted(mask, given)):
+                    raise ToolError(
+                        f"{mask} stands for a secret that this file does not hold, so it cannot be written here. "
+                        "Have the code read the environment variable instead."
+                    )
             exact = line
             for mask in held:
                 exact = exact.replace(mask, self._values[mask])
