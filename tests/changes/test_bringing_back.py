@@ -51,10 +51,14 @@ def a_checkout_in_use(site):
         git(site, *words, cwd=site.workspace / "lib")
 
 
+def git_folders(site):
+    return [str(site.workspace / name) for name in (".git", "lib/.git")]
+
+
 async def deletes_and_is_undone(site, provider, command):
     before, modes_before = files(site.workspace), modes(site)
     provider.on("[root]", shell(command), "Done.")
-    await site.run()
+    await site.run(allow_write=git_folders(site))
     after = files(site.workspace)
     assert not {"out/model.ckpt", "large.bin", "keys/id.pem", "lib/local"} & after.keys()
     for _ in range(2):
@@ -90,7 +94,10 @@ async def test_relevos_home_may_be_on_another_file_system(site, provider, landlo
         before, inode = files(site.workspace), (model := site.workspace / "out/model.ckpt").stat().st_ino
         provider.on("[root]", shell("rm -rf .[!.]* *"), "Done.")
         await site.run()
-        assert not files(site.workspace) and (await later(site, "undo")).lost == ()
+        assert (
+            all(name.startswith("lib/.git/") for name in files(site.workspace))
+            and (await later(site, "undo")).lost == ()
+        )
         assert files(site.workspace) == before
         assert git(site, "log", "--format=%s", cwd=site.workspace / "lib") == "Never pushed"
         assert not in_git or (git(site, "log", "--format=%s"), model.stat().st_ino) == ("Start", inode)
@@ -105,7 +112,7 @@ async def test_what_was_staged_and_edited_again_comes_back(site, provider, landl
     state = lambda: (git(site, "ls-files", "-s"), files(site.workspace))  # noqa: E731
     before = state()
     provider.on("[root]", shell(command), "Done.")
-    await site.run()
+    await site.run(allow_write=git_folders(site))
     after = state()
     git(site, "gc", "-q", "--prune=now")
     assert "what was staged of a" in (await later(site, "undo")).restored
@@ -118,7 +125,7 @@ async def test_undo_leaves_what_the_user_has_staged_since(site, provider, landlo
     commit(site, {"a": "committed"})
     site.write("a", "staged"), git(site, "add", "a")
     provider.on("[root]", shell("git reset -q"), "Done.")
-    await site.run()
+    await site.run(allow_write=git_folders(site))
     site.write("a", "later"), git(site, "add", "a")
     assert (await later(site, "undo")).clashes == ("what was staged of a",) and git(site, "show", ":a") == "later"
 
@@ -134,17 +141,16 @@ main()
 
 async def test_what_a_command_planted_is_undone_after_its_worker_is_killed(site, provider, landlock_alone):
     commit(site, {"a": "a"})
-    config = site.read(".git/config")
-    plant = shell("git config core.pager evil; echo evil > .git/hooks/pre-commit; touch planted; sleep 60")
+    plant = shell("mkdir .relevo; echo evil > .relevo/planted.md; touch planted; sleep 60")
     provider.on("[root]", plant, "Done.")
     words = sys.executable, "-c", WITHOUT_NAMESPACES, "run", "[root]"
     with subprocess.Popen(words, cwd=site.workspace, env=site.env, stdin=subprocess.DEVNULL) as worker:
         wait_until((site.workspace / "planted").exists)
         worker.kill()
-    assert site.read(".git/hooks/pre-commit") == "evil\n"
+    assert site.read(".relevo/planted.md") == "evil\n"
     result = await later(site, "resume")
-    assert (site.read(".git/config"), site.read(".git/hooks/pre-commit")) == (config, None)
-    assert any(caveat.kind == "protected" and "pre-commit" in caveat.text for caveat in result.caveats)
+    assert site.read(".relevo/planted.md") is None
+    assert any(caveat.kind == "protected" and "planted.md" in caveat.text for caveat in result.caveats)
 
 
 async def test_a_file_saved_between_commands_has_a_spare_and_one_deleted_then_stays_deleted(site, provider):
@@ -217,12 +223,12 @@ async def test_an_overwritten_ignored_file_is_named_and_comes_back(site, provide
     assert (await later(site, "undo", unsure_too=True)).lost == () and files(site.workspace) == before
 
 
-async def test_one_too_large_to_copy_is_named_and_a_log_is_not(site, provider, monkeypatch):
+async def test_with_no_sandbox_one_too_large_to_copy_is_named_and_a_log_is_not(site, provider, monkeypatch):
     monkeypatch.setattr(spares, "MOST_COPIED_BYTES", 0)
     commit(site, {".gitignore": "out/\n*.log\n"})
     site.write("out/model.ckpt", "1,2"), site.write("app.log", "start")
     provider.on("[root]", shell("echo gone > out/model.ckpt; echo more >> app.log"), "Done.")
-    await site.run()
+    await site.run(no_sandbox=True)
     assert await later(site, "lost") == (await later(site, "undo", unsure_too=True)).lost == ("out/model.ckpt",)
     assert "with no copy: out/model.ckpt" in site.cli("show", "last").stdout
 

@@ -44,8 +44,6 @@ async def test_a_change_of_mode_alone_is_undone_and_redone(site, provider, monke
     assert {mode(site, name) for name in before} == {0o777}
 
 
-@pytest.mark.parametrize("mounts", ["bare"], indirect=True)
-@pytest.mark.usefixtures("mounts")
 async def test_deleted_branches_tags_and_stashes_are_named_and_brought_back(site, provider, monkeypatch):
     monkeypatch.setattr(recorder, "BRIEF_SECONDS", 600)
     commit(site, {"a": "a"})
@@ -55,7 +53,7 @@ async def test_deleted_branches_tags_and_stashes_are_named_and_brought_back(site
         git(site, "stash", "-m", text)
     before = git(site, "show-ref"), git(site, "stash", "list")
     provider.on("[root]", shell("git branch -D mine/old; git tag -d v1; git stash clear"), "Done.")
-    (caveat,) = (await site.run()).caveats
+    (caveat,) = (await site.run(allow_write=[str(site.workspace / ".git")])).caveats
     assert "the branch mine/old, the tag v1, the stash `On main: first`" in caveat.text
     assert len((await later(site, "undo")).restored) == 4
     assert (git(site, "show-ref"), git(site, "stash", "list")) == before

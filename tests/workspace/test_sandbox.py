@@ -194,20 +194,26 @@ async def test_commands_start_while_files_beside_hidden_ones_come_and_go(machine
 
 
 @sandboxes
-async def test_deleting_or_replacing_git_loses_no_history(machine):
+async def test_no_command_changes_git_or_an_inner_repositorys(machine):
     machine.commit(PROJECT)
     machine.git("gc", "-q")
+    machine.git("clone", "-q", ".", "apps/inner")
+    machine.git("branch", "kept", cwd=machine.root / "apps/inner")
     workspace = machine.workspace()
     for command in (
         "rm -rf .git",
         "mv .git/ old",
         "find .git -type f | xargs sed -i s/a/b/",
         "cd .git/refs; rmdir ./tags",
+        "git checkout -b other",
+        "echo x > .git/HEAD",
+        "git -C apps/inner branch -D kept",
     ):
         done = await workspace.run(command, timeout=20)
-        assert done.exit_code and (machine.mode != "bare" or "--allow-write .git" in done.hint), command
+        assert done.exit_code and (machine.mode != "bare" or "--allow-write" in done.hint), command
+    assert "--allow-write apps/inner/.git" in done.hint
     machine.git("fsck")
-    assert (machine.git("log", "--format=%s"), machine.git("status", "-s")) == ("Start\n", "")
+    assert (machine.git("log", "--format=%s"), machine.git("status", "-s")) == ("Start\n", "?? apps/\n")
     assert not list(machine.state.glob("cache/watches/*/*"))
 
 

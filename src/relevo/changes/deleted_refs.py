@@ -1,4 +1,4 @@
-"""Branches, tags and stashes that a command deletes. Landlock alone cannot keep it from that."""
+"""Branches, tags and stashes that a command deletes. One that may write to .git can."""
 
 import os
 from collections.abc import Iterable, Iterator

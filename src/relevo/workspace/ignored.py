@@ -2,12 +2,15 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from fnmatch import translate
+from itertools import islice
 from pathlib import Path
 
 from relevo.workspace.git.program import Git, GitError
 
+MOST_FOLDERS = 1000  # that are searched for inner repositories, nearest the top first
 NODE_CACHES = (".cache", ".tmp", ".vite", ".vite-temp")
 _REBUILT_NAMES = """
     build _build cmake-build-* dist out target obj tmp logs coverage htmlcov test-results playwright-report
@@ -33,15 +36,29 @@ def _is_compiled(file: Path) -> bool:
         return file.suffix == ".d" or source.read(4) in _COMPILED
 
 
-def kept_ignored(folder: Path, env: Mapping[str, str]) -> list[Path]:
-    """The outermost ignored paths that exist in `folder`, relative to it, build and cache output aside."""
+def users_own(folder: Path, env: Mapping[str, str]) -> list[Path]:
+    """From `folder`: each inner repository's .git, and the outermost ignored paths, build and cache output aside."""
     try:
         listing = Git(folder, env)("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     except GitError:  # no repository says what is ignored
         usual = (".env", ".env.local", ".venv", "node_modules")
-        return [Path(name) for name in usual if os.access(folder / name, os.F_OK)]
+        kept = [Path(name) for name in usual if os.access(folder / name, os.F_OK)]
+        return [*_inner_gits(folder, kept), *kept]
     listed = {Path(name) for name in os.fsdecode(listing).split("\0") if name not in ("", "./")}
     # Git also lists a folder that merely holds nothing else. That one is not ignored, unless it ignores itself.
     holders = {parent for path in listed for parent in path.parents}
     whole = {path for path in listed if path not in holders or path / ".gitignore" in listed}
-    return sorted(path for path in whole if whole.isdisjoint(path.parents) and not is_rebuilt(folder, path))
+    kept = sorted(path for path in whole if whole.isdisjoint(path.parents) and not is_rebuilt(folder, path))
+    return [*_inner_gits(folder, whole), *kept]
+
+
+def _inner_gits(folder: Path, ignored: Collection[Path]) -> Iterator[Path]:
+    """Not those that a build or an install has cloned. A submodule's history is in the outer .git."""
+    found, skipped = [""], set(map(str, ignored))
+    for inner in islice(found, MOST_FOLDERS):
+        with suppress(OSError), os.scandir(f"{folder}/{inner}") as entries:
+            for name in (entry.name for entry in entries if entry.is_dir(follow_symlinks=False)):
+                if name == ".git":
+                    yield from [Path(inner, name)] if inner else []
+                elif not (inner + name in skipped or name == "node_modules" or _REBUILT.match(name)):
+                    found.append(f"{inner}{name}/")

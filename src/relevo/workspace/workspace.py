@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -20,7 +20,7 @@ from relevo.domain.threads import in_thread, to_the_end
 from relevo.workspace import files
 from relevo.workspace.dependencies import Aim, aim_pnpm, pnpm_store, pnpm_variables
 from relevo.workspace.environment import command_variables
-from relevo.workspace.ignored import kept_ignored
+from relevo.workspace.ignored import users_own
 from relevo.workspace.paths import git_folder, home, real, repository
 from relevo.workspace.protection import Protection
 from relevo.workspace.readable import git_credentials, links_to, readable
@@ -29,7 +29,7 @@ from relevo.workspace.sandbox.checkout_path import at_checkout
 from relevo.workspace.sandbox.command import Command
 from relevo.workspace.sandbox.hints import Wall
 from relevo.workspace.sandbox.lasting import Lasting
-from relevo.workspace.sandbox.policy import SHARED, Access, Policy, is_system_folder, system_rules
+from relevo.workspace.sandbox.policy import SHARED, Access, Overwrites, Policy, is_system_folder, system_rules
 from relevo.workspace.sandbox.process import Launch
 from relevo.workspace.toolchains import share_crates, toolchain_variables
 
@@ -74,6 +74,7 @@ class Workspace:
     pass_env: tuple[str, ...] = ()
     no_sandbox: bool = False
     lasting: Lasting | None = None  # with none, each command has a sandbox of its own
+    overwrites: Overwrites = field(default_factory=Overwrites)  # shared with its copies
 
     async def confinement(self) -> Literal["bubblewrap", "landlock", "seatbelt", "off", "unavailable"]:
         if self.no_sandbox:
@@ -172,7 +173,7 @@ class Workspace:
             raise ToolError("Read-only commands need a sandbox, and none works on this machine.")
         job, policy = await in_thread(self._prepare, argv, sandbox, lasting)
         walls = self.root, self.read_only, self.allow_network, self.allow_read, self.allow_write, self.no_sandbox
-        running = await lasting.running(walls, sandbox, policy)
+        running = await lasting.running(walls, sandbox, policy, self.overwrites)
         watch = await in_thread(lasting.watch, running, self.protected_paths if sandbox else [])
         try:
             command = await running.run(job, stdin)
@@ -184,7 +185,7 @@ class Workspace:
             return Finished(1 if exit_code == 0 else exit_code, output, watch.note, background=left)
         failed = exit_code != 0 and not (left and exit_code is None)
         wall, hint = await in_thread(self._explain, job, output, sandbox, policy, failed=failed)
-        hint = (running.deletions and running.deletions.take_note()) or watch.note or hint
+        hint = watch.note or hint
         return Finished(exit_code, output, hint, exit_code in CANNOT_RUN, wall if failed else None, left)
 
     async def _wait(self, command: Command, timeout: float, background: bool) -> tuple[int | None, Background | None]:
@@ -240,11 +241,12 @@ class Workspace:
                 path.mkdir(parents=True, exist_ok=True)
         policy = self._policy(temp, mounted=mounted)
         policy.rules[lasting.logs] = Access.READ
+        in_place = not (self.checkout or self.read_only)
         if sandbox.name == "landlock" and not sandbox.namespaces:  # it cannot keep a part of a folder read-only
-            git = self.root / ".git"
-            if self._users_root and git in policy.protected and git.is_dir():
-                policy = structs.replace(policy, git=git)
-            policy.protected.clear()
+            guarded = [path for path in policy.protected if in_place and path.name == ".git" and path.is_dir()]
+            policy = structs.replace(policy, protected=guarded, filters_writes=in_place)
+        elif in_place and self.overwrites.reaches_unprotected:
+            policy = structs.replace(policy, filters_writes=True)
         if not sandbox.namespaces and any(policy.access_to(file) is Access.NONE for file in self._git_credentials[0]):
             env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}  # git dies of a file that is refused
         return Launch(argv, cwd, env | self._sandbox_variables(temp, policy)), policy
@@ -340,8 +342,8 @@ class Workspace:
     @cached_property
     def _protection(self) -> Protection:
         """Listed once, so that ignored files which the agent goes on to make stay its own to change."""
-        ignored = [] if self.checkout else [self.root / path for path in kept_ignored(self.root, self._variables)]
-        return Protection(self.root, [*ignored, *map(real, self.hidden)], self._opened)
+        own = [] if self.checkout else [self.root / path for path in users_own(self.root, self._variables)]
+        return Protection(self.root, [*own, *map(real, self.hidden)], self._opened)
 
     @cached_property
     def _repository(self) -> list[Path]:

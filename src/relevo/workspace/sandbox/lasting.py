@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from relevo.domain.threads import in_thread
 from relevo.workspace.paths import real
-from relevo.workspace.sandbox.policy import Policy
+from relevo.workspace.sandbox.policy import Overwrites, Policy
 
 if TYPE_CHECKING:  # a run with no command does not import them
     from relevo.workspace.sandbox.probe import Sandbox
@@ -70,7 +70,9 @@ class Lasting:
         self._follows_another = bool
         return news
 
-    async def running(self, key: Hashable, sandbox: Sandbox | None, policy: Policy) -> RunningSandbox:
+    async def running(
+        self, key: Hashable, sandbox: Sandbox | None, policy: Policy, overwrites: Overwrites
+    ) -> RunningSandbox:
         """One whose mounts are out of date is started again, unless that would end a process."""
         from relevo.workspace.sandbox.running import RunningSandbox
 
@@ -82,7 +84,7 @@ class Lasting:
                 await self._sandboxes.pop(key).close()
             new = RunningSandbox(sandbox, policy)
             try:
-                await new.start()
+                await new.start(overwrites)
             except BaseException:
                 await new.close()
                 raise
@@ -106,7 +108,7 @@ class Lasting:
         from relevo.workspace.sandbox.protected_paths import ProtectedPaths
 
         paths = {path: None for running in sandboxes for path in self._unguarded[running]}
-        guarded = {running.deletions.git for running in sandboxes if running.deletions}
+        guarded = {path for running in sandboxes for path in running.filtered}
         return ProtectedPaths(list(paths), self._keep_in, self._root, guarded)
 
     def _end_watch_between(self) -> None:

@@ -208,7 +208,7 @@ def serve(handle: int) -> int:
     for number in STOPS:
         signal.signal(number, lambda *_: None)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    handles = filter_sockets(*setup["filter"]) if setup["filter"] else listen_on(setup["ports"])
+    handles = listen_on(setup["ports"]) + (filter_sockets(*setup["filter"]) if setup["filter"] else [])
     packed = b"".join(each.to_bytes(4, sys.byteorder) for each in handles)
     control.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, packed)] if handles else [])
     while True:

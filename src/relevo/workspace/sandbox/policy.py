@@ -1,7 +1,7 @@
 """What a command may reach, said once for every sandbox."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from pathlib import Path
 
@@ -41,7 +41,7 @@ class Policy(Struct, frozen=True):
     sources: dict[Path, Path] = {}  # where a mount shows another path's content, that path
     links: list[Path] = []  # on the way to what may be read; a mount that hides them makes them again
     ports: tuple[int, ...] = ()  # of this machine, open although the network is not
-    git: Path | None = None  # the user's .git, where it cannot be made read-only: only git may delete in it
+    filters_writes: bool = False  # the seccomp filter shows them to the worker first
 
     def deciding(self, path: Path) -> Path | None:
         """The nearest path around `path` that has a rule, or is protected."""
@@ -56,6 +56,13 @@ class Policy(Struct, frozen=True):
         """Where on the machine that lies which commands see at `path`."""
         mount = next((each for each in (path, *path.parents) if each in self.sources), None)
         return self.sources[mount] / path.relative_to(mount) if mount else path
+
+
+class Overwrites(Struct):
+    """Set by whoever records a command, to save a file just before the command writes into it."""
+
+    prepare: Callable[[bytes], None] | None = None  # it raises OSError to refuse the write
+    reaches_unprotected: bool = False  # some file that needs it is one that mounts leave writable
 
 
 def is_system_folder(path: Path) -> bool:

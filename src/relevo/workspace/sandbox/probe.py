@@ -32,9 +32,11 @@ class Sandbox(Struct, frozen=True):
         return landlock.confine(job, policy, version=self.version, namespaces=self.namespaces)
 
     def needs_filter(self, policy: Policy) -> bool:
-        """Whether only the seccomp filter can keep commands from the network, other programs' sockets or .git."""
+        """Whether it takes the seccomp filter to see writes, or to close the network or other programs' sockets."""
+        if policy.filters_writes:
+            return self.name != "seatbelt" and os.uname().machine in CALLS
         is_alone = self.name == "landlock" and not self.namespaces
-        return is_alone and (not policy.network or bool(policy.git) or self.version < CLOSES_UNIX_SOCKETS)
+        return is_alone and (not policy.network or self.version < CLOSES_UNIX_SOCKETS)
 
 
 _works: dict[Sandbox, bool] = {}
@@ -84,8 +86,7 @@ async def sandbox_report(env: Mapping[str, str]) -> list[str]:
         return lines
     if not sandbox.namespaces:
         lines.append(
-            "A command can change .git and ignored files, but cannot delete .git. Changes to git's hooks and config "
-            "and to .relevo are undone when it ends."
+            "A command can change ignored files, which `relevo undo --all` brings back. Changes to .relevo are undone."
         )
     return [
         *lines,

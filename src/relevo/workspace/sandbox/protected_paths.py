@@ -15,7 +15,7 @@ from relevo.workspace.sandbox.watch_records import Content, Held, Record, abando
 
 
 class ProtectedPaths:
-    """`root` is the user's own folder, if they are in that. The filter keeps the .git in `guarded` from deletion."""
+    """`root` is the user's own folder, if they are in that. The filter keeps each .git in `guarded` read-only."""
 
     def __init__(self, protected: list[Path], keep_in: Path, root: Path | None, guarded: set[Path]) -> None:
         self._keep_in, self.undone, self.note = keep_in, False, ""
@@ -24,8 +24,9 @@ class ProtectedPaths:
         for path in protected:
             if path.name == ".git" and path.is_dir():
                 restored += [path / "config", path / "commondir", path / "hooks"]
-                noticed += [path / "HEAD", path / "index", path / "logs/HEAD"]
-                git = None if path in guarded or path.is_symlink() or not (path / "objects").is_dir() else path
+                if path not in guarded:
+                    noticed += [path / "HEAD", path / "index", path / "logs/HEAD"]
+                    git = git or (path if (path / "objects").is_dir() and not path.is_symlink() else None)
             elif path.name == ".relevo" or (path.name == ".git" and path.is_file()):
                 restored.append(path)
             else:

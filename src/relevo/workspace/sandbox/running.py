@@ -4,6 +4,7 @@ import asyncio
 import os
 import select
 import socket
+import stat
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -17,11 +18,11 @@ from relevo.domain.threads import in_thread
 from relevo.workspace.paths import real
 from relevo.workspace.sandbox import ports
 from relevo.workspace.sandbox.command import Command
-from relevo.workspace.sandbox.deletions import Deletions
-from relevo.workspace.sandbox.policy import Policy
+from relevo.workspace.sandbox.policy import Overwrites, Policy
 from relevo.workspace.sandbox.probe import Sandbox
 from relevo.workspace.sandbox.process import LAUNCHER, Launch, framed, launch
 from relevo.workspace.sandbox.socket_filter import CALLS, SocketGuard, program
+from relevo.workspace.sandbox.writes import Writes
 
 MOST_HANDLES = 250  # that one message can carry
 
@@ -32,7 +33,7 @@ class RunningSandbox:
     def __init__(self, sandbox: Sandbox | None, policy: Policy) -> None:
         self.sandbox, self.policy = sandbox, policy
         self._mounted = _identities(policy.protected) if sandbox and sandbox.namespaces else {}
-        self.deletions: Deletions | None = None  # once the filter is known to guard them
+        self.filtered: list[Path] = []  # what the filter is known to keep read-only
         self._commands: list[Command] = []
         self._tasks: list[asyncio.Task[object]] = []  # the first is its launcher's
         self._cleanup = ExitStack()
@@ -57,7 +58,7 @@ class RunningSandbox:
         guarded = dict(self._mounted.items() & _identities(protected).items())
         return [path for path in protected if self.sandbox and path not in guarded and path not in self.policy.rules]
 
-    async def start(self) -> None:
+    async def start(self, overwrites: Overwrites) -> None:
         sandbox, policy, handle = self.sandbox, self.policy, self._far_end.fileno()
         env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
         python = str(real(sys.executable)), "-I", "-S", "-X", "utf8"
@@ -65,11 +66,12 @@ class RunningSandbox:
         if sandbox:
             job = await in_thread(sandbox.confine, job, policy)
         calls = CALLS[os.uname().machine] if sandbox and sandbox.needs_filter(policy) else None
-        deletions = Deletions(policy.git) if policy.git else None
-        answered = calls and program(calls, policy.network, deletions.calls if deletions else ())
+        mounted = bool(sandbox and sandbox.namespaces)  # then the filter is only for writes
+        writes = Writes(policy.protected, overwrites, mounted=mounted) if calls and policy.filters_writes else None
+        answered = calls and program(calls, policy.network, writes, sockets=not mounted)
         setup = {
-            "filter": calls and (calls.seccomp, answered, b"" if policy.network else program(calls, False)),
-            "ports": list(policy.ports) if sandbox and sandbox.namespaces and not policy.network else [],
+            "filter": calls and (calls.seccomp, answered, b"" if policy.network or mounted else program(calls, False)),
+            "ports": list(policy.ports) if mounted and not policy.network else [],
         }
         self._control.sendall(framed(setup))
         launcher = asyncio.create_task(launch(replace(job, handle=handle), timeout=None, stdin=LAUNCHER.read_text()))
@@ -87,9 +89,9 @@ class RunningSandbox:
         self._far_end.close()
         for each in socket.recv_fds(self._control, 1, MOST_HANDLES)[1]:
             os.set_inheritable(each, False)
-            if calls:
-                self.deletions = deletions
-                Thread(target=SocketGuard(each, calls, policy, deletions).serve, daemon=True).start()
+            if calls and not stat.S_ISSOCK(os.fstat(each).st_mode):
+                self.filtered = [] if mounted else policy.protected
+                Thread(target=SocketGuard(each, calls, policy, writes).serve, daemon=True).start()
             else:
                 listener = self._cleanup.enter_context(socket.socket(fileno=each))
                 self._tasks.append(asyncio.create_task(ports.forward(listener)))

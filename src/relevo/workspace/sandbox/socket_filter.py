@@ -12,7 +12,6 @@ import os
 import select
 import socket
 import struct
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +23,7 @@ from relevo.workspace.sandbox.listeners import abstract_sockets, tcp_listeners
 from relevo.workspace.sandbox.policy import Access, Policy
 
 if TYPE_CHECKING:
-    from relevo.workspace.sandbox.deletions import Deletions
+    from relevo.workspace.sandbox.writes import Writes
 
 
 class Calls(Struct, frozen=True):
@@ -50,12 +49,13 @@ LOAD, IF_EQUAL, IF_ANY_BIT, RETURN = 0x20, 0x15, 0x45, 0x06
 ALLOW, ASK, REFUSE = 0x7FFF0000, 0x7FC00000, 0x50000 | errno.EPERM
 RECEIVE, SEND, ADD_HANDLE = 0xC0502100, 0xC0182101, 0x40182103
 GO_ON, AND_SEND = 1, 2
+FOR_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 MOST_HELD = 64
 
 Instruction = tuple[int, int, int, int]
 
 
-def program(calls: Calls, network: bool, deleting: Iterable[int] = ()) -> bytes:
+def program(calls: Calls, network: bool, writes: "Writes | None" = None, *, sockets: bool = True) -> bytes:
     """The filter. With the network open, it only guards Unix sockets."""
 
     def when(value: int, *then: Instruction, test: int = IF_EQUAL) -> list[Instruction]:
@@ -65,14 +65,17 @@ def program(calls: Calls, network: bool, deleting: Iterable[int] = ()) -> bytes:
         return LOAD, 0, 0, 16 + 8 * number
 
     allow, ask, refuse = ((RETURN, 0, 0, action) for action in (ALLOW, ASK, REFUSE))
-    code = [(LOAD, 0, 0, 4), (IF_EQUAL, 1, 0, calls.architecture), refuse, (LOAD, 0, 0, 0)]
-    code += when(OTHER_ABI, refuse, test=IF_ANY_BIT) + when(IO_URING_SETUP, refuse)
-    family = [*when(socket.AF_UNIX, ask), allow] if network else [*when(NETLINK, allow), ask]
-    code += when(calls.socket, argument(0), *family)
-    for call in calls.connect, calls.bind, calls.listen, *deleting:
-        code += when(call, ask)
-    for call, flags in () if network else ((calls.sendto, 3), (calls.sendmsg, 2), (calls.sendmmsg, 3)):
-        code += when(call, argument(flags), *when(FAST_OPEN, refuse, test=IF_ANY_BIT), allow)  # it would connect
+    code = [(LOAD, 0, 0, 4), (IF_EQUAL, 1, 0, calls.architecture), refuse if sockets else allow, (LOAD, 0, 0, 0)]
+    for call, (_, _, mode) in writes.calls.items() if writes else ():
+        code += when(call, *([argument(mode), *when(FOR_WRITING, ask, test=IF_ANY_BIT), allow] if mode else [ask]))
+    if sockets:
+        code += when(OTHER_ABI, refuse, test=IF_ANY_BIT) + when(IO_URING_SETUP, refuse)
+        family = [*when(socket.AF_UNIX, ask), allow] if network else [*when(NETLINK, allow), ask]
+        code += when(calls.socket, argument(0), *family)
+        for call in calls.connect, calls.bind, calls.listen:
+            code += when(call, ask)
+        for call, flags in () if network else ((calls.sendto, 3), (calls.sendmsg, 2), (calls.sendmmsg, 3)):
+            code += when(call, argument(flags), *when(FAST_OPEN, refuse, test=IF_ANY_BIT), allow)  # it would connect
     return b"".join(struct.pack("HBBI", *instruction) for instruction in [*code, allow])
 
 
@@ -85,8 +88,8 @@ class Held(Struct, frozen=True):
 
 
 class SocketGuard:
-    def __init__(self, listener: int, calls: Calls, policy: Policy, deletions: "Deletions | None") -> None:
-        self._listener, self._calls, self._policy, self._deletions = listener, calls, policy, deletions
+    def __init__(self, listener: int, calls: Calls, policy: Policy, writes: "Writes | None") -> None:
+        self._listener, self._calls, self._policy, self._writes = listener, calls, policy, writes
         self._held: dict[int, Held] = {}  # by inode, like the two below
         self._listening: set[int] = set()
         self._last_connected: dict[int, None] = {}
@@ -105,9 +108,9 @@ class SocketGuard:
                 os.close(handle)
 
     def _answer(self, request: int, process: int, call: int, *arguments: int) -> None:
-        if self._deletions and call in self._deletions.calls:
-            allowed = self._deletions.allows(process, call, arguments)
-            self._reply(request, 0 if allowed else errno.EPERM, GO_ON if allowed else 0)
+        if self._writes and call in self._writes.calls:
+            refusal = self._writes.refusal(process, call, arguments)
+            self._reply(request, refusal, 0 if refusal else GO_ON)
             return
         first, second, third, _ = arguments
         try:
