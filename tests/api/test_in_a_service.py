@@ -126,9 +126,24 @@ async def test_a_session_goes_on_only_with_its_own_deps_or_from_the_terminal(sit
         with pytest.raises(UsageError, match="other deps"):
             await relevo.run("Repeat that.", session="last", deps={"customer": "ann"})
         assert (await relevo.run("More.", session=session, deps={"customer": "ann"})).status == "complete"
-        for wrong in {"text": None}, {"key": 5}, {"session": uuid4()}:
-            with pytest.raises(UsageError, match="must be text"):
-                await relevo.run(**{"text": "Go.", **wrong})
+
+
+async def test_an_argument_of_the_wrong_type_is_named_with_its_fix(site):
+    async with site.relevo(model=ScriptedModel([call("ask_human", question="Well?")])) as relevo:
+        (question,) = (await relevo.run("Go.")).questions
+        for words, mistake in [
+            ("text must be text", lambda: relevo.run(None)),
+            ("key must be text", lambda: relevo.run("Go.", key=5)),
+            ("session must be text", lambda: relevo.run("Go.", session=uuid4())),
+            ('give "yes"', lambda: relevo.answer(question.id, True)),
+            ("with @tool", lambda: relevo.run("Go.", tools=print)),
+            ("not to one run", lambda: relevo.run("Go.", model=ScriptedModel([]))),
+            ("Give a list", lambda: relevo.map("{item}", None)),
+            ("no run 'None'", lambda: relevo.get(None)),
+            ("in an event loop", lambda: relevo.run_sync("Go.")),
+        ]:
+            with pytest.raises(UsageError, match=words):
+                await mistake()
 
 
 async def test_instructions_replace_the_opening_but_not_the_rules_and_no_tasks_means_no_delegation(site):

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import replace as replace_fields
 from datetime import date
 from pathlib import Path
@@ -191,6 +191,9 @@ class Relevo:
             async with self:
                 return await self.run(text, **options)
 
+        with suppress(RuntimeError):  # no loop is running
+            asyncio.get_running_loop()
+            raise UsageError("run_sync cannot be used in an event loop. Use `await relevo.run(...)` in `async with`.")
         return asyncio.run(once())
 
     async def get(self, run: str, *, output: Any = None, tools: Iterable[Tool] = ()) -> Run:
@@ -198,7 +201,7 @@ class Relevo:
 
         Give again what another process gave it.
         """
-        run = await self.runtime.store.read(views.resolve, run, self.workspace)
+        run = await self.runtime.store.read(views.resolve, str(run), self.workspace)
         if (named := by_name(tools)) or output is not None:
             known = self.runtime.caller(run)
             typed = known.output if output is None else Output(output)
@@ -379,6 +382,8 @@ class Relevo:
         for name, value in {"text": text, "key": how["key"] or "", "session": how.get("session") or ""}.items():
             if not isinstance(value, str):
                 raise UsageError(f"The {name} must be text, not {type(value).__name__}. Give it as str({name}).")
+        if isinstance(options.get("model"), Models):
+            raise UsageError("A ScriptedModel stands for every model, so give it as Relevo(model=...), not to one run.")
         root = _folder(workspace) or self.workspace
         given = {name: value for name, value in options.items() if value is not None}
         if (session := how.get("session")) is not None:

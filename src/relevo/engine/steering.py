@@ -69,6 +69,8 @@ def site_from_afar(runtime: Runtime, request: Request) -> Site:
 
 async def safe_text(runtime: Runtime, run: str, text: str) -> str:
     """What a person adds to a run, as it may be stored."""
+    if not isinstance(text, str):
+        raise UsageError(f'An answer or a message must be text, not {type(text).__name__}. To approve, give "yes".')
     if not text.strip() or len(text) > MOST_TEXT:
         raise UsageError(f"The text is blank or too long. Give 1 to {MOST_TEXT:,} characters.")
     workspace = (await runtime.store.read(views.request, run)).workspace

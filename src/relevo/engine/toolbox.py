@@ -29,7 +29,7 @@ BUILT_IN = (*ROOT_TOOLS, "run_tests", "run_code", "git", "ask_human")
 
 def by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
     named: dict[str, Tool] = {}
-    for each in tools:
+    for each in tools if isinstance(tools, Iterable) else [tools]:
         if not isinstance(each, Tool):
             raise UsageError(f"{each!r} is not a tool. Decorate the function with @tool.")
         if each.name == "delegate" or named.setdefault(each.name, each) is not each:

@@ -12,10 +12,10 @@ ITEM = "{item}"
 
 
 def item_tasks(text: str, items: Iterable[object], schema: dict[str, Any] | None) -> list[dict[str, object]]:
-    if ITEM not in text:
+    if not isinstance(text, str) or ITEM not in text:
         raise UsageError(f"The text would be the same for every item. Put {ITEM} where each belongs.")
-    if isinstance(items, (str, bytes)):
-        raise UsageError("The items are one text, whose letters would each be a task. Give a list.")
+    if isinstance(items, (str, bytes)) or not isinstance(items, Iterable):  # each letter of a text would be a task
+        raise UsageError(f"The items are one {type(items).__name__}. Give a list.")
     tasks: list[dict[str, object]] = []
     for number, item in enumerate(items):
         try:
