@@ -279,6 +279,7 @@ def test_signing_in_starting_and_approving_by_keyboard_on_a_phone(dashboard, pro
 def test_a_huge_run_is_summed_up_and_searchable(dashboard, provider):
     provider.on("[gate]", call("ask_human", question="Go on?"))
     steps = [{"name": f"step-{n}", "command": "true", "depends_on": [f"step-{n - 1}"]} for n in range(1, 1000)]
+    steps[-1]["name"] = "check:src/a/deep/package/with/many/files/module_999.py"
     run = dashboard.start("", plan=[task("gate") | {"name": "step-0"}, *steps], until="waiting")
     page = dashboard.open(f"#/runs/{run}")
     expect(region(page, "Task graph").get_by_role("listitem")).to_have_count(10)
@@ -286,6 +287,9 @@ def test_a_huge_run_is_summed_up_and_searchable(dashboard, provider):
     page.get_by_label("Find a task").fill("step-777")
     expect(region(page, "Timeline").get_by_role("link")).to_have_text(["step-777"])
     assert page.locator("*").count() < 1000
+    page.get_by_label("Find a task").fill("999")
+    name = region(page, "Timeline").get_by_role("link", name="module_999.py")
+    assert name.evaluate("link => link.scrollWidth <= link.clientWidth"), "its end, where names differ, is hidden"
     dashboard.api(f"/runs/{run}/cancel", {})
     dashboard.provoked = ("status of 404",)  # its question is gone
     expect(region(page, "Answer").get_by_role("heading", name="step-9")).to_be_visible()

@@ -46,7 +46,7 @@ export const Discard = ({ run, task }) => run.may_discard && html`
 `;
 
 const StartAgain = ({ path, commands, limits = [] }) => html`
-  <p class="muted">A command that was cut short starts from its beginning, so check what ${clip(commands.join(", "), 200)} did first.</p>
+  <p class="muted">Before you start again from the beginning, check what was already done by ${clip(commands.join(", "), 200)}.</p>
   <${GoOn} label="Start again" button="Start again" path="${path}/retry" task=${commands.length === 1 ? commands[0] : undefined} limits=${limits} />
 `;
 

@@ -75,7 +75,7 @@ function Row({ id, task, track, scale }) {
   return html`
     <li class="lane">
       <div class="what">
-        <a href=${runLink(id, { task: task.name })} title=${task.name}>${middle(task.name, 28)}</a>
+        <a href=${runLink(id, { task: task.name })} title=${task.name}>${middle(task.name, 44)}</a>
         <p class="muted">${notes.filter(Boolean).join(" · ")}</p>
       </div>
       <svg role="img" aria-label=${track.spans.map((span) => inWords(span, scale)).join("; ") || "Not started"}>
