@@ -122,11 +122,13 @@ def test_a_message_whose_answer_was_lost_does_not_become_a_follow_up(dashboard, 
 
 def test_a_follow_up_keeps_the_restrictions_and_mistakes_are_named_by_their_field(dashboard, provider):
     provider.on("[root]", "Done.")
-    first = dashboard.start(read_only=True, unattended=True, check="true", max_cost=0.5, max_turns=9, until="complete")
+    limits = {"max_cost": 0.5, "max_turns": 9, "timeout": 99}
+    first = dashboard.start(read_only=True, unattended=True, check="true", **limits, until="complete")
     page = dashboard.open(f"#/runs/{first}")
-    options = page.get_by_text("Options: changes no files, asks nothing, checked, up to $0.50, max turns 9")
+    options = page.get_by_text("Options: changes no files, asks nothing, checked, up to $0.50, max turns 9, timeout 99")
     page.get_by_label("Follow up in this session").fill("More.")
     options.click()
+    page.get_by_label("Keep: timeout 99").uncheck()
     page.get_by_label("Token limit").fill("1.5")
     options.click()
     press(page, "Follow up")

@@ -18,6 +18,9 @@ const KEPT = {
   max_tokens: (count) => `up to ${tokens(count)}`,
   branch: (name) => `on ${name}`,
 };
+const FIELDS = ["max_cost", "max_tokens", "check", "read_only", "unattended"];
+const inWords = (name, value) => KEPT[name]?.(value) ?? `${name.replaceAll("_", " ")} ${value}`;
+const withNoField = (kept) => Object.keys(kept).filter((name) => !FIELDS.includes(name));
 const checkOf = (kept) => kept.check?.join(" && ") ?? "";
 
 function written({ text }) {
@@ -39,13 +42,15 @@ function useStart(server, kept = {}) {
       check: values.check === checkOf(kept) ? undefined : [values.check.trim()].filter(Boolean),
       read_only: Boolean(values.read_only),
       unattended: Boolean(values.unattended),
+      lift: withNoField(kept).filter((name) => !values[`keep ${name}`]),
     });
     location.hash = runLink(run.run_id);
   };
 }
 
 function Options({ server, kept = {}, workspaces = [] }) {
-  const held = Object.entries(kept).map(([name, value]) => KEPT[name]?.(value) ?? `${name.replaceAll("_", " ")} ${value}`);
+  const held = Object.entries(kept).map(([name, value]) => inWords(name, value));
+  const keep = (name) => html`<label class="tick" key=${name}><input type="checkbox" name="keep ${name}" defaultChecked /> Keep: ${inWords(name, kept[name])}</label>`;
   const limit = (name, label) => html`
     <${Field} label=${label} name=${name} inputmode="decimal" placeholder=${kept[name] ?? server?.limits[name] ?? "Default"} />
   `;
@@ -67,6 +72,7 @@ function Options({ server, kept = {}, workspaces = [] }) {
       <div class="row">
         <label class="tick"><input type="checkbox" name="read_only" defaultChecked=${kept.read_only} /> Change no files</label>
         <label class="tick"><input type="checkbox" name="unattended" defaultChecked=${kept.unattended} /> Ask me nothing</label>
+        ${withNoField(kept).map(keep)}
       </div>
     </details>
   `;
