@@ -18,7 +18,9 @@ def test_each_patch_is_named_checked_and_can_be_taken_or_taken_back(dashboard, p
     for name in "taken", "dropped":
         provider.on(f"[{name}]", call("write_file", path=name, content=f"{name}\n"), "Done.")
     failing = [writer(name, check="echo Broken; false", max_attempts=1) for name in ("taken", "dropped")]
-    run = dashboard.start("", plan=[writer("tidy", check="true"), *failing], until="partial")
+    provider.on("[idle]", "Done.")
+    run = dashboard.start("", plan=[writer("tidy", check="true"), writer("idle"), *failing], until="partial")
+    assert "idle: no files changed" in site.cli("show", run).stdout
     page = dashboard.open(f"#/runs/{run}")
     page.on("dialog", lambda dialog: dialog.accept())
     follow(page, "Review 2 held-back changes")
@@ -26,6 +28,7 @@ def test_each_patch_is_named_checked_and_can_be_taken_or_taken_back(dashboard, p
     expect(page.locator(".diff summary")).to_contain_text(titles)
     expect(page.get_by_label("Patch of tidy")).to_contain_text(re.compile("Landed.*Passed"))
     expect(page.get_by_label("Patch of taken")).to_contain_text(re.compile("Held back.*Failed.*Broken"))
+    expect(region(page, "Patches")).to_contain_text("changed no file: idle")
 
     page.get_by_label("Patch of dropped").get_by_text("Its diff").click()
     expect(page.get_by_label("Patch of dropped").locator(".added")).to_have_text("+dropped")

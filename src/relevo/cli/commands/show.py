@@ -70,6 +70,7 @@ def _run(result: Result, steps: list[closing_lines.Advice]) -> list[str]:
     return [
         tables.facts(head),
         closing_lines.delivered(result),
+        "\n".join(closing_lines.about_changes(result)),
         _section("Checks", _checks(result.checks)),
         tables.task_table(result) if result.tasks else "",
         tables.model_table(result) if result.usage_by_model else "",

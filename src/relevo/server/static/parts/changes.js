@@ -1,6 +1,6 @@
 // What a run changed: each task's patch with its checks, and the ways to take it or take it back.
 import { html, useState } from "../vendor/htm-preact.js";
-import { plural, revealed } from "../data/format.js";
+import { clip, plural, revealed } from "../data/format.js";
 import { runLink } from "../data/route.js";
 import { ROOT, hasEnded, stepOf } from "../data/status.js";
 import { Card, Some } from "./basics.js";
@@ -31,13 +31,14 @@ export function Changes({ run, tasks }) {
     ${redo && html`<${Action} key="redo" path="${path}/apply" then=${() => setUndone()}>Redo<//>`}
   </div>`;
   const ended = new Set(tasks.filter((task) => hasEnded(task.status)).map((task) => task.name));
+  const idle = tasks.filter((task) => task.status === "succeeded" && task.changed_nothing && task.name !== ROOT).map((task) => task.name);
   const patches = run.patches.toSorted((a, b) => (b.state === "unmerged") - (a.state === "unmerged"));
   const row = (patch) => html`<${Patch} key=${patch.task} run=${run} patch=${patch} ended=${ended.has(patch.task)}>
     <${OwnDiff} run=${run} task=${patch.task} />
   <//>`;
   return html`
     ${
-      (patches.length > 0 || undo || undone || redo || run.branch) &&
+      (patches.length + idle.length > 0 || undo || undone || redo || run.branch) &&
       html`<${Card} key="patches" title="Patches" aside=${actions}>
         ${run.branch && html`<p class="muted">On the branch <code>${run.branch}</code>${run.commit && `, at ${run.commit.slice(0, 10)}`}. Your files are untouched.</p>`}
         ${redo && html`<p class="note idle">${undo ? "Some of these changes were" : "These changes were"} undone. The diff shows what the run had made.</p>`}
@@ -46,6 +47,7 @@ export function Changes({ run, tasks }) {
         ${undone?.clashes.length > 0 && html`<p class="note warn">Left alone, since you changed the same lines: ${names(undone.clashes)}</p>`}
         ${undone?.unsure.length > 0 && html`<p class="note warn">Left alone, since you may have changed them during a long command: ${names(undone.unsure)}</p>`}
         ${undone?.restored.length === 0 && html`<p class="note idle">Nothing was undone.</p>`}
+        ${idle.length > 0 && html`<p class="note warn">Succeeded, but changed no file: ${clip(names(idle), 500)}</p>`}
         ${undone?.saved && html`<p class="muted">Copies of what this overwrote are in <code>${undone.saved}</code></p>`}
         <${Some} items=${patches} step=${20}>${(some) => html`<ul class="rows">${some.map(row)}</ul>`}<//>
       <//>`
