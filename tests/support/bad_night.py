@@ -8,6 +8,7 @@ import math
 import signal
 import sqlite3
 import subprocess
+import threading
 import time
 from collections import Counter
 from contextlib import closing
@@ -66,14 +67,15 @@ class BadNight:
             (0.7, lambda: self._begin("out of quota", hours * 2 / 3)),
             (0.85, self._kill),
         ]
+        self._striking = threading.Condition()
         commit(site, {"notes.txt": "A line of the notes.\n" * 250})
         (site.folder / "plan.json").write_text(json.dumps({"tasks": [task(name, "developer") for name in self.names]}))
         site.configure(f'notify = ["{provider.url}/notices"]')
         site.configure(f'[models."openai/scripted"]\ninput_price = {INPUT_PRICE}\noutput_price = {OUTPUT_PRICE}')
         site.env |= {"RELEVO_RETRY_SECONDS": "1", "RELEVO_LEASE_SECONDS": "600"}  # a lease must outlast a jump
         provider.latency, provider.pages["/notices"] = 0.02, self._hear
-        provider.on("Do this part.", lambda request: self._weather() or self._work(request))
-        provider.on(PROBE, lambda request: self._weather() or "OK")
+        provider.on("Do this part.", lambda request: self._reply(lambda: self._work(request)))
+        provider.on(PROBE, lambda request: self._reply(lambda: "OK"))
         self._workers = [self._worker() for _ in range(workers)]
 
     def run(self):
@@ -132,14 +134,25 @@ class BadNight:
 
     def _endure(self):
         def step():
-            if self._strikes and self.answered >= self._strikes[0][0] * 3 * len(self.names) and not self._is_down():
-                self._strikes.pop(0)[1]()
+            with self._striking:
+                if self._strike_is_due():
+                    self._strikes.pop(0)[1]()
+                    self._striking.notify_all()
             self._hurry()
             return self._ask("SELECT ended FROM runs")
 
         wait_until(step, 120 + 5 * len(self.names))
         assert all(worker.poll() is None for worker in self._workers), "a worker ended by itself"
         return self.site.json("show", "last")
+
+    def _strike_is_due(self):
+        return self._strikes and self.answered >= self._strikes[0][0] * 3 * len(self.names) and not self._is_down()
+
+    def _reply(self, answer):
+        """Calls wait for a strike that is due. On a busy machine the workers could otherwise finish before it came."""
+        with self._striking:
+            self._striking.wait_for(lambda: not self._strike_is_due(), 60)
+            return self._weather() or answer()
 
     def _hurry(self):
         """Jump to when the run is next due or, while all that run are pausing between retries, a second on."""
@@ -178,7 +191,9 @@ class BadNight:
         self.answered += bool(request.tools)
         if steps == 0:
             return call("read_file", path="notes.txt")
-        return call("write_file", path=f"{name}.txt", content=self._text(name)) if steps == 1 else "Written."
+        if steps == 1 or "Outcome unknown" in request.results[-1]:  # a kill may fall between the call and its result
+            return call("write_file", path=f"{name}.txt", content=self._text(name))
+        return "Written."
 
     def _hear(self, notice):
         """Each notice is refused once."""
