@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.provider import call
 from support.repos import LINES, commit, edit, files, git, later, meanwhile, shell, writer
-from support.sandbox import path_without_bubblewrap  # noqa: F401
+from support.sandbox import mounts, path_without_bubblewrap  # noqa: F401
 from support.site import wait_until
 
 from relevo.changes import around_commands, recorder, spares
@@ -221,6 +221,18 @@ async def test_an_overwritten_ignored_file_is_named_and_comes_back(site, provide
     (caveat,) = (await site.run()).caveats
     assert "written over while a command ran: data.csv. " in caveat.text
     assert (await later(site, "undo", unsure_too=True)).lost == () and files(site.workspace) == before
+
+
+async def test_one_too_large_for_a_spare_is_copied_as_it_is_written_into(site, provider, monkeypatch, mounts):  # noqa: F811
+    monkeypatch.setattr(spares, "MOST_COPIED_BYTES", 0)
+    commit(site, {".gitignore": "out/\n"})
+    site.write("out/model.ckpt", "1,2"), site.write("shop.db", os.urandom(2_100_000))
+    before = files(site.workspace)
+    provider.on("[root]", shell("echo gone > out/model.ckpt; echo 1 >> shop.db"), shell("echo 2 >> shop.db"), "Done.")
+    await site.run()
+    assert site.read("out/model.ckpt") == "gone\n"
+    await later(site, "undo", unsure_too=True)
+    assert await later(site, "lost") == () and files(site.workspace) == before
 
 
 async def test_with_no_sandbox_one_too_large_to_copy_is_named_and_a_log_is_not(site, provider, monkeypatch):

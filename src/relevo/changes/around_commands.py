@@ -1,6 +1,7 @@
 """What a command changed in place, told from the files before it and after it."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 
@@ -34,7 +35,10 @@ def before(repo: Repository, workspace: Workspace, change: Change, in_use: Colle
         _inventories[key] = _new_inventory(repo, workspace.private_paths)
     own, files = frozenset(map(repo.path, workspace.protected_paths)), _files(repo, change.run, found)
     held = Before(files, found.large, own, found.modes, deleted_refs.listed(repo), staged.listed(repo))
-    return replace(change, tree=found.tree, unseen=found.ignored, inventory=Spares(repo, change.run).hold(held, in_use))
+    inventory = (spares := Spares(repo, change.run)).hold(held, in_use)
+    workspace.overwrites.prepare = partial(spares.copy_if_linked, made_by_tools(files))
+    workspace.overwrites.reaches_unprotected = spares.has_open_links
+    return replace(change, tree=found.tree, unseen=found.ignored, inventory=inventory)
 
 
 def after(repo: Repository, change: Change, meanwhile: Collection[Change], masks: MaskCheck | None = None) -> Change:

@@ -8,7 +8,8 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterable, Iterator
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from msgspec import Struct
 from relevo.changes.folders import spares_in
 from relevo.domain.changes import Edit, Ref, Stamp, Swap
 from relevo.workspace.git.repository import Repository
+from relevo.workspace.git.snapshots import folders_of
 from relevo.workspace.ignored import is_rebuilt
 from relevo.workspace.inventory import Files, is_same, made_by_tools, stamp_of
 from relevo.workspace.paths import real
@@ -62,9 +64,31 @@ class Spares:
             draft.replace(self._lists / name)
         return name
 
+    @property
+    def has_open_links(self) -> bool:
+        """Whether a file that is no tool's, and is not protected, has only a link."""
+        return (self._lists / "open-links").exists()
+
+    def copy_if_linked(self, is_tools: Callable[[bytes], bool], file: bytes) -> None:
+        """A command is about to write into `file`, and so into a spare that is a link. Raises OSError with no room."""
+        try:
+            if (status := os.stat(file)).st_nlink == 1 or not stat.S_ISREG(status.st_mode):  # noqa: PTH116
+                return
+        except OSError:  # it is new
+            return
+        path = (file := os.path.realpath(file)).removeprefix(self._top)
+        copied = self._lists / "copied" / _key(path)
+        spare = None if is_tools(path) or copied.exists() else (stamp := stamp_of(file)) and self._find(path, stamp)
+        if spare and os.path.samestat(spare.lstat(), status) and not _is_output(file):
+            if status.st_size > shutil.disk_usage(spare).free // 2:
+                raise OSError(errno.ENOSPC, "There is no room for a copy")
+            _copy(file, spare)
+            if status.st_size > SMALL_BYTES:
+                copied.touch()
+
     def read(self, path: bytes, stamp: Stamp) -> bytes:
         """What the file held. Raises OSError if that is lost."""
-        spare = self._find(path, stamp, kept=False)
+        spare = self._find(path, stamp)
         if not (spare and stat.S_ISREG(stamp.mode) and is_same(stamp_of(bytes(spare)), stamp)):
             raise FileNotFoundError(errno.ENOENT, "It has no copy", os.fsdecode(path))
         return spare.read_bytes()
@@ -85,11 +109,10 @@ class Spares:
             new = stamp_of(self._top + path)
             if is_same(old, new):
                 continue
-            spare = self._find(path, old, kept=False)
+            spare = self._find(path, old)
             lost = not stat.S_ISDIR(old.mode) and not (spare and is_same(stamp_of(bytes(spare)), old))
-            file = Path(os.fsdecode(self._top + path))
             is_news = new is None or not lost or path in before.large
-            if is_news or not (is_tools(path) or is_rebuilt(file.parent, Path(file.name))):
+            if is_news or not (is_tools(path) or _is_output(self._top + path)):
                 yield Swap(path, old, new, lost, sure=new is None or path in before.large)
 
     def keep(self, swaps: Iterable[Swap]) -> None:
@@ -144,7 +167,7 @@ class Spares:
         (copied := self._lists / "copied").mkdir(exist_ok=True)
         free = shutil.disk_usage(copied).free // 2  # for those that take no link
         files = ((path, stamp) for path, stamp in before.files.items() if not stat.S_ISDIR(stamp.mode))
-        first = before.large | before.own
+        first, is_open = before.large | before.own, False
         for path, stamp in sorted(files, key=lambda file: (file[0] not in first, file[1].size)):
             if (name := _name(path, stamp)) in held:
                 continue
@@ -156,18 +179,32 @@ class Spares:
                     room -= cost
                     if cost > SMALL_BYTES:
                         (copied / _key(path)).touch()
-                elif not _link(file, folders, name):
+                elif _link(file, folders, name):
+                    is_open = is_open or not (is_tools(path) or _is_among(path, before.own) or _is_output(file))
+                else:
                     if (free := free - stamp.size) < 0:
                         raise OSError(errno.ENOSPC, "There is no room for a copy", os.fsdecode(file))
                     _copy(file, folders[0] / name)
             except OSError as error:  # a file that has just gone, or that cannot be read, has no spare
                 if not _link(file, folders, name) and error.errno in _FULL:
                     raise
+        if is_open:
+            (self._lists / "open-links").touch()
 
-    def _find(self, path: bytes, stamp: Stamp, *, kept: bool) -> Path | None:
+    def _find(self, path: bytes, stamp: Stamp, *, kept: bool = False) -> Path | None:
         name = _name(path, stamp)
         folders = (folder for place in self._places for folder in (place[1:] if kept else place))
         return next((folder / name for folder in folders if os.path.lexists(f"{folder}/{name}")), None)
+
+
+def _is_output(file: bytes) -> bool:
+    """By its own name or kind, as a log or an object file is."""
+    folder, _, name = os.fsdecode(file).rpartition("/")
+    return is_rebuilt(Path(folder), Path(name))
+
+
+def _is_among(path: bytes, outermost: frozenset[bytes]) -> bool:
+    return not outermost.isdisjoint((path, *folders_of(path)))
 
 
 def _names_in(folder: Path) -> set[str]:
@@ -201,7 +238,7 @@ def _link(file: bytes, folders: list[Path], name: str) -> bool:
 
 def _copy(file: bytes, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    draft = copy.with_name("draft")
+    draft = copy.with_name(f"draft-{threading.get_native_id()}")
     draft.unlink(missing_ok=True)
     try:
         shutil.copy2(os.fsdecode(file), draft, follow_symlinks=False)
