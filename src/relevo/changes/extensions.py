@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -28,12 +28,20 @@ def not_rebuilt(worktree: Worktree) -> Iterator[OldBuild]:
         modules = [folder + name for folder, names in own for name in names if _MODULE.fullmatch(name)]
         for source in sources if _are_older(worktree, modules, sources[0]) else ():
             yield OldBuild(max(modules, key=lambda module: len(os.path.commonpath([module, source]))), source, True)
-    if scripts := [path for path in differing if path.endswith(_SCRIPTS)]:
-        for package in _linked_packages(worktree):
-            sources = [path for path in scripts if path.startswith(f"{package}/src/")]
-            built = [f"{package}/dist/{name}" for name in worktree.copied.folders.get(f"{package}/dist/", ())]
-            if sources and _are_older(worktree, worktree.not_indexed(built), sources[0]):
-                yield from (OldBuild(f"{package}/dist", source, False) for source in sources)
+    for package, sources in old_dists(worktree, differing).items():
+        yield from (OldBuild(f"{package}/dist", source, False) for source in sources)
+
+
+def old_dists(worktree: Worktree, changed: Iterable[str]) -> dict[str, list[str]]:
+    """By package, the changed sources that are newer than its ignored `dist`."""
+    found, scripts = {}, {path for path in changed if path.endswith(_SCRIPTS)}
+    for package in _linked_packages(worktree) if scripts else ():
+        if sources := sorted(path for path in scripts if path.startswith(f"{package}/src/")):
+            dist = ((at, names) for at, names in worktree.copied.folders.items() if at.startswith(f"{package}/dist/"))
+            built = worktree.not_indexed([at + name for at, names in dist for name in names])
+            if newer := [source for source in sources if _are_older(worktree, built, source)]:
+                found[package] = newer
+    return found
 
 
 def _linked_packages(worktree: Worktree) -> set[str]:

@@ -48,7 +48,9 @@ def with_suite(patch: Queued, edits: Sequence[Edit], seen: Outcome, suite: Seque
     for old in {each.output: each for each in last.ran.old_builds if each.source in edited}.values():
         why = f"`{line(last.command)}` did not rebuild {line(old.output)}"
         why += f", so the change to {line(old.source)} may be untested"
-        if old.is_extension and not (given or set(patch.checks) - {last.command}):
+        # A --check that is a linter, or that compiles the source itself, was not meant to load the extension.
+        loads_it = not given or (last.ran.tests is not None and "cargo" not in last.command.split())
+        if old.is_extension and loads_it and not set(patch.checks) - {last.command}:
             error = f"its patch is held back: {why}. Build it in `setup_command`, or give the task a `check`"
             return Verdict(Outcome("failed", error=error, cause="held-back"))
         seen = noting(seen, [Caveat("unchecked", f"{why}. Build it in `setup_command`")])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from relevo.changes import modes
+from relevo.changes import builds, modes
 from relevo.changes.extensions import OldBuild, not_rebuilt
 from relevo.changes.folders import kept_in, worktrees_in
 from relevo.changes.installs import Installs
@@ -136,6 +136,11 @@ async def set_up(job: Job, workspace: Workspace) -> Finished | None:
     await approve_unconfined(job, command)
     finished = await workspace.run(command, timeout=job.check_seconds)
     return None if finished.exit_code == 0 else finished
+
+
+async def build(job: Job, target: Target, workspace: Workspace) -> None:
+    """Bring a clean worktree's builds up to date."""
+    await builds.refresh(job, target, workspace, _in_use[workspace.root].worktree)
 
 
 def shortfalls(workspace: Workspace) -> tuple[tuple[Caveat, ...], tuple[OldBuild, ...]]:
