@@ -17,23 +17,29 @@ _REBUILT_NAMES = """
     __pycache__ .*cache .hypothesis .tox .nox .coverage .coverage.* coverage.xml junit*.xml *.egg-info .eggs .gradle
     .next .nuxt .svelte-kit .astro .angular .turbo .output .nyc_output .vite .vite-temp .tmp .build .DS_Store
     *.pyc *.o *.gcda *.gcno *.obj *.a *.class *.log *.tsbuildinfo
+    autom4te.cache .deps .libs .dirstamp stamp-h[0-9] *.lo *.la *.trs *.pc
 """
 _REBUILT = re.compile("|".join(map(translate, _REBUILT_NAMES.split())))
 _COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe")  # how a program starts on Linux and on macOS
+_AUTOTOOLS = re.compile(
+    rb"(?i)generated (?:automatically |from \S+ )?by (?:GNU )?"
+    rb"(?:libtool|aclocal|autoconf|autoheader|automake|configure\.|config\.status)"
+)
 _EXTENSION = re.compile(r"\.(?:cpython-.*|abi3\.so|node)$")  # installed, not built here
 
 
 def is_rebuilt(folder: Path, path: Path) -> bool:
     # bin and lib are output only when ignored whole: in many projects they hold source.
-    return path.name in ("bin", "lib") or any(map(_REBUILT.match, path.parts)) or _is_compiled(folder / path)
+    return path.name in ("bin", "lib") or any(map(_REBUILT.match, path.parts)) or _is_generated(folder / path)
 
 
-def _is_compiled(file: Path) -> bool:
-    """Whether a compiler made it, as `make` does beside the source."""
+def _is_generated(file: Path) -> bool:
+    """Whether a compiler or the Autotools made it, as `make` does beside the source."""
     if not (os.access(file, os.R_OK) and file.is_file()) or file.is_symlink() or _EXTENSION.search(file.name):
         return False
     with file.open("rb") as source:
-        return file.suffix == ".d" or source.read(4) in _COMPILED
+        start = source.read(300)
+    return file.suffix == ".d" or start.startswith(_COMPILED) or bool(_AUTOTOOLS.search(start))
 
 
 def users_own(folder: Path, env: Mapping[str, str]) -> list[Path]:
