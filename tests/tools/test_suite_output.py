@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from relevo.changes.checks import Ran, compare
-from relevo.tools.suite_output import error_line, read_tests
+from relevo.tools.suite_output import error_line, read_tests, without_passes
 from relevo.workspace import Finished
 
 every_runner = pytest.mark.parametrize(
@@ -75,6 +75,20 @@ def test_a_failure_that_is_counted_and_not_named_cannot_be_compared():
     assert read_tests("F.\n1 failed, 1 passed in 0.01s\n") is None
 
 
+TURBO = """@x/a:test: Error: logged
+@x/b:test:   ✔ passes
+@x/b:test: TypeError: no tag
+@x/a:test:   ✔ passes too
+Failed:    @x/b#test
+
+ ERROR  run failed: command  exited (1)
+"""
+
+
+def test_the_packages_that_pass_do_not_crowd_out_the_one_that_fails():
+    assert without_passes(TURBO) == "TypeError: no tag"
+
+
 @pytest.mark.parametrize(
     ("output", "error"),
     [
@@ -84,6 +98,10 @@ def test_a_failure_that_is_counted_and_not_named_cannot_be_compared():
         ),
         ("a.c:3:5: error: expected ';'\nmake: *** [Makefile:2: a.o] Error 1\n", "a.c:3:5: error: expected ';'"),
         ("the limit is 5\nmake: *** [Makefile:2: test] Error 1\n", "the limit is 5"),
+        ("Error: logged\n\n FAIL  a.test.ts > tag\nAssertionError: 26 != 27\n", "AssertionError: 26 != 27"),
+        ("Error: logged\n  1 failing\n\n  1) tag:\n     TypeError: no tag\n", "TypeError: no tag"),
+        (TURBO, "TypeError: no tag"),
+        ("lib/a test: Error: logged\nlib/b test: TypeError: no tag\nlib/b test: Failed\n", "TypeError: no tag"),
         ("", ""),
     ],
 )

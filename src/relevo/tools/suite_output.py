@@ -131,15 +131,21 @@ _ERRORS = (
     r"^ +● (?!Console$).+\n\n.*$",
     r"^[ \t]*(?:FAILED|FAIL:?|--- FAIL:|not ok|✖) +\S.*$",
 )
+# Where Vitest, Jest, Mocha, Node and unittest begin to report failures. Errors before it may be passing tests' logs.
+_REPORT = re.compile(
+    r"(?m)^(?: FAIL {2}\S| {2}● (?!Console$)| +\d+ failing$|✖ failing tests:$|={70}\n(?:FAIL|ERROR): )"
+)
 _SIGN_OFF = re.compile(r"\s*(?:g?make(?:\[\d+\])?: (?:\*\*\* \[|Leaving)|npm (?:error|ERR!)|.?ELIFECYCLE|Node\.js v)")
 
 
 def error_line(output: str) -> str:
     """What went wrong, in a line. A program's last line is often only its version, or its totals."""
-    text = _plain(output)
-    for pattern in _ERRORS:
-        if found := re.search(pattern, text, re.M):
-            return line(found[0])
+    text = _plain(_of_failed_packages(output))
+    report = _REPORT.search(text)
+    for part in (text[report.start() :], text) if report else (text,):
+        for pattern in _ERRORS:
+            if found := re.search(pattern, part, re.M):
+                return line(found[0])
     lines = [each for each in text.splitlines() if each.strip()]
     return line(next((each for each in reversed(lines) if not _SIGN_OFF.match(each)), "".join(lines[-1:])))
 
@@ -149,7 +155,16 @@ _PASSED_LINE = re.compile(r"PASSED \S|\s*(?:[✓✔] |--- PASS: |=== RUN )|.* \.
 
 def without_passes(output: str) -> str:
     """A failed run's output without the line for each test that passed, as those would crowd out what failed."""
-    return "\n".join(each for each in output.split("\n") if not _PASSED_LINE.match(_plain(each)))
+    return "\n".join(each for each in _of_failed_packages(output).split("\n") if not _PASSED_LINE.match(_plain(each)))
+
+
+def _of_failed_packages(output: str) -> str:
+    """Turborepo and `pnpm -r` mix their packages' lines, each behind a label. This is what those that failed said."""
+    text = uncoloured(output)
+    tasks = ", ".join(_matches(r"^ ?Failed: +(\S+#.+)$", text))
+    labels = [*tasks.replace("#", ":").split(", "), *_matches(r"^(\S+ \S+): Failed$", text)][:10]
+    own = [each for label in labels if label for each in re.findall(rf"(?m)^{re.escape(label)}:(?: |$)(.*)", text)]
+    return "\n".join(own) or output
 
 
 def _plain(output: str) -> str:
