@@ -137,7 +137,7 @@ async def test_a_sessions_ceiling_covers_all_its_runs(site, provider):
     provider.on("", lambda request: call("page", number=request.number))
     async with site.relevo(tools=[page]) as relevo:
         first = await relevo.run("Read.", session_max_tokens=60_000, max_turns=4)
-        runs = [await relevo.start("Read on.", session=first.session_id) for _ in range(2)]
+        runs = [await relevo.start("Read on.", session=first.session_id, max_turns=200) for _ in range(2)]
         results = [await run.result() for run in runs]
         session = await relevo.session(first.session_id)
     assert 40_000 < session.usage.total_tokens == provider.billed <= 60_000

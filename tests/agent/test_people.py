@@ -20,7 +20,7 @@ def test_questions_outlive_every_process(fleet, provider):
     provider.on("[asker]", calls(ask, ("shell", {"command": "echo x >> log"}), ask), echo)
     provider.on("[slow]", Answer("Too late.", delay=60))
     process = fleet.spawn("run", "[root]")
-    wait_until(lambda: provider.of("[slow]") and len(fleet.json("show", "last")["questions"]) == 2)
+    wait_until(lambda: provider.of("[slow]") and len(fleet.json("show", "last")["questions"]) == 2, pause=0.5)
     process.kill()
     process.wait()
     provider.on("[slow]", "In time.")

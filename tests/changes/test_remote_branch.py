@@ -99,7 +99,9 @@ async def test_a_push_whose_machine_died_is_finished_by_another_once(site, provi
     (site.folder / "pid").write_text(str(first.pid))
     assert first.wait(60) == -9
     shutil.rmtree(site.folder / "one")
-    result = await later(site, "resume")
+    async with site.relevo() as relevo:
+        (listed,) = await relevo.runs()  # `last` would look among this machine's workspace's runs
+        result = await (await (await relevo.get(listed.run_id)).resume()).result()
     assert (result.status, result.commit) == ("complete", origin.git("rev-parse", "night"))
     assert origin.tasks() == ["fix"] and result.changed_files == ("a.txt",)
 
@@ -315,7 +317,7 @@ def test_a_worker_leaves_a_repository_that_it_does_not_allow_to_others(fleet, pr
     provider.on("[root]", write("b.txt"), "Done.")
     machine(fleet, "strict", RELEVO_HOME=str(fleet.home), RELEVO_REPOS="file:///other.git").spawn("worker")
     fleet.cli("run", "[root] Do it.", "--repo", origin.url, "--branch", "night", "--detach")
-    wait_until(lambda: "`repos` does not allow it" in (fleet.json("show", "last")["notice"] or ""))
+    wait_until(lambda: "`repos` does not allow it" in (fleet.json("show", "last")["notice"] or ""), pause=0.5)
     assert not provider.requests and origin.url in fleet.cli("show", "last").stdout
     fleet.spawn("worker")
     assert fleet.json("wait", "last")["repo"] == origin.url and "b.txt" in origin.files()

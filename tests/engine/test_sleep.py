@@ -46,4 +46,4 @@ def test_one_that_is_frozen_on_a_machine_that_is_awake_loses_them(fleet, provide
     wait_until(lambda: provider.requests)
     fleet.spawn("worker", "--queue", "other")
     freeze(fleet, process)
-    wait_until(lambda: "lease-expired" in fleet.cli("events", "last").stdout)
+    wait_until(lambda: "lease-expired" in fleet.cli("events", "last").stdout, pause=0.5)

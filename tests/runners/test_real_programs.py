@@ -176,7 +176,7 @@ def test_it_dies_with_a_killed_worker_and_resumes_its_own_conversation(site, pro
     provider.on("[job]", lambda request: script[request.number])
     worker = site.spawn("run", "[job]", "--agent", agent)
     wait_until(lambda: any("waiting" in files for _, _, files in os.walk(site.home / "worktrees")))  # folders vanish
-    wait_until(lambda: site.json("show", "last")["usage"]["model_calls"] == 2)
+    wait_until(lambda: site.json("show", "last")["usage"]["model_calls"] == 2, pause=0.5)
     os.kill(worker.pid, signal.SIGKILL)
     wait_until(lambda: not processes_of(site))
     assert not any(path.is_file() for path in site.home.glob("worktrees/**/.relevo"))
@@ -193,7 +193,7 @@ async def test_a_call_that_is_cut_off_is_charged_as_unconfirmed(site, provider, 
         run = await relevo.start("[job]", agent=agent)
         await eventually(lambda: len(provider.requests) == 2)
         await run.pause()
-        await eventually(lambda: site.json("show", "last")["usage"]["unconfirmed_tokens"])
+        await eventually(lambda: site.json("show", "last")["usage"]["unconfirmed_tokens"], pause=0.5)
     usage, first = site.json("show", "last")["usage"], provider.requests[0].billed
     assert usage["total_tokens"] - usage["unconfirmed_tokens"] == first < usage["unconfirmed_tokens"]
     assert usage["model_calls"] == 2

@@ -28,16 +28,17 @@ def named(result):
     return {each.name: each for each in result.tasks}
 
 
-def wait_until(condition, seconds=30):
+def wait_until(condition, seconds=30, pause=0.01):
+    """Give a longer `pause` where each look starts a process."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.01)
+        time.sleep(pause)
     return value
 
 
-async def eventually(condition, seconds=30):
-    return await asyncio.to_thread(wait_until, condition, seconds)
+async def eventually(condition, seconds=30, pause=0.01):
+    return await asyncio.to_thread(wait_until, condition, seconds, pause)
 
 
 class Site:
