@@ -62,11 +62,18 @@ async def test_only_a_bare_hang_up_has_had_no_output(provider, models, monkeypat
 
 
 async def test_a_time_out_may_be_billed_and_a_failure_to_connect_is_not(provider):
-    provider.on("", Answer("Late.", delay=30))
-    for url, billed in ((provider.url, True), (f"http://127.0.0.1:{free_port()}", False)):
-        async with aclosing(Models({"HOSTED_VLLM_API_BASE": url}, silence=0.5)) as models:
+    async def outcome(url, silence):
+        async with aclosing(Models({"HOSTED_VLLM_API_BASE": url}, silence=silence)) as models:
             error = await failure(models, "hosted_vllm/x")
-        assert (error.kind, error.billed) == ("transient", billed)
+        return error.kind, error.billed
+
+    assert await outcome(f"http://127.0.0.1:{free_port()}", 60) == ("transient", False)
+    provider.on("", Answer("Late.", delay=60))
+    for silence in 0.5, 3, 20:  # on a busy machine, the time can run out before the request is sent
+        late = await outcome(provider.url, silence)
+        if provider.requests:
+            break
+    assert provider.requests and late == ("transient", True)
 
 
 async def test_unknown_providers_and_missing_keys_are_named(monkeypatch):

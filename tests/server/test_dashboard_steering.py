@@ -31,8 +31,10 @@ def test_approvals_stay_in_place_and_a_refusal_refuses_whatever_it_says(dashboar
     page = dashboard.open("#/inbox")
     first, second, third = (region(page, f"Approval for {name}") for name in "abc")
     expect(first.get_by_role("definition").first).to_have_text("touch a")
+    approve = first.get_by_role("button", name="Approve", exact=True)
+    expect(approve).to_be_enabled()  # Playwright scrolls the page each time that it has to try a click again
     place = second.bounding_box()
-    first.get_by_role("button", name="Approve", exact=True).dblclick(delay=300)
+    approve.dblclick(delay=300)
     expect(first).to_contain_text("Approved")
     assert second.bounding_box() == place and len(dashboard.api("/questions")) == 2
 
