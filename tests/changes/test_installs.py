@@ -20,7 +20,7 @@ NODE = {
 
 
 @pytest.mark.parametrize("manager", ["npm", "pnpm"])
-async def test_the_check_and_later_tasks_have_it_and_the_user_is_told(site, provider, manager):
+async def test_the_check_and_later_tasks_have_it_and_the_user_is_told(site, provider, built, manager):
     commit(site, NODE)
     subprocess.run([manager, "install"], cwd=site.workspace, env=site.env, check=True, capture_output=True)
     before = files(site.workspace / "node_modules")

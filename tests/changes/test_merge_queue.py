@@ -138,10 +138,10 @@ async def test_a_killed_worker_leaves_its_queue_to_another(fleet, provider):
 
 
 @pytest.mark.parametrize("branch", [None, "night"])
-async def test_a_kill_at_any_commit_lands_each_good_patch_once(tmp_path, branch):
+async def test_a_kill_at_any_commit_lands_each_good_patch_once(tmp_path, warmth, branch):
     for fatal in count(13, 17):
         (folder := tmp_path / str(fatal)).mkdir()
-        with Provider() as provider, Site(folder, provider) as site:
+        with Provider() as provider, warmth.give(Site(folder, provider)) as site:
             commit(site, {"a": "a"})
             site.configure('test_command = "! grep -qs BAD w*"')
             provider.on("# The diff", "Add a file")

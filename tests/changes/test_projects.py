@@ -1,6 +1,7 @@
 """Whole jobs on small projects, checked by each one's own test command."""
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -72,8 +73,7 @@ async def test_a_failing_test_is_fixed_in_a_checkout_with_uncommitted_work(
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    """The variables that name a registry on loopback, and a folder for what takes long to compile."""
+def registry(tmp_path_factory):
     folder = tmp_path_factory.mktemp("registry")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
         url = f"http://127.0.0.1:{server.server_port}"
@@ -81,8 +81,14 @@ def shared(tmp_path_factory):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield {"URL": url, "BUILT": str(tmp_path_factory.mktemp("built"))}
+        yield url
         server.shutdown()
+
+
+@pytest.fixture
+def shared(registry, built):
+    """The variables that name a registry on loopback, and a folder for what takes long to compile."""
+    return {"URL": registry, "BUILT": str(built)}
 
 
 def set_up(site, shared, kind):
@@ -92,7 +98,7 @@ def set_up(site, shared, kind):
         site.write(name, text)
     subprocess.run(f"{project.set_up} && {project.suite}", shell=True, cwd=site.workspace, env=site.env, check=True)
     commit(site, {})
-    site.configure(f'allow = ["shell"]\nallow_write = ["{shared["BUILT"]}"]')
+    site.configure('allow = ["shell"]')
     site.configure("" if project.is_detected else f'test_command = "{project.suite}"')
     return project
 
@@ -178,6 +184,7 @@ async def test_modules_are_ported_from_one_plan_through_a_kill(site, provider):
         provider.on(f"[{name}]", agent)
     running.append(process := site.spawn("run", "--plan", plan))
     await eventually(lambda: process.poll() is not None)
+    assert process.returncode == -signal.SIGKILL, process.stderr.read()
     result = await later(site, "resume")
     assert (result.gaps, result.status, worktrees(site)) == ((), "complete", [])
     assert {site.read(name) for name in names} == {"import new\n"}

@@ -38,10 +38,10 @@ def look_first(word, then):
 
 
 @pytest.mark.parametrize("lane", range(LANES))
-async def test_a_crash_after_any_commit_resumes_to_the_same_result(tmp_path, lane):
+async def test_a_crash_after_any_commit_resumes_to_the_same_result(tmp_path, warmth, lane):
     for commit in count(1 + lane, LANES):
         (folder := tmp_path / str(commit)).mkdir()
-        with Provider() as provider, Site(folder, provider) as site:
+        with Provider() as provider, warmth.give(Site(folder, provider)) as site:
             site.write("a.txt", "text")
             site.configure('[models."openai/scripted"]\ninput_price = 1\noutput_price = 1\ncontext_window = 99000')
             plan = delegate(task("read"), task("write", "developer", depends_on=["read"], check="grep sub effects"))

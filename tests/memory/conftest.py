@@ -11,6 +11,7 @@ DOWNLOADING = re.compile(r"HF_HUB_|HF_ENDPOINT|SSL_CERT_|\w+_CA_BUNDLE|\w+_PROXY
 @pytest.fixture
 def real_model(site):
     """The default embedding model, downloaded once and kept outside the checkout."""
+    del site.env["SSL_CERT_FILE"]
     site.env |= {name: value for name, value in os.environ.items() if DOWNLOADING.match(name)}
     site.env |= {"RELEVO_MEMORY": "embedded", "FASTEMBED_CACHE_PATH": str(Path.home() / ".cache/relevo-test-models")}
 

@@ -65,6 +65,7 @@ def test_a_certificate_must_be_trusted(site, tmp_path):
     with Provider(tls=context) as secure:
         secure.on("", "Hi.")
         site.env["OPENAI_BASE_URL"] = f"{secure.url}/v1"
+        del site.env["SSL_CERT_FILE"]
         refused = site.json("run", "Go.", status=1)
         assert "SSL_CERT_FILE" in refused["error"] and not refused["usage"]["total_tokens"]
         site.env["SSL_CERT_FILE"] = str(certificate)

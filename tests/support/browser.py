@@ -9,6 +9,15 @@ from support.server import SIGNED, TOKEN, spawn_server
 from support.site import wait_until
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# The first three draw an address bar and a spare page for each window, which took more time than most tests. The rest
+# are those that Playwright turns off, since this flag replaces its own.
+UNUSED_FEATURES = (
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,"
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,"
+    "LensOverlay,MediaRouter,PaintHolding,SuppressFullscreenFromUnfocusedView,ThirdPartyStoragePartitioning,"
+    "AvoidCorsURLLoaderRestartOnRedirect,OptimizationHints,NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch"
+)
+FLAGS += ["--disable-software-rasterizer", f"--disable-features={UNUSED_FEATURES}"]
 PRICES = '[models."openai/scripted"]\ninput_price = 3.0\noutput_price = 15.0'
 PATIENCE_MS = 30_000
 
@@ -31,6 +40,8 @@ class Dashboard:
         self.provoked = ()  # words of the browser's own notes on the requests that a test makes fail
         self.server, link = spawn_server(site, *flags)
         self.url = link.rstrip("/")
+        # It is polled, and to load certificates for each request would keep a core busy.
+        self._client = httpx2.Client(headers=SIGNED | {"Connection": "close"}, trust_env=False, timeout=60)
         self.context = browser.new_context(**profile)
         self.context.set_default_timeout(PATIENCE_MS)
         self.context.on("console", lambda message: message.type == "error" and self.errors.append(message.text))
@@ -51,7 +62,7 @@ class Dashboard:
 
     def api(self, path, body=None):
         method = "GET" if body is None else "POST"
-        response = httpx2.request(method, self.url + path, json=body, headers=SIGNED, trust_env=False, timeout=60)
+        response = self._client.request(method, self.url + path, json=body)
         assert response.is_success, response.text
         return response.json()
 

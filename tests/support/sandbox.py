@@ -64,15 +64,23 @@ def path_without_bubblewrap(tmp_path_factory):
     return os.pathsep.join([*others, str(folder)])
 
 
+@pytest.fixture(scope="session")
+def path_with_broken_bubblewrap(tmp_path_factory):
+    """It leads to Landlock as well, and spares each workspace the following of a link for every program."""
+    folder = tmp_path_factory.mktemp("broken")
+    (folder / "bwrap").symlink_to(shutil.which("false"))
+    return os.pathsep.join([str(folder), os.environ["PATH"]])
+
+
 @pytest.fixture
-async def machine(request, monkeypatch, path_without_bubblewrap):
+async def machine(request, monkeypatch, path_with_broken_bubblewrap):
     mode = getattr(request, "param", "bubblewrap")
     candidates = probe._candidates
     if mode == "bare":
         monkeypatch.setattr(probe, "_candidates", lambda env: [one for one in candidates(env) if not one.namespaces])
     if mode == "unavailable":
         monkeypatch.setattr(probe, "_candidates", lambda env: [])
-    path = os.environ["PATH"] if mode == "bubblewrap" else path_without_bubblewrap
+    path = os.environ["PATH"] if mode == "bubblewrap" else path_with_broken_bubblewrap
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # the sandbox hides /tmp whole, which would prove less
         machine = Machine(Path(folder), mode, path)
         assert await machine.workspace().confinement() == {"bare": "landlock"}.get(mode, mode)

@@ -1,1 +1,1 @@
-from support.sandbox import machine, path_without_bubblewrap  # noqa: F401
+from support.sandbox import machine, path_with_broken_bubblewrap  # noqa: F401
