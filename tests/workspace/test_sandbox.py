@@ -272,3 +272,11 @@ async def test_a_command_cannot_make_relevos_settings_folder(machine):
     workspace = replace(machine.workspace(), hidden=(machine.root / "own",))
     await workspace.run("mkdir -p own && touch own/config.toml", timeout=20)
     assert not (machine.root / "own/config.toml").exists()
+
+
+async def test_pnpm_runs_a_script_without_trying_to_install_first(machine):
+    manifest = '{"scripts": {"test": "echo tested"}, "dependencies": {"lib": "link:lib"}}'
+    machine.commit({".gitignore": "node_modules\n", "package.json": manifest, "lib/package.json": "{}"})
+    machine.write({"node_modules/.modules.yaml": ""})
+    done = await machine.run("pnpm test")
+    assert (done.exit_code, "tested" in done.output.splitlines()) == (0, True), done.output
