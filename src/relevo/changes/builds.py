@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from relevo.changes.extensions import old_dists
@@ -16,15 +17,18 @@ from relevo.workspace import Workspace
 from relevo.workspace.git.worktree import Worktree
 
 
-async def refresh(job: Job, target: Target, workspace: Workspace, worktree: Worktree) -> None:
+async def refresh(job: Job, target: Target, workspace: Workspace, worktree: Worktree) -> Workspace:
     """What has landed counts too, as the checkout is not built. A build that fails is left for the checks to show."""
     if workspace.read_only or not worktree.copied.links:
-        return
+        return workspace
     landed = [edit.path for change in await target.store.read(changes.made, target.run) for edit in change.edits]
-    for package in await in_thread(_due, worktree, [*worktree.differing, *landed]):
+    due = await in_thread(_due, worktree, [*worktree.differing, *landed])
+    for package in due:
         command = f"cd {shlex.quote(os.path.relpath(worktree.top / package, workspace.root))} && npm run build"
         await approve_unconfined(job, command)
         await workspace.run(command, timeout=job.check_seconds)
+    # Turborepo does not see an ignored file change, and would replay the old results of the packages that import it.
+    return replace(workspace, env={"TURBO_FORCE": "true", **workspace.env}) if due else workspace
 
 
 def _due(worktree: Worktree, changed: Iterable[bytes]) -> list[str]:

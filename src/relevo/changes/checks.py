@@ -160,8 +160,7 @@ class Bench:
         self._job.journal.heed_stop()
         workspace = await stack.enter_async_context(worktrees.clean(self._job, self._target, tree, use, self._since))
         if (failed := await worktrees.set_up(self._job, workspace)) is None:
-            await worktrees.build(self._job, self._target, workspace)
-            return workspace, None
+            return await worktrees.build(self._job, self._target, workspace), None
         output = self._job.journal.safe(f"Setting up the worktree failed first:\n{failed.output}")
         return workspace, Ran(replace(failed, output=output), began=False)
 

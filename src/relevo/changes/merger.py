@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from relevo.changes import baseline, checks, verdicts
 from relevo.changes.check_definitions import changed_definitions
-from relevo.changes.checks import Bench, Judgement, side_by_side
+from relevo.changes.checks import Bench, Judgement, Ran, side_by_side
 from relevo.changes.target import Landing, Target, in_thread
 from relevo.domain.changes import Work
 from relevo.domain.errors import LimitReached
@@ -119,7 +119,7 @@ class _Batch:
         while steps := await self._apply(patches, current):
             tree = steps[-1].merged.tree
             own = await self._own_checks(steps, tree)
-            if failed := [step for step, seen in zip(steps, own, strict=True) if seen.status != "succeeded"]:
+            if failed := [step for step in steps if not all(ran.passed for ran in own[step.patch.checks])]:
                 patches = await self._without_failed(steps, failed, current)
                 continue
             suite = await self._bench.judge(current, tree, self._suite) if tree != current else []
@@ -128,8 +128,8 @@ class _Batch:
                 continue
             given = bool(self._job.request.options.check)
             found = [
-                verdicts.with_suite(step.patch, step.merged.edits, seen, suite, given)
-                for step, seen in zip(steps, own, strict=True)
+                verdicts.with_suite(step.patch, step.merged.edits, own[step.patch.checks], suite, given)
+                for step in steps
             ]
             held = {step: each for step, each in zip(steps, found, strict=True) if each.seen.status != "succeeded"}
             if not held:
@@ -161,13 +161,10 @@ class _Batch:
                     resolving.update(conflicts)
         return steps
 
-    async def _own_checks(self, steps: Sequence[_Step], tree: str) -> list[Outcome]:
+    async def _own_checks(self, steps: Sequence[_Step], tree: str) -> dict[tuple[str, ...], list[Ran]]:
         """Side by side, and once where several tasks have the same."""
         distinct = list({step.patch.checks: None for step in steps})
-        results = dict(zip(distinct, await side_by_side(self._bench.run(tree, each) for each in distinct), strict=True))
-        return [
-            verdicts.of_own_checks(step.patch.task, step.patch.checks, results[step.patch.checks]) for step in steps
-        ]
+        return dict(zip(distinct, await side_by_side(self._bench.run(tree, each) for each in distinct), strict=True))
 
     async def _without_failed(self, steps: Sequence[_Step], failed: Sequence[_Step], current: str) -> list[Queued]:
         """Hand back the patches whose check also fails without the others. If none does, two of them clash."""

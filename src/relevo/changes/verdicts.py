@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from relevo.changes.checks import Judgement, Ran, judged, noting, some
+from relevo.changes.extensions import OldBuild
 from relevo.domain.changes import Change, Edit, Work
 from relevo.domain.merges import Queued, Verdict
 from relevo.domain.results import Caveat
@@ -29,8 +30,11 @@ def of_own_checks(task: str, commands: Sequence[str], results: Sequence[Ran]) ->
     return seen
 
 
-def with_suite(patch: Queued, edits: Sequence[Edit], seen: Outcome, suite: Sequence[Judgement], given: bool) -> Verdict:
+def with_suite(
+    patch: Queued, edits: Sequence[Edit], own: Sequence[Ran], suite: Sequence[Judgement], given: bool
+) -> Verdict:
     """The verdict on a patch that passed its own checks and broke nothing. `given`: the suite is from `--check`."""
+    seen = of_own_checks(patch.task, patch.checks, own)
     for each in suite:
         if each.says == "passes" and each.command not in patch.checks:
             seen = judged(seen, patch.task, each.command, each.ran.finished)
@@ -42,19 +46,23 @@ def with_suite(patch: Queued, edits: Sequence[Edit], seen: Outcome, suite: Seque
                 return _unjudged(judged(seen, patch.task, each.command, each.ran.finished), why)
             seen = noting(seen, [Caveat("unjudged", f"it was not judged, since with or without the patch {why}")])
         seen = noting(seen, each.caveats)
-    if not suite:
+    ran = dict(zip(patch.checks, own, strict=True)) | {each.command: each.ran for each in suite}
+    if not ran:
         return Verdict(seen)
-    last, edited = suite[-1], {os.fsdecode(edit.path) for edit in edits}
-    for old in {each.output: each for each in last.ran.old_builds if each.source in edited}.values():
-        why = f"`{line(last.command)}` did not rebuild {line(old.output)}"
-        why += f", so the change to {line(old.source)} may be untested"
-        # A --check that is a linter, or that compiles the source itself, was not meant to load the extension.
-        loads_it = not given or (last.ran.tests is not None and "cargo" not in last.command.split())
-        if old.is_extension and loads_it and not set(patch.checks) - {last.command}:
-            error = f"its patch is held back: {why}. Build it in `setup_command`, or give the task a `check`"
+    last, edited = suite[-1].command if suite else patch.checks[-1], {os.fsdecode(edit.path) for edit in edits}
+    deciding = {*patch.checks, last} - (set() if given or not suite else {last})
+    for old in {each.output: each for each in ran[last].old_builds if each.source in edited}.values():
+        why = f"`{line(last)}` did not rebuild {line(old.output)}, so the change to {line(old.source)} may be untested"
+        if old.is_extension and all(_tests_old_build(command, ran[command], old) for command in deciding):
+            error = f"its patch is held back: {why}. Build it in `setup_command`, or in the task's `check`"
             return Verdict(Outcome("failed", error=error, cause="held-back"))
         seen = noting(seen, [Caveat("unchecked", f"{why}. Build it in `setup_command`")])
-    return Verdict(noting(seen, last.ran.caveats))
+    return Verdict(noting(seen, ran[last].caveats))
+
+
+def _tests_old_build(command: str, ran: Ran, old: OldBuild) -> bool:
+    """A check that is a linter, or that compiles the source itself, was not meant to load the extension."""
+    return old in ran.old_builds and ran.tests is not None and "cargo" not in command.split()
 
 
 def breaks(task: str, broken: Judgement) -> Verdict:

@@ -138,9 +138,9 @@ async def set_up(job: Job, workspace: Workspace) -> Finished | None:
     return None if finished.exit_code == 0 else finished
 
 
-async def build(job: Job, target: Target, workspace: Workspace) -> None:
-    """Bring a clean worktree's builds up to date."""
-    await builds.refresh(job, target, workspace, _in_use[workspace.root].worktree)
+async def build(job: Job, target: Target, workspace: Workspace) -> Workspace:
+    """Bring a clean worktree's builds up to date, and return it as checks are to have it."""
+    return await builds.refresh(job, target, workspace, _in_use[workspace.root].worktree)
 
 
 def shortfalls(workspace: Workspace) -> tuple[tuple[Caveat, ...], tuple[OldBuild, ...]]:
