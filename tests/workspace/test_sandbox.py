@@ -1,6 +1,7 @@
 import asyncio
 import os
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
@@ -279,4 +280,13 @@ async def test_pnpm_runs_a_script_without_trying_to_install_first(machine):
     machine.commit({".gitignore": "node_modules\n", "package.json": manifest, "lib/package.json": "{}"})
     machine.write({"node_modules/.modules.yaml": ""})
     done = await machine.run("pnpm test")
+    assert (done.exit_code, "tested" in done.output.splitlines()) == (0, True), done.output
+
+
+@pytest.mark.parametrize("network", [False, True])
+async def test_uv_runs_a_command_without_trying_to_sync_first(machine, network):
+    project = '[project]\nname = "app"\nversion = "1"\ndependencies = ["lib @ file:///missing.whl"]\n'
+    machine.commit({".gitignore": ".venv\n", "pyproject.toml": project})
+    subprocess.run(["uv", "venv", "-q", "-p", sys.executable], cwd=machine.root, env=machine.env, check=True)
+    done = await machine.run("uv run echo tested", allow_network=network)
     assert (done.exit_code, "tested" in done.output.splitlines()) == (0, True), done.output

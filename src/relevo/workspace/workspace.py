@@ -267,8 +267,10 @@ class Workspace:
             env |= pnpm_variables(top, self._toolchains)
             env |= {f"{prefix}_config_store_dir": str(store.parent) for prefix in ("pnpm", "npm") if store}
             env["pnpm_config_verify_deps_before_run"] = "false"  # it would install, and its store is read-only
-        elif not self.allow_network and (self.root / ".venv").is_dir():
-            env["UV_NO_SYNC"] = "1"  # uv would build a copied project again, with tools that it cannot fetch
+        if (venv := self.root / ".venv").is_dir() and not (
+            self.allow_network and policy.access_to(venv) is Access.WRITE
+        ):
+            env["UV_NO_SYNC"] = "1"  # uv would build the project again, with tools that it cannot fetch or install
         if policy.access_to(top / ".git") is not Access.WRITE:
             from relevo.workspace.git.conversions import lfs_scratch
 
