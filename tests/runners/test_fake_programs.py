@@ -133,7 +133,7 @@ async def test_stopping_hands_the_task_back_and_a_message_reaches_its_conversati
     fake("claude", "".join(claude_says("Working.").splitlines(keepends=True)[:2]) + "sleep 100", claude_says("Done."))
     async with site.relevo() as relevo:
         run = await relevo.start("", plan=[task("job", agent="claude-code")])
-        await eventually(lambda: "Working." in site.cli("show", run.id, "job", "--transcript").stdout)
+        await eventually(lambda: "Working." in site.cli("show", run.id, "job", "--transcript").stdout, pause=0.5)
         await run.pause()
         await run.tell("Use tabs.", task="job")
         await run.resume()

@@ -199,7 +199,7 @@ def test_continuing_a_paused_run_and_cancelling_one_task(dashboard, provider, si
     terminal = site.spawn("run", "[root] Go.")
     wait_until(lambda: provider.of("[stuck]"))
     terminal.send_signal(signal.SIGINT)
-    wait_until(lambda: dashboard.api("/runs/last")["status"] == "paused")
+    wait_until(lambda: dashboard.api("/runs/last")["status"] == "paused", pause=0.1)
     terminal.send_signal(signal.SIGINT)
     terminal.wait(60)
     page = dashboard.open(f"#/runs/{dashboard.api('/runs/last')['run_id']}")

@@ -27,7 +27,7 @@ def middle_of(control):
 
 def test_approvals_stay_in_place_and_a_refusal_refuses_whatever_it_says(dashboard, provider, site):
     run = dashboard.start("", plan=needing_approval(provider, "a", "b", "c"), no_worktrees=True, concurrency=1)
-    wait_until(lambda: len(dashboard.api("/questions")) == 3)
+    wait_until(lambda: len(dashboard.api("/questions")) == 3, pause=0.1)
     page = dashboard.open("#/inbox")
     first, second, third = (region(page, f"Approval for {name}") for name in "abc")
     expect(first.get_by_role("definition").first).to_have_text("touch a")
@@ -49,7 +49,7 @@ def test_approvals_stay_in_place_and_a_refusal_refuses_whatever_it_says(dashboar
 
     dashboard.api(f"/questions/{dashboard.api('/questions')[0]['id']}/answer", {"approve": "once"})
     expect(third).to_contain_text("Approved, so the call has run")
-    wait_until(lambda: dashboard.api(f"/runs/{run}")["status"] == "complete")
+    wait_until(lambda: dashboard.api(f"/runs/{run}")["status"] == "complete", pause=0.1)
     assert sorted(path.name for path in site.workspace.glob("[abc]")) == ["a", "c"]
     assert "OK." in provider.of("[b]")[-1].results[0]
 

@@ -69,7 +69,7 @@ class Dashboard:
     def start(self, task="[root] Do the job.", *, until=None, **options):
         run = self.api("/sessions", {"task": task, **options})["run_id"]
         if until:
-            wait_until(lambda: self.api(f"/runs/{run}")["status"] == until)
+            wait_until(lambda: self.api(f"/runs/{run}")["status"] == until, pause=0.1)
         return run
 
 

@@ -8,6 +8,7 @@ with Provider() as provider:
 
 import json
 import math
+import socket
 import threading
 import time
 from contextlib import suppress
@@ -80,13 +81,20 @@ class Provider:
         }
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        self._accepting = threading.Thread(target=self._accept, daemon=True)
+        self._accepting.start()
         return self
 
     def __exit__(self, *_):
         self.closing.set()
-        self._server.shutdown()
+        self._server.is_open = False
+        socket.create_connection(self._server.server_address).close()  # to wake it, so that it need not poll
+        self._accepting.join()
         self._server.server_close()
+
+    def _accept(self):
+        while self._server.is_open:
+            self._server.handle_request()
 
     def on(self, marker, *replies):
         """Script the conversations whose first user message holds `marker`. Scripting it again replaces the script."""
@@ -138,6 +146,10 @@ class Provider:
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 2048
+    is_open = True
+
+    def verify_request(self, *_):
+        return self.is_open
 
 
 class _Handler(BaseHTTPRequestHandler):

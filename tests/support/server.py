@@ -13,7 +13,7 @@ SIGNED = {"Authorization": f"Bearer {TOKEN}"}
 
 class Client(httpx2.AsyncClient):
     def __init__(self, url):
-        super().__init__(base_url=url, headers=SIGNED, trust_env=False, timeout=30)
+        super().__init__(base_url=url, headers=SIGNED, trust_env=False, timeout=30, verify=False)  # it has no TLS
         self.url = url
 
     async def json(self, path, **params):
