@@ -114,6 +114,7 @@ def test_undo_spares_what_may_be_yours_until_you_undo_all(dashboard, provider, s
     press(page, "Undo")
     expect(patches).to_contain_text(re.compile("during a long command: .*slow"))
     assert site.read("slow") == "New.\n" and not (site.workspace / "sure").exists()
+    expect(page.get_by_role("button", name="Redo")).to_be_visible()  # which moves the others
     press(page, "Undo all")
     expect(page.get_by_role("button", name="Undo")).to_have_count(0)
     assert (site.read("slow"), site.read("out/data")) == ("Old.\n", "Precious.\n")

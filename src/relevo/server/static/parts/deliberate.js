@@ -35,8 +35,8 @@ export function Deliberate({ children, ...props }) {
     setSteady(rests);
     return rests;
   }
+  useLayoutEffect(() => void look()); // what draws it again has often moved it
   useLayoutEffect(() => {
-    look();
     const timer = setInterval(look, LOOK_MS);
     return () => clearInterval(timer);
   }, []);
