@@ -86,3 +86,10 @@ async def test_what_the_root_broke_before_it_delegated_is_no_old_failure(site, p
     provider.on("[job]", shell("touch b"), "Done.")
     result = await site.run(branch="night")
     assert (result.status == "complete", git(site, "show", "night:a")) == (mends, "good again" if mends else "bad")
+
+
+@pytest.mark.parametrize(("check", "kinds"), [([], ["unchecked"]), (["test -f a"], [])])
+async def test_what_is_written_in_place_is_unchecked_only_if_the_run_has_no_check(site, provider, check, kinds):
+    provider.on("[job]", shell("touch a"), "Done.")
+    result = await site.run("", plan=[writer("job")], check=check)
+    assert (result.status, [caveat.kind for caveat in result.caveats]) == ("complete", kinds)

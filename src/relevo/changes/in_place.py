@@ -70,7 +70,7 @@ class InPlace:
                 await job.journal.leave_slot()
                 finished = await check_or_ask(job, command, self.check_result)
                 outcome = checks.judged(outcome, job.claim.task, command, finished)
-        if job.role and not job.spec.check and await self._has_written():
+        if job.role and not (job.spec.check or job.request.options.check) and await self._has_written():
             return checks.noting(outcome, [Caveat("unchecked", UNCHECKED_IN_PLACE)])
         return outcome
 
