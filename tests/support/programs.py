@@ -25,7 +25,8 @@ def install(site, provider, *, retries=False):
     site.env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"} | (
         {} if retries else {"CLAUDE_CODE_MAX_RETRIES": "0"}
     )
-    del site.env["RELEVO_MODEL"], site.env["SSL_CERT_FILE"]
+    del site.env["RELEVO_MODEL"]
+    site.env.pop("SSL_CERT_FILE", None)
     (folder := Path(site.env["HOME"], ".codex")).mkdir()
     (folder / "config.toml").write_text(
         'model_provider = "scripted"\nanalytics.enabled = false\n[model_providers.scripted]\nname = "scripted"\n'
