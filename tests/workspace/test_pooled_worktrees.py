@@ -42,3 +42,13 @@ def test_it_holds_its_tree_whatever_the_user_and_earlier_tasks_did(site, seed):
         if choose.random() < 0.5:
             trees[worktree.snapshot(worktree.written())] = files(worktree.top)
         worktree.give_back()
+
+
+def test_a_tree_is_built_on_its_base_whatever_the_last_snapshot_held(site):
+    commit(site, {"a": "1", "b/x": "1", "d/kept": "1", "same": "1"})
+    choose, repo, trees = random.Random(0), Repository(site.workspace, site.home, site.env), []
+    for _ in range(20):
+        disturb(site.workspace, choose)
+        trees.append(snapshot(repo))
+        base, wanted = choose.choices(trees, k=2)
+        assert repo.tree(base, {edit.path: edit.after for edit in repo.edits(base, wanted)}) == wanted

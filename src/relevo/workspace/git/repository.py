@@ -21,6 +21,7 @@ from relevo.workspace.paths import home as home_folder
 from relevo.workspace.sandbox.policy import Access, system_rules
 
 FILE, PROGRAM, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
+STAMPS = "stamps"  # the index of the last whole snapshot
 MOST_NAMED = 100  # paths on a command line of git's, which tries each on every file
 _EXACT_BYTES = "* -text -filter -ident -working-tree-encoding\n"
 
@@ -141,9 +142,23 @@ class Repository:
             return base
         with self.scratch() as folder:
             git = self.git.at(folder, folder / "index")
-            git("read-tree", base or "--empty")
+            if base:
+                with suppress(FileNotFoundError):  # which is usually that very tree
+                    shutil.copyfile(self.folder / STAMPS, folder / "index")
+                self.read_tree(git, base)
             git("update-index", "-z", "--index-info", stdin=terminated(self.index_lines(files)))
             return git.text("write-tree", "--missing-ok")  # a partial clone lacks some files' contents
+
+    def read_tree(self, git: Git, tree: str) -> list[bytes] | None:
+        """Make git's index hold the tree, at the cost of only what differs. Returns those paths, if that is known."""
+        words = "diff-index", "--cached", "-z", "--no-renames", "--ignore-submodules=none", tree
+        compared = git.attempt(*words) if Path(git.env["GIT_INDEX_FILE"]).exists() else None
+        if compared is None or compared.returncode:  # git may have pruned what the index named
+            git("read-tree", "-i", "--reset", tree)
+            return None
+        if wanted := {edit.path: edit.before for edit in as_edits(compared.stdout.split(b"\0")[:-1])}:
+            git("update-index", "-z", "--index-info", stdin=terminated(self.index_lines(wanted)))
+        return list(wanted)
 
     def index_lines(self, files: Mapping[bytes, Version]) -> Iterator[bytes]:
         gone = "0 " + "0" * len(hashlib.new(self.hash).hexdigest())

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from relevo.workspace.git.program import Git, GitError, terminated
-from relevo.workspace.git.repository import FILE, LINK, PROGRAM, Repository
+from relevo.workspace.git.repository import FILE, LINK, PROGRAM, STAMPS, Repository, as_edits
 from relevo.workspace.paths import git_folder
 
 MOST_FILE_BYTES = 100_000_000
@@ -27,6 +27,12 @@ class _Found(NamedTuple):
     tracked: bool
 
 
+class _Index(NamedTuple):
+    known: set[bytes]
+    unchanged: set[bytes]  # those that have not been written since
+    doubted: set[bytes]  # the entries of the others, as `_entries` spells them
+
+
 class _Limits(NamedTuple):
     """On the untracked files of one kind of snapshot."""
 
@@ -36,7 +42,7 @@ class _Limits(NamedTuple):
     total_bytes: int
 
 
-WHOLE = _Limits("stamps", MOST_FILE_BYTES, 50_000, 1_000_000_000)
+WHOLE = _Limits(STAMPS, MOST_FILE_BYTES, 50_000, 1_000_000_000)
 SMALL = _Limits("small-stamps", 2_000_000, 20_000, 200_000_000)
 
 
@@ -55,14 +61,14 @@ def _snapshot(repo: Repository, limits: _Limits, also: Collection[bytes] = ()) -
     untracked = _listed(repo, repo.refs, "--others")
 
     def take(git: Git) -> tuple[str, set[bytes], list[bytes]]:
-        known, unchanged = _indexed(git)
-        same = unchanged & tracked
+        held = _indexed(git)
+        same = held.unchanged & tracked
         same.difference_update(_closed(repo, same))
         found = dict(_existing(repo, repo.top, untracked | dict.fromkeys(tracked - same, True)))
         large = _too_much(found, limits)
         paths = same
         paths.update(found.keys() - large)
-        _update(git, paths, known, unchanged)
+        _update(git, paths, held)
         return git.text("write-tree"), paths, large
 
     with repo.scratch() as folder:
@@ -84,7 +90,7 @@ def worktree_snapshot(
 ) -> str:
     """The files of its index, the new ones that are not ignored, and those in `also`. Only `suspects` have changed."""
     git = git.using(GIT_LITERAL_PATHSPECS="1")
-    known, unchanged = _indexed(git, suspects)
+    known, unchanged, _ = held = _indexed(git, suspects)
     unchanged.difference_update(written)  # git goes by whole seconds, so it can miss a write that keeps size and time
     new = _listed(repo, git, "--others", within=suspects) if suspects else {}
     for path in left_out(repo, new):  # an edit to .gitignore must not put the user's ignored files in a patch
@@ -95,7 +101,7 @@ def worktree_snapshot(
     found = dict(_existing(repo, git.folder, dict.fromkeys((*new, *(known - unchanged), *also), True)))
     # A submodule that is not checked out is one entry, which a file inside it must not replace.
     wanted = {path for path in found if unchanged.isdisjoint(folders_of(path))}
-    _update(git, wanted | unchanged, known, unchanged)
+    _update(git, wanted | unchanged, held)
     return git.text("write-tree", "--missing-ok")
 
 
@@ -148,11 +154,11 @@ def _listed(repo: Repository, git: Git, *kinds: str, within: Iterable[str] = ())
     return {record[2:].rstrip(b"/"): not record.startswith(b"?") for record in records}
 
 
-def _indexed(git: Git, suspects: Collection[str] = (".",)) -> tuple[set[bytes], set[bytes]]:
-    """The paths in the index, and those of them that have not been written since."""
+def _indexed(git: Git, suspects: Collection[str] = (".",)) -> _Index:
     known = set(git.records("ls-files", "-z"))
-    written = git.records("diff-files", "-z", "--name-only", "--ignore-submodules", "--", *suspects) if suspects else ()
-    return known, known.difference(written)
+    written = as_edits(git.records("diff-files", "-z", "--ignore-submodules", "--", *suspects)) if suspects else ()
+    doubted = {f"{edit.before}\t".encode() + edit.path for edit in written}
+    return _Index(known, known.difference(edit.path for edit in written), doubted)
 
 
 def _existing(
@@ -192,11 +198,11 @@ def _too_much(found: dict[bytes, _Found], limits: _Limits) -> list[bytes]:
     return large
 
 
-def _update(git: Git, paths: set[bytes], known: set[bytes], unchanged: set[bytes]) -> None:
+def _update(git: Git, paths: set[bytes], held: _Index) -> None:
     """Make the index hold these files as they are now."""
-    if gone := known - paths:
+    if gone := held.known - paths:
         git("update-index", "-z", "--force-remove", "--stdin", stdin=terminated(gone))
-    if not (changed := sorted(paths - unchanged)):
+    if not (changed := sorted(paths - held.unchanged)):
         return
     began = time.time()
 
@@ -206,8 +212,8 @@ def _update(git: Git, paths: set[bytes], known: set[bytes], unchanged: set[bytes
     def add(busy: set[bytes]) -> None:
         if calm := terminated(path for path in changed if path not in busy):
             git("update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=calm)
-        if busy:
-            git("update-index", "-z", "--replace", "--index-info", stdin=terminated(_entries(git, busy)))
+        if entries := terminated(entry for entry in _entries(git, busy) if entry not in held.doubted):
+            git("update-index", "-z", "--replace", "--index-info", stdin=entries)
 
     busy = fresh()
     try:

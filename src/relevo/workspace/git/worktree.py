@@ -104,12 +104,11 @@ class Worktree:
         known = self._unsettled.exists() and not self.branch and len(updated.made) <= MANY_FILES
         earlier = self._unsettled.read_bytes().split(b"\0")[:-1] if known else []
         self._unsettled.unlink(missing_ok=True)
-        compared = self._git.attempt("diff-index", "--cached", "-z", "--name-only", tree) if known else None
-        if compared is None or compared.returncode or compared.stdout:
+        if not known:
             self._git("read-tree", "-i", "--reset", tree)
-        if compared is None or compared.returncode:  # git may have pruned what the index named
-            return ["."]
-        return self._suspects([*earlier, *compared.stdout.split(b"\0")[:-1]], updated)
+        elif (differing := self.repo.read_tree(self._git, tree)) is not None:
+            return self._suspects([*earlier, *differing], updated)
+        return ["."]
 
     def _suspects(self, others: Iterable[bytes], written: Written) -> list[str]:
         """Those paths, for git to look at. It must look at "." if they are many, or could change what it sees."""
