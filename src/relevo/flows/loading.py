@@ -1,6 +1,7 @@
 """Finding the flows that are shipped, the user's and the workspace's."""
 
 from collections.abc import Collection, Mapping
+from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -43,7 +44,7 @@ class Flow(Struct, frozen=True):
 
 def load_flows(workspace: Path | None, settings: Settings, tools: Collection[str]) -> Mapping[str, Flow]:
     """Flows by name. One of the user's that shares its name with the workspace's stays, as `user:NAME`."""
-    flows = {name: Flow(name, path) for name, path in files_in(Path(__file__).parent, *_SUFFIXES).items()}
+    flows = dict(_shipped())
     for name, path in _files(settings.config_home).items():
         flows[name] = Flow(name, path, _read(path, settings, tools))
     for name, path in _files(workspace_folder(workspace, settings.config_home)).items():
@@ -54,6 +55,11 @@ def load_flows(workspace: Path | None, settings: Settings, tools: Collection[str
         held_to = earlier if earlier and not earlier.compiled and not settings.trusted else None
         flows[name] = Flow(name, path, _read(path, settings, tools), held_to)
     return flows
+
+
+@cache
+def _shipped() -> Mapping[str, Flow]:
+    return {name: Flow(name, path) for name, path in files_in(Path(__file__).parent, *_SUFFIXES).items()}
 
 
 def _files(folder: Path | None) -> dict[str, Path]:

@@ -76,12 +76,13 @@ def from_file(folder: Path | None, base: Path, env: Mapping[str, str]) -> Layer:
 
 
 def from_variables(env: Mapping[str, str]) -> Layer:
-    for variable in env.keys() - _VARIABLES.keys() - {"RELEVO_HOME"}:
+    given = set(env)
+    for variable in given - _VARIABLES.keys() - {"RELEVO_HOME"}:
         if variable.upper().startswith("RELEVO_") and env[variable].strip():
             _name_unknown(variable)
     layer: Layer = {}
     for variable, key in _VARIABLES.items():
-        if not (text := env.get(variable, "").strip()):
+        if variable not in given or not (text := env[variable].strip()):
             continue
         value = _split(text, os.pathsep if key in _PATHS else ",") if key in (*_PATHS, *_LISTS) else text
         try:
