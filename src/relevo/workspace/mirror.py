@@ -65,7 +65,7 @@ class _Look:
 
 
 _looks = WeakValueDictionary[Path, _Look]()  # the last of each source, while a copy from it is in use
-_looking = threading.Lock()
+_walking = threading.Lock()  # threads that walk at once spend more time in passing the GIL than in walking
 
 
 class Mirror:
@@ -94,7 +94,7 @@ class Mirror:
     def survey(self, skipped: Iterable[str], only: Mapping[str, str], since: float | None = None) -> Survey:
         """The source as it is now, or was at a moment after `since`. Of each top folder in `only`, just that entry."""
         since = time.monotonic() if since is None else since
-        with _looking:
+        with _walking:
             look = _looks.get(self.source)
             if look is None or look.began < since or look.tick < self._surveyed:
                 look = _looks[self.source] = self._walk(skipped, only)
@@ -178,6 +178,10 @@ class Mirror:
         return now
 
     def written(self) -> Written:
+        with _walking:
+            return self._written()
+
+    def _written(self) -> Written:
         made, removed, waiting = [], [], [""]
         while waiting:
             folder = waiting.pop()
